@@ -1,0 +1,1 @@
+//! The admin gRPC contract and its client.

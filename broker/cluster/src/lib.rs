@@ -1,0 +1,1 @@
+//! The metadata state machine: brokers, topics, placement and settings.

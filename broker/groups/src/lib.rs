@@ -1,0 +1,1 @@
+//! Group membership, assignment and committed offsets.

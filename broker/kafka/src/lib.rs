@@ -1,0 +1,1 @@
+//! Kafka's wire protocol: framing and one handler per API.

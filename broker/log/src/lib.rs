@@ -1,0 +1,1 @@
+//! The on-disk log: segments, indexes, recovery and retention.

@@ -1,0 +1,9 @@
+//! Identifiers, time and error codes that every broker crate shares.
+
+mod error_code;
+mod ids;
+mod time;
+
+pub use error_code::{ErrorCode, Refusal};
+pub use ids::{BrokerId, LogId, Offset, ReplicaId, TopicId, TopicPartition};
+pub use time::Now;

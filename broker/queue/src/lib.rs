@@ -1,0 +1,1 @@
+//! The state of one share group on one partition.

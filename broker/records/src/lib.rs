@@ -1,0 +1,1 @@
+//! Kafka record batches: validation, reading, cutting and building.

@@ -1,0 +1,1 @@
+//! Many Raft groups on one driver, and their transport.

@@ -1,0 +1,3 @@
+//! The Guichet broker and its command line.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Guichet's Kubernetes resources, their validation, and their meaning as admin requests.

@@ -1,0 +1,3 @@
+//! The Guichet operator.
+
+fn main() {}
