@@ -1,1 +1,14 @@
 //! The admin gRPC contract and its client.
+//!
+//! `proto/admin.proto` is the contract. [`AdminClient`] calls it, and [`founding`] holds the steps
+//! by which the operator and the command line turn empty brokers into a cluster.
+
+mod client;
+pub mod founding;
+mod sample;
+
+pub use client::{AdminClient, AdminError};
+
+pub mod proto {
+    tonic::include_proto!("guichet.admin.v1");
+}

@@ -1,0 +1,8 @@
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    tonic_prost_build::configure()
+        .btree_map(".")
+        .message_attribute(".", r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#)
+        .compile_fds(protox::compile(["admin.proto"], ["proto"])?)?;
+    Ok(())
+}

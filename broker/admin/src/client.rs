@@ -1,0 +1,194 @@
+use std::error::Error;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Request, Response, Status};
+
+use crate::proto::{self, admin_client::AdminClient as Stub};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than a broker waits for anything, so that its own account of a delay comes through.
+const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AdminError {
+    /// The request cannot be carried out as written.
+    #[error("{0}")]
+    Invalid(String),
+    /// Another resource owns the topic or group.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The state of the cluster forbids it for now.
+    #[error("{0}")]
+    NotNow(String),
+    #[error("{address} refused the token")]
+    Unauthenticated { address: String },
+    /// No broker gave an answer; this is the last one tried. The call may have taken effect.
+    #[error("{address} is unavailable: {cause}")]
+    Unavailable { address: String, cause: String },
+}
+
+impl AdminError {
+    fn from_status(address: &str, status: &Status) -> Self {
+        let message = status.message().to_owned();
+        let address = address.to_owned();
+        match status.code() {
+            Code::InvalidArgument | Code::OutOfRange => Self::Invalid(message),
+            Code::AlreadyExists => Self::Conflict(message),
+            Code::NotFound => Self::NotFound(message),
+            Code::FailedPrecondition => Self::NotNow(message),
+            Code::Unauthenticated => Self::Unauthenticated { address },
+            _ => {
+                let root = std::iter::successors(status.source(), |&error| error.source()).last();
+                Self::Unavailable { address, cause: root.map_or(message, ToString::to_string) }
+            }
+        }
+    }
+
+    /// The same call may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable { .. } | Self::NotNow(_))
+    }
+}
+
+/// Calls one of a cluster's brokers, with a deadline, and the next if that one is unavailable.
+///
+/// Clones share their connections, which are made on first use.
+#[derive(Clone)]
+pub struct AdminClient {
+    brokers: Arc<[(String, Channel)]>,
+    /// The broker to try first: the last that answered.
+    preferred: Arc<AtomicUsize>,
+    authorization: AsciiMetadataValue,
+    timeout: Duration,
+}
+
+impl AdminClient {
+    /// `addresses` are HOST:PORT. Must be called within a Tokio runtime.
+    pub fn new(
+        addresses: impl IntoIterator<Item = impl Into<String>>,
+        token: &str,
+    ) -> Result<Self, AdminError> {
+        let brokers: Arc<[_]> =
+            addresses.into_iter().map(|address| dial(address.into())).collect::<Result<_, _>>()?;
+        if brokers.is_empty() {
+            return Err(AdminError::Invalid("no broker address was given".into()));
+        }
+        let mut authorization: AsciiMetadataValue = format!("Bearer {}", token.trim())
+            .parse()
+            .map_err(|_| AdminError::Invalid("the token has control characters".into()))?;
+        authorization.set_sensitive(true);
+        Ok(Self { brokers, preferred: Arc::default(), authorization, timeout: CALL_TIMEOUT })
+    }
+
+    /// Sets how long each broker has to answer.
+    #[must_use]
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// One client for each broker, in the order given, for calls about that very broker.
+    pub fn each_broker(&self) -> impl Iterator<Item = Self> {
+        self.brokers.iter().map(|broker| Self {
+            brokers: Arc::new([broker.clone()]),
+            preferred: Arc::default(),
+            ..self.clone()
+        })
+    }
+
+    async fn call<Q: Clone, A, F: Future<Output = Result<Response<A>, Status>>>(
+        &self,
+        message: Q,
+        send: impl Fn(Stub<Channel>, Request<Q>) -> F,
+    ) -> Result<A, AdminError> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut tried = 0;
+        loop {
+            let position = (first + tried) % self.brokers.len();
+            let (address, channel) = &self.brokers[position];
+            let mut request = Request::new(message.clone());
+            request.metadata_mut().insert("authorization", self.authorization.clone());
+            let answer =
+                tokio::time::timeout(self.timeout, send(Stub::new(channel.clone()), request))
+                    .await
+                    .unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
+                    .map(Response::into_inner)
+                    .map_err(|status| AdminError::from_status(address, &status));
+            if !matches!(answer, Err(AdminError::Unavailable { .. })) {
+                return answer;
+            }
+            tried += 1;
+            self.preferred.store((position + 1) % self.brokers.len(), Ordering::Relaxed);
+            if tried == self.brokers.len() {
+                return answer;
+            }
+        }
+    }
+
+    pub async fn describe_broker(&self) -> Result<proto::BrokerIdentity, AdminError> {
+        self.call(proto::DescribeBrokerRequest {}, |mut stub, request| async move {
+            stub.describe_broker(request).await
+        })
+        .await
+    }
+
+    /// Prefers a current description, since a broker that is cut off sees the others as dead.
+    pub async fn describe_cluster(&self) -> Result<proto::Cluster, AdminError> {
+        let mut untried = self.brokers.len();
+        loop {
+            let cluster = self
+                .call(proto::DescribeClusterRequest {}, |mut stub, request| async move {
+                    stub.describe_cluster(request).await
+                })
+                .await?;
+            untried -= 1;
+            if cluster.current || untried == 0 {
+                return Ok(cluster);
+            }
+            self.preferred.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+}
+
+fn dial(address: String) -> Result<(String, Channel), AdminError> {
+    let endpoint = Endpoint::from_shared(format!("http://{address}"))
+        .ok()
+        .filter(|endpoint| endpoint.uri().port().is_some())
+        .ok_or_else(|| AdminError::Invalid(format!("{address:?} is not HOST:PORT")))?;
+    // Without pings, a connection to a machine that lost power would be used for many minutes.
+    let channel = endpoint
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(CONNECT_TIMEOUT)
+        .keep_alive_timeout(CALL_TIMEOUT / 2)
+        .connect_lazy();
+    Ok((address, channel))
+}
+
+macro_rules! calls {
+    ($($name:ident($request:ident) -> $answer:ident;)*) => {
+        impl AdminClient {$(
+            pub async fn $name(&self, request: proto::$request) -> Result<proto::$answer, AdminError> {
+                self.call(request, |mut stub, request| async move { stub.$name(request).await }).await
+            }
+        )*}
+    };
+}
+
+calls! {
+    found_cluster(FoundClusterRequest) -> Done;
+    declare_brokers(DeclareBrokersRequest) -> Done;
+    declare_settings(DeclareSettingsRequest) -> Done;
+    declare_topic(DeclareTopicRequest) -> Topic;
+    release_topic(ReleaseRequest) -> Done;
+    describe_topic(DescribeRequest) -> Topic;
+    declare_share_group(DeclareShareGroupRequest) -> ShareGroup;
+    release_share_group(ReleaseRequest) -> Done;
+    describe_share_group(DescribeRequest) -> ShareGroup;
+    describe_placements(DescribeRequest) -> Placements;
+    place_partitions(PlacePartitionsRequest) -> Done;
+}
