@@ -1,1 +1,16 @@
-//! Kafka's wire protocol: framing and one handler per API.
+//! Kafka's wire protocol, and the only crate that imports its codec.
+//!
+//! [`serve`] accepts connections and cuts them into requests. The table in [`apis`] says which
+//! APIs and versions exist, and names the function in `handlers` that answers each.
+
+pub mod apis;
+pub mod codec;
+mod context;
+pub mod convert;
+mod handlers;
+pub mod limits;
+mod server;
+
+pub use context::Context;
+pub use limits::Limits;
+pub use server::serve;

@@ -1,0 +1,32 @@
+//! The table of served APIs. Dispatch, ApiVersions, the client and the docs all follow from it.
+//!
+//! To serve another, write `async fn handle(Context, Request) -> Response` in `handlers`, and add
+//! its row here.
+
+mod row;
+
+use kacrab_protocol::generated::*;
+
+use crate::handlers::*;
+use crate::limits::*;
+use row::apis;
+pub use row::{Api, Pace, Request};
+pub(crate) use row::{Reply, ReplyFuture, encode_reply};
+
+// A row is: key (request => response) versions, largest request, pace, handler.
+apis! {
+    ApiVersions(ApiVersionsRequestData => ApiVersionsResponseData)
+        0..=4, SMALL, Brief, api_versions::handle;
+
+    // Records.
+
+    // Share consumers.
+
+    // Groups.
+
+    // Administration.
+}
+
+pub fn find(key: i16) -> Option<&'static Api> {
+    SERVED.iter().find(|api| api.key as i16 == key)
+}

@@ -1,0 +1,34 @@
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use crate::server::Budgets;
+
+#[derive(Clone)]
+pub struct Broker;
+
+/// What a handler knows besides its request.
+#[derive(Clone)]
+pub struct Context {
+    pub broker: Broker,
+    /// The version of the request, in which the reply will be written too.
+    pub version: i16,
+    /// Never used twice by one broker process.
+    pub connection_id: u64,
+    /// Empty if the client gave none.
+    pub client_id: Arc<str>,
+    pub host: IpAddr,
+    pub(crate) budgets: Arc<Budgets>,
+}
+
+impl Context {
+    /// The client's address as Kafka shows it in a group's description.
+    pub fn client_host(&self) -> String {
+        format!("/{}", self.host)
+    }
+
+    /// How many bytes of records a reply may hold when the client asked for `max_bytes`: fewer
+    /// while slow readers fill the broker's memory. One batch may always go out.
+    pub fn reply_allowance(&self, max_bytes: i32) -> usize {
+        usize::try_from(max_bytes).unwrap_or(0).min(self.budgets.reply_allowance())
+    }
+}

@@ -1,0 +1,34 @@
+use bytes::Bytes;
+use guichet_model::ErrorCode;
+use kacrab_protocol::generated::api_versions_response::ApiVersion;
+use kacrab_protocol::generated::{ApiKey, ApiVersionsRequestData, ApiVersionsResponseData};
+
+use crate::Context;
+use crate::apis::{Api, SERVED, encode_reply};
+
+pub(crate) async fn handle(_: Context, _: ApiVersionsRequestData) -> ApiVersionsResponseData {
+    let mut api_keys: Vec<_> = SERVED.iter().map(range).collect();
+    api_keys.sort_by_key(|api| api.api_key);
+    ApiVersionsResponseData { api_keys, ..Default::default() }
+}
+
+/// The frame for a client that opened with a version newer than ours. It is written in version 0,
+/// which every client reads, and names the versions to try instead.
+pub(crate) fn refuse_version(api: &Api, correlation_id: i32) -> kacrab_protocol::Result<Bytes> {
+    let response = ApiVersionsResponseData {
+        error_code: ErrorCode::UnsupportedVersion.into(),
+        api_keys: vec![range(api)],
+        ..Default::default()
+    };
+    let len = response.encoded_len(0)?;
+    encode_reply(ApiKey::ApiVersions, 0, correlation_id, len, |out| response.write(out, 0))
+}
+
+fn range(api: &Api) -> ApiVersion {
+    ApiVersion {
+        api_key: api.key as i16,
+        min_version: *api.versions.start(),
+        max_version: *api.versions.end(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,40 @@
+use std::time::Duration;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// The largest request of an API that names one thing, such as a heartbeat.
+pub const SMALL: usize = 128 * KIB;
+/// The largest request of an API that lists topics, partitions, groups or members. A decoded
+/// list takes up to 50 times its size on the wire, which is why this is tight.
+pub const LISTS: usize = 2 * MIB;
+/// The largest request that carries records.
+pub const RECORDS: usize = 64 * MIB;
+
+/// What all Kafka connections of one broker may take together.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// One more is closed at once.
+    pub connections: usize,
+    /// Bytes of produces that are being read or not yet answered. Past it, reading waits.
+    pub produce_bytes: usize,
+    /// The same for all other requests, so that producers cannot starve consumers.
+    pub other_request_bytes: usize,
+    /// Bytes of replies that clients have not read yet. Past it, fetches get one batch each.
+    pub reply_bytes: usize,
+    /// How long a client may take to finish a request that it began, or to read any of a reply.
+    /// A connection with neither is never closed: a worker may be holding a long job on it.
+    pub stall: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 10_000,
+            produce_bytes: RECORDS,
+            other_request_bytes: 16 * MIB,
+            reply_bytes: 64 * MIB,
+            stall: Duration::from_secs(30),
+        }
+    }
+}

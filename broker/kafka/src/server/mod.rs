@@ -1,0 +1,104 @@
+//! The listener, and what its connections share.
+
+mod budgets;
+mod connection;
+mod frames;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use kacrab_protocol::ProtocolError;
+use kacrab_protocol::generated::ApiKey;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tracing::warn;
+
+use crate::codec::Malformed;
+use crate::context::Broker;
+use crate::{Context, Limits};
+pub(crate) use budgets::Budgets;
+
+/// Idle connections stay open, so only probes can find those whose machine is gone.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(60))
+    .with_interval(Duration::from_secs(10))
+    .with_retries(6);
+
+/// Accepting fails when descriptors run out, and would fail again at once.
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// Why the broker ends a connection. None of these affects another one.
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("a request of {0} bytes is impossible: is this a plaintext Kafka client?")]
+    ImpossibleSize(i32),
+    #[error("API {0} is not served")]
+    UnknownApi(i16),
+    #[error("version {1} of {0:?} is not served")]
+    UnsupportedVersion(ApiKey, i16),
+    #[error("a {key:?} request of {size} bytes is over the limit of {limit}")]
+    TooLarge { key: ApiKey, size: usize, limit: usize },
+    #[error("malformed {0:?} request: {1}")]
+    Malformed(ApiKey, Malformed),
+    #[error("the client stopped in the middle of a request")]
+    StalledRequest,
+    #[error("the client stopped reading replies")]
+    StalledReply,
+    #[error("a produce with acks=0 failed")]
+    UnansweredFailure,
+    #[error("a reply could not be encoded: {0}")]
+    Unencodable(ProtocolError),
+}
+
+/// Serves Kafka clients until it is dropped, which closes their connections.
+pub async fn serve(listener: TcpListener, broker: Broker, limits: Limits) {
+    static NEXT_CONNECTION_ID: AtomicU64 = AtomicU64::new(1);
+
+    let budgets = Arc::new(Budgets::new(limits));
+    let mut connections = JoinSet::new();
+    let mut refusing = false;
+    loop {
+        let accepted = tokio::select! {
+            biased;
+            Some(_) = connections.join_next() => continue,
+            accepted = listener.accept() => accepted,
+        };
+        let (stream, address) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) => {
+                warn!(%error, "cannot accept a Kafka connection");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+                continue;
+            }
+        };
+
+        let was_refusing = refusing;
+        refusing = connections.len() >= limits.connections;
+        if refusing && !was_refusing {
+            warn!(limit = limits.connections, "refusing Kafka connections: too many are open");
+        }
+        if refusing || configure(&stream).is_err() {
+            continue;
+        }
+
+        let context = Context {
+            broker: broker.clone(),
+            version: 0,
+            connection_id: NEXT_CONNECTION_ID.fetch_add(1, Ordering::Relaxed),
+            client_id: Arc::default(),
+            host: address.ip().to_canonical(),
+            budgets: budgets.clone(),
+        };
+        connections.spawn(connection::run(stream, context));
+    }
+}
+
+fn configure(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    SockRef::from(stream).set_tcp_keepalive(&KEEPALIVE)
+}
