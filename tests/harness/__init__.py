@@ -1,0 +1,1 @@
+"""Real brokers, a real Kafka and stock clients for the tests and benchmarks."""

@@ -1,0 +1,214 @@
+"""A cluster of real `guichet serve` processes on loopback, and the faults it must survive."""
+
+import json
+import secrets
+import shutil
+import signal
+import subprocess
+import urllib.request
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from harness import paths, processes, wait
+from harness.client import UNSETTLED, Client
+
+Manifest = dict[str, Any]
+
+
+def resource(kind: str, name: str, **spec: Any) -> Manifest:
+    """A Topic or a ShareGroup of the cluster under test."""
+    return {
+        "apiVersion": "guichet.dev/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": {"clusterRef": {"name": "main"}, **spec},
+    }
+
+
+class Broker:
+    def __init__(self, id: int, directory: Path, token_file: Path):
+        self.id = id
+        self.data = directory / f"broker-{id}"
+        self.log = directory / f"broker-{id}.log"
+        self.ports = [processes.Port() for _ in range(3)]
+        self.address, self.peer_address, self.health_address = map(str, self.ports)
+        self.command = [
+            *(str(paths.GUICHET), "serve", "--id", str(id)),
+            *("--data-dir", str(self.data), "--token-file", str(token_file)),
+            *("--listen", self.address, "--advertise", self.address),
+            *("--peer-listen", self.peer_address, "--health-listen", self.health_address),
+        ]
+        self.process: subprocess.Popen[bytes] | None = None
+        self.paused = False
+
+    @property
+    def up(self) -> bool:
+        return self.process is not None and not self.paused
+
+    def start(self) -> None:
+        assert self.process is None
+        self.process = processes.spawn(self.command, self.log)
+
+    def await_health(self, probe: str = "readyz") -> None:
+        def answers() -> bool:
+            self.assert_alive()
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            with direct.open(f"http://{self.health_address}/{probe}", timeout=10):
+                return True
+
+        wait.until(f"broker {self.id}'s /{probe}", answers, ignoring=(OSError,))
+
+    def assert_alive(self) -> None:
+        if self.process is not None and (status := self.process.poll()) is not None:
+            raise AssertionError(f"broker {self.id} exited: {status}\n{processes.tail(self.log)}")
+
+    def kill(self) -> None:
+        """SIGKILL: no handover and no goodbye."""
+        self._end(signal.SIGKILL)
+
+    def stop(self) -> None:
+        """SIGTERM, after which the broker must exit with success."""
+        assert self._end(signal.SIGTERM) == 0, processes.tail(self.log)
+
+    def pause(self) -> None:
+        """Freezes the process. Its connections stay open, as when a node loses power."""
+        self._signal(signal.SIGSTOP)
+        self.paused = True
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+        self.paused = False
+
+    def restart(self) -> None:
+        """Kills the broker if it runs, starts it on the same disk, and waits until it is ready."""
+        if self.process is not None:
+            self.kill()
+        self.start()
+        self.await_health()
+
+    def wipe(self) -> None:
+        """Kills the broker and empties its disk."""
+        if self.process is not None:
+            self.kill()
+        shutil.rmtree(self.data)
+
+    def _signal(self, number: int) -> subprocess.Popen[bytes]:
+        assert self.process is not None, f"broker {self.id} is not running"
+        self.assert_alive()
+        self.process.send_signal(number)
+        return self.process
+
+    def _end(self, number: int) -> int:
+        status = self._signal(number).wait(wait.DEADLINE_S)
+        self.process, self.paused = None, False
+        return status
+
+
+class Cluster:
+    """Brokers 0 to size - 1, each in a rack of its own, founded and ready."""
+
+    def __init__(self, directory: Path, size: int = 3):
+        directory.mkdir(parents=True, exist_ok=True)
+        self.directory = directory
+        self.token_file = directory / "token"
+        self.token_file.write_text(secrets.token_hex(32))
+        self.brokers: list[Broker] = []
+        try:
+            self.add_brokers(size)
+        except BaseException:
+            self._kill_all()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Ends every broker, and fails if one had ended by itself."""
+        try:
+            for broker in self.brokers:
+                broker.assert_alive()
+        finally:
+            self._kill_all()
+
+    def _kill_all(self) -> None:
+        for broker in self.brokers:
+            if broker.process is not None:
+                broker.process.kill()
+                broker.process.wait()
+            for port in broker.ports:
+                port.close()
+
+    @property
+    def bootstrap(self) -> str:
+        """Every broker, dead or alive, as a user's configuration would have it."""
+        return ",".join(broker.address for broker in self.brokers)
+
+    @property
+    def client(self) -> Client:
+        """Raw requests, through the brokers that are up now."""
+        return Client(",".join(broker.address for broker in self.brokers if broker.up))
+
+    def add_brokers(self, count: int = 1) -> list[Broker]:
+        first = len(self.brokers)
+        added = [Broker(first + n, self.directory, self.token_file) for n in range(count)]
+        self.brokers += added
+        for broker in added:
+            broker.start()
+        declared = [f"--broker={b.id}={b.peer_address},rack=rack{b.id}" for b in self.brokers]
+        processes.run([paths.GUICHET, "init", "--token-file", self.token_file, *declared])
+        for broker in added:
+            broker.await_health()
+        return added
+
+    def restart(self) -> None:
+        """Kills every broker that runs before it starts any."""
+        for broker in self.brokers:
+            if broker.process is not None:
+                broker.kill()
+        for broker in self.brokers:
+            broker.start()
+        for broker in self.brokers:
+            broker.await_health()
+
+    def leader(self, topic: str, partition: int = 0) -> Broker:
+        """Waits for the partition to have a leader that is up and serves."""
+
+        def serving() -> Broker | None:
+            id = self.client.partition(topic, partition)["LeaderId"]
+            if id < 0 or not self.brokers[id].up:
+                return None
+            self.client.end_offset(topic, partition)
+            return self.brokers[int(id)]
+
+        return wait.until(f"a leader of {topic}-{partition}", serving, ignoring=UNSETTLED)
+
+    def coordinator(self, group: str) -> Broker:
+        def live() -> Broker | None:
+            broker = self.brokers[self.client.coordinator(group)[0]]
+            return broker if broker.up else None
+
+        return wait.until(f"a live coordinator of {group}", live)
+
+    def guichet(
+        self, *arguments: str | Path, via: Broker | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs a subcommand of `guichet` against a broker's admin API."""
+        via = via or next(broker for broker in self.brokers if broker.up)
+        admin = ["--admin", via.peer_address, "--token-file", str(self.token_file)]
+        return processes.run([paths.GUICHET, *arguments, *admin], check=check)
+
+    def apply(self, *manifests: Manifest | Path) -> None:
+        """Applies files or resources, and returns once they are usable."""
+        files = [each for each in manifests if isinstance(each, Path)]
+        if inline := [each for each in manifests if not isinstance(each, Path)]:
+            files.append(self.directory / f"manifest-{secrets.token_hex(4)}.yaml")
+            files[-1].write_text(yaml.safe_dump_all(inline))
+        self.guichet("apply", *(word for file in files for word in ("-f", str(file))))
+
+    def status(self, via: Broker | None = None) -> Any:
+        return json.loads(self.guichet("status", "--json", via=via).stdout)

@@ -1,0 +1,47 @@
+"""Waiting for conditions. Deadlines are generous: they end a hang, and measure nothing."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+DEADLINE_S = 90.0
+
+
+def until(
+    what: str,
+    probe: Callable[[], T | None],
+    *,
+    timeout: float = DEADLINE_S,
+    every: float = 0.1,
+    ignoring: tuple[type[Exception], ...] = (),
+) -> T:
+    """Returns the probe's first result that is true."""
+    deadline = time.monotonic() + timeout
+    while True:
+        last: object
+        try:
+            if result := probe():
+                return result
+            last = result
+        except ignoring as error:
+            last = error
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {timeout:.0f} s for {what}; last saw {last!r}")
+        time.sleep(every)
+
+
+def until_equal(
+    probe: Callable[[], T],
+    expected: T,
+    *,
+    timeout: float = DEADLINE_S,
+    ignoring: tuple[type[Exception], ...] = (),
+) -> None:
+    def matches() -> bool:
+        seen = probe()
+        assert seen == expected, seen
+        return True
+
+    until(repr(expected), matches, timeout=timeout, ignoring=(AssertionError, *ignoring))
