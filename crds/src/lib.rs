@@ -1,1 +1,25 @@
 //! Guichet's Kubernetes resources, their validation, and their meaning as admin requests.
+//!
+//! The operator gets resources from the API server and the command line gets them from
+//! [`manifest`]. Both then take the same step to the brokers: each resource's `declaration`.
+
+mod broker_cluster;
+mod common;
+mod declaration;
+mod definition;
+pub mod manifest;
+mod share_group;
+mod topic;
+mod unknown_fields;
+pub mod values;
+
+pub use broker_cluster::*;
+pub use common::{ClusterRef, Conditions, DeletionPolicy, FieldError};
+pub use declaration::MANIFEST_OWNER_UID;
+pub use definition::definitions;
+pub use share_group::*;
+pub use topic::*;
+pub use unknown_fields::first_dropped_field;
+
+pub const GROUP: &str = "guichet.dev";
+pub const API_VERSION: &str = "guichet.dev/v1";

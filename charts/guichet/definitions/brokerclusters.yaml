@@ -1,0 +1,274 @@
+# Generated from crds/src. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: brokerclusters.guichet.dev
+spec:
+  group: guichet.dev
+  names:
+    categories:
+    - guichet
+    kind: BrokerCluster
+    plural: brokerclusters
+    singular: brokercluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.replicas
+      name: Brokers
+      type: integer
+    - jsonPath: .status.readyReplicas
+      name: Serving
+      type: integer
+    - jsonPath: .status.underReplicatedPartitions
+      name: Under-replicated
+      type: integer
+    - jsonPath: .status.bootstrapServers
+      name: Bootstrap
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Brokers that Kafka clients reach at the Service of this name, port 9092.
+        properties:
+          spec:
+            description: What the cluster should be.
+            properties:
+              config:
+                additionalProperties:
+                  x-kubernetes-int-or-string: true
+                description: Broker settings, under Kafka's names.
+                type: object
+              image:
+                description: The brokers' image. By default, the image that the chart names.
+                nullable: true
+                type: string
+              podTemplate:
+                description: A partial pod template, merged over the operator's. The container is named `broker`.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              rackLabel:
+                default: topology.kubernetes.io/zone
+                description: The node label that tells racks apart. Pods and replicas are spread over its values.
+                type: string
+              replicas:
+                description: The number of brokers. With three or more, the loss of one costs nothing.
+                format: int32
+                maximum: 1000.0
+                minimum: 1.0
+                type: integer
+              resources:
+                description: Each broker's CPU and memory. By default, small requests and no limits.
+                nullable: true
+                properties:
+                  claims:
+                    description: |-
+                      Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                      This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                      This field is immutable. It can only be set for containers.
+                    items:
+                      description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                      properties:
+                        name:
+                          description: Name must match the name of one entry in pod.spec.resourceClaims of the Pod where this field is used. It makes that resource available inside a container.
+                          type: string
+                        request:
+                          description: Request is the name chosen for a request in the referenced claim. If empty, everything from the claim is made available, otherwise only the result of this request.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                      x-kubernetes-int-or-string: true
+                    description: 'Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                      x-kubernetes-int-or-string: true
+                    description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    type: object
+                type: object
+              storage:
+                description: Each broker's volume.
+                properties:
+                  deletionPolicy:
+                    default: Retain
+                    description: |-
+                      What deleting the cluster does to its volumes. With Retain, making it again brings its data
+                      back.
+                    enum:
+                    - Retain
+                    - Delete
+                    type: string
+                  size:
+                    description: The size of each volume. It can only grow.
+                    pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                  storageClassName:
+                    description: By default, the default storage class. It cannot be changed.
+                    nullable: true
+                    type: string
+                required:
+                - size
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .size
+                  message: volumes cannot shrink
+                  rule: '!quantity(string(self.size)).isLessThan(quantity(string(oldSelf.size)))'
+                - fieldPath: .storageClassName
+                  message: cannot be changed
+                  rule: self.?storageClassName == oldSelf.?storageClassName
+            required:
+            - replicas
+            - storage
+            type: object
+          status:
+            default:
+              conditions:
+              - lastTransitionTime: 1970-01-01T00:00:00Z
+                message: The operator has not seen this resource yet. If this lasts, check that it runs and watches this namespace.
+                reason: WaitingForOperator
+                status: Unknown
+                type: Ready
+              observedGeneration: 0
+            nullable: true
+            properties:
+              bootstrapServers:
+                description: What clients set `bootstrap.servers` to.
+                nullable: true
+                type: string
+              brokers:
+                items:
+                  properties:
+                    id:
+                      format: int32
+                      type: integer
+                    leaders:
+                      description: The number of partitions that it leads.
+                      format: int64
+                      type: integer
+                    pod:
+                      type: string
+                    rack:
+                      nullable: true
+                      type: string
+                    replicas:
+                      description: The number of partitions of which it holds a copy.
+                      format: int64
+                      type: integer
+                    state:
+                      enum:
+                      - Joining
+                      - Serving
+                      - Draining
+                      - Down
+                      type: string
+                  required:
+                  - id
+                  - leaders
+                  - pod
+                  - replicas
+                  - state
+                  type: object
+                type: array
+              clusterId:
+                description: Set once, when the cluster is founded or its volumes are adopted.
+                nullable: true
+                type: string
+              conditions:
+                default: []
+                description: Ready says whether a client can use this now. The others say what is amiss.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              readyReplicas:
+                default: 0
+                description: The number of brokers that serve clients.
+                format: int32
+                type: integer
+              replicas:
+                default: 0
+                description: The number of broker pods.
+                format: int32
+                type: integer
+              selector:
+                description: Selects the broker pods.
+                nullable: true
+                type: string
+              underReplicatedPartitions:
+                description: Partitions with a replica that is down or behind.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: BrokerCluster
+        type: object
+        x-kubernetes-validations:
+        - message: 'metadata.name is not a cluster name: up to 50 lower-case letters, digits and inner hyphens, a letter first'
+          rule: size(self.metadata.name) <= 50 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
+        - message: metadata.name must not end in -peers, which names another cluster's Service
+          rule: '!self.metadata.name.endsWith(''-peers'')'
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

@@ -1,0 +1,221 @@
+# Generated from crds/src. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    helm.sh/resource-policy: keep
+  name: topics.guichet.dev
+spec:
+  group: guichet.dev
+  names:
+    categories:
+    - guichet
+    kind: Topic
+    plural: topics
+    singular: topic
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.clusterRef.name
+      name: Cluster
+      type: string
+    - jsonPath: .status.partitions
+      name: Partitions
+      type: integer
+    - jsonPath: .status.replicationFactor
+      name: Replicas
+      type: integer
+    - jsonPath: .status.underReplicatedPartitions
+      name: Under-replicated
+      priority: 1
+      type: integer
+    - jsonPath: .status.movingPartitions
+      name: Moving
+      priority: 1
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A Kafka topic. One that exists already is adopted.
+        properties:
+          spec:
+            description: What the topic should be.
+            properties:
+              clusterRef:
+                description: The BrokerCluster, in the same namespace. It cannot be changed.
+                properties:
+                  name:
+                    maxLength: 50
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                required:
+                - name
+                type: object
+                x-kubernetes-validations:
+                - message: cannot be changed; make a new resource instead
+                  rule: self == oldSelf
+              config:
+                additionalProperties:
+                  x-kubernetes-int-or-string: true
+                description: Topic settings, under Kafka's names.
+                type: object
+              deletionPolicy:
+                default: Retain
+                description: What deleting this resource does to the topic and its records.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              partitions:
+                description: The number of partitions. It can only grow.
+                format: int32
+                maximum: 100000.0
+                minimum: 1.0
+                type: integer
+              replicationFactor:
+                description: |-
+                  Copies of each partition. By default the number of brokers, up to 3, rising as the cluster
+                  grows.
+                format: int32
+                maximum: 9.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              retention:
+                description: When old records are deleted.
+                nullable: true
+                properties:
+                  sizePerPartition:
+                    description: The size past which a partition's oldest records go. Unlimited by default.
+                    nullable: true
+                    pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                  time:
+                    description: A duration, or Unlimited. By default the cluster's setting, which starts at 7d.
+                    maxLength: 60
+                    nullable: true
+                    pattern: ^(Unlimited|([0-9]{1,10}(ms|s|m|h|d)){1,5})$
+                    type: string
+                type: object
+              topicName:
+                description: The name that clients use; by default, the resource's. It cannot be changed.
+                maxLength: 249
+                nullable: true
+                pattern: ^(\.{0,2}[-a-zA-Z0-9_]|\.{3})[-a-zA-Z0-9_.]*$
+                type: string
+            required:
+            - clusterRef
+            - partitions
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .partitions
+              message: a topic cannot lose partitions
+              rule: self.partitions >= oldSelf.partitions
+            - fieldPath: .retention.time
+              message: config sets retention.ms too; keep one of the two
+              rule: '!has(self.config) || !self.?retention.time.hasValue() || !(''retention.ms'' in self.config)'
+            - fieldPath: .retention.sizePerPartition
+              message: config sets retention.bytes too; keep one of the two
+              rule: '!has(self.config) || !self.?retention.sizePerPartition.hasValue() || !(''retention.bytes'' in self.config)'
+          status:
+            default:
+              conditions:
+              - lastTransitionTime: 1970-01-01T00:00:00Z
+                message: The operator has not seen this resource yet. If this lasts, check that it runs and watches this namespace.
+                reason: WaitingForOperator
+                status: Unknown
+                type: Ready
+              observedGeneration: 0
+            nullable: true
+            properties:
+              conditions:
+                default: []
+                description: Ready says whether a client can use this now. The others say what is amiss.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              movingPartitions:
+                description: Partitions whose replicas are on their way to other brokers.
+                format: int64
+                nullable: true
+                type: integer
+              observedGeneration:
+                format: int64
+                nullable: true
+                type: integer
+              offlinePartitions:
+                description: Partitions without a leader.
+                format: int64
+                nullable: true
+                type: integer
+              partitions:
+                format: int64
+                nullable: true
+                type: integer
+              replicationFactor:
+                format: int64
+                nullable: true
+                type: integer
+              topicId:
+                nullable: true
+                type: string
+              underReplicatedPartitions:
+                description: Partitions with a replica that is down or behind.
+                format: int64
+                nullable: true
+                type: integer
+            type: object
+        required:
+        - spec
+        title: Topic
+        type: object
+        x-kubernetes-validations:
+        - fieldPath: .spec.topicName
+          message: cannot be changed; make a new resource instead
+          rule: self.spec.?topicName.orValue(self.metadata.name) == oldSelf.spec.?topicName.orValue(self.metadata.name)
+        - message: 'metadata.name is not a topic name: up to 249 letters, digits, dots, hyphens and underscores'
+          rule: has(self.spec.topicName) || size(self.metadata.name) <= 249
+    served: true
+    storage: true
+    subresources:
+      status: {}

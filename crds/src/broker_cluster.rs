@@ -1,0 +1,147 @@
+use k8s_openapi::api::core::v1::ResourceRequirements;
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{
+    Conditions, DeletionPolicy, FieldError,
+    values::{Bounded, ClusterName, Settings, Size, schema},
+};
+
+/// Added to a cluster's name, it names the Service through which the brokers find each other.
+pub const PEERS_SUFFIX: &str = "-peers";
+
+/// What the cluster should be.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "guichet.dev", version = "v1", kind = "BrokerCluster", namespaced)]
+#[kube(doc = "Brokers that Kafka clients reach at the Service of this name, port 9092.")]
+#[kube(status = "BrokerClusterStatus", category = "guichet", derive = "PartialEq")]
+#[kube(scale(
+    spec_replicas_path = ".spec.replicas",
+    status_replicas_path = ".status.replicas",
+    label_selector_path = ".status.selector"
+))]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerClusterSpec {
+    /// The number of brokers. With three or more, the loss of one costs nothing.
+    pub replicas: Bounded<1, 1000>,
+    pub storage: Storage,
+    /// The brokers' image. By default, the image that the chart names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// Each broker's CPU and memory. By default, small requests and no limits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<ResourceRequirements>,
+    /// The node label that tells racks apart. Pods and replicas are spread over its values.
+    #[serde(default = "default_rack_label")]
+    pub rack_label: String,
+    /// A partial pod template, merged over the operator's. The container is named `broker`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_template: Option<PodTemplate>,
+    /// Broker settings, under Kafka's names.
+    #[serde(default, skip_serializing_if = "Settings::is_empty")]
+    pub config: Settings,
+}
+
+fn default_rack_label() -> String {
+    "topology.kubernetes.io/zone".into()
+}
+
+/// Each broker's volume.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "!quantity(string(self.size)).isLessThan(quantity(string(oldSelf.size)))",
+        "fieldPath": ".size",
+        "message": "volumes cannot shrink",
+    },
+    {
+        "rule": "self.?storageClassName == oldSelf.?storageClassName",
+        "fieldPath": ".storageClassName",
+        "message": "cannot be changed",
+    },
+]))]
+pub struct Storage {
+    /// The size of each volume. It can only grow.
+    pub size: Size,
+    /// By default, the default storage class. It cannot be changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage_class_name: Option<String>,
+    /// What deleting the cluster does to its volumes. With Retain, making it again brings its data
+    /// back.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+/// Kept as written: Kubernetes' own schema for a pod would demand what the operator supplies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PodTemplate(pub Map<String, Value>);
+
+schema!(PodTemplate, {"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerClusterStatus {
+    #[serde(default)]
+    pub conditions: Conditions,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Set once, when the cluster is founded or its volumes are adopted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// What clients set `bootstrap.servers` to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bootstrap_servers: Option<String>,
+    /// The number of broker pods.
+    #[serde(default)]
+    pub replicas: i32,
+    /// The number of brokers that serve clients.
+    #[serde(default)]
+    pub ready_replicas: i32,
+    /// Selects the broker pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub brokers: Vec<BrokerStatus>,
+    /// Partitions with a replica that is down or behind.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub under_replicated_partitions: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BrokerStatus {
+    pub id: i32,
+    pub pod: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rack: Option<String>,
+    pub state: BrokerState,
+    /// The number of partitions of which it holds a copy.
+    pub replicas: i64,
+    /// The number of partitions that it leads.
+    pub leaders: i64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum BrokerState {
+    Joining,
+    Serving,
+    Draining,
+    Down,
+}
+
+impl BrokerCluster {
+    /// The rules that span more than one value.
+    pub(crate) fn validate(&self) -> Result<(), FieldError> {
+        let name = ClusterName::try_from(self.name_any())
+            .map_err(|problem| FieldError::new("metadata.name", problem))?;
+        if name.ends_with(PEERS_SUFFIX) {
+            return Err(FieldError::new("metadata.name", Self::RESERVED_SUFFIX));
+        }
+        Ok(())
+    }
+
+    pub(crate) const RESERVED_SUFFIX: &str =
+        "must not end in -peers, which names another cluster's Service";
+}

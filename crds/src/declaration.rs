@@ -1,0 +1,84 @@
+//! The one step from a resource to the admin request that declares it.
+
+use std::collections::BTreeMap;
+
+use guichet_admin::proto::{
+    DeclareSettingsRequest, DeclareShareGroupRequest, DeclareTopicRequest, Owner,
+};
+use kube::core::ObjectMeta;
+
+use crate::{
+    BrokerCluster, ShareGroup, Topic,
+    values::{RetentionTime, StartFrom},
+};
+
+/// Resources read from files have no uid. They share one owner, so a renamed one keeps its topic.
+pub const MANIFEST_OWNER_UID: &str = "manifest";
+
+impl BrokerCluster {
+    pub fn declaration(&self) -> DeclareSettingsRequest {
+        DeclareSettingsRequest { settings: self.spec.config.iter().collect() }
+    }
+}
+
+impl Topic {
+    pub fn declaration(&self) -> DeclareTopicRequest {
+        let mut settings: BTreeMap<_, _> = self.spec.config.iter().collect();
+        let retention = self.spec.retention.clone().unwrap_or_default();
+        if let Some(time) = retention.time {
+            let millis = match time {
+                RetentionTime::Unlimited => "-1".into(),
+                RetentionTime::For(duration) => duration.as_millis().to_string(),
+            };
+            settings.insert("retention.ms".into(), millis);
+        }
+        if let Some(size) = retention.size_per_partition {
+            settings.insert("retention.bytes".into(), size.bytes().to_string());
+        }
+        DeclareTopicRequest {
+            name: self.topic_name().into(),
+            owner: Some(owner(&self.metadata)),
+            partitions: self.spec.partitions.get(),
+            replication_factor: self.spec.replication_factor.map(|factor| factor.get()),
+            settings: settings.into_iter().collect(),
+            replaces_owner_uid: None,
+        }
+    }
+}
+
+impl ShareGroup {
+    pub fn declaration(&self) -> DeclareShareGroupRequest {
+        let spec = &self.spec;
+        let start = match spec.start_from {
+            StartFrom::Earliest => "earliest".into(),
+            StartFrom::Latest => "latest".into(),
+            StartFrom::Ago(duration) => {
+                let millis = duration.as_millis();
+                format!("by_duration:PT{}.{:03}S", millis / 1000, millis % 1000)
+            }
+        };
+        let settings = [
+            ("share.auto.offset.reset", start),
+            ("share.record.lock.duration.ms", spec.lock_duration.get().as_millis().to_string()),
+            ("share.delivery.count.limit", spec.delivery_limit.get().to_string()),
+            (
+                "share.partition.max.record.locks",
+                spec.max_in_flight_per_partition.get().to_string(),
+            ),
+        ];
+        DeclareShareGroupRequest {
+            group_id: self.group_id().into(),
+            owner: Some(owner(&self.metadata)),
+            topics: spec.topics.iter().map(ToString::to_string).collect(),
+            settings: settings.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            replaces_owner_uid: None,
+        }
+    }
+}
+
+fn owner(metadata: &ObjectMeta) -> Owner {
+    match (metadata.uid.clone(), metadata.name.clone()) {
+        (Some(uid), Some(name)) => Owner { uid, name },
+        _ => Owner { uid: MANIFEST_OWNER_UID.into(), name: "a manifest file".into() },
+    }
+}

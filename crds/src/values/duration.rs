@@ -1,0 +1,222 @@
+use std::{fmt, sync::LazyLock};
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::{InvalidValue, schema};
+
+/// Ten digits and five parts cannot overflow an `i64` of milliseconds.
+const PATTERN: &str = "([0-9]{1,10}(ms|s|m|h|d)){1,5}";
+const MAX_LENGTH: usize = 60;
+const UNITS: [(&str, u64); 5] =
+    [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
+
+/// A length of time such as `500ms`, `1h30m` or `7d`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Duration {
+    millis: u64,
+}
+
+impl Duration {
+    pub const fn from_secs(seconds: u64) -> Self {
+        Self { millis: seconds * 1000 }
+    }
+
+    pub fn as_millis(self) -> u64 {
+        self.millis
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        static WHOLE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(&format!("^{PATTERN}$")).expect("a valid pattern"));
+        if !WHOLE.is_match(text) {
+            return None;
+        }
+        let numbers = text.split(char::is_alphabetic).filter(|part| !part.is_empty());
+        let units = text.split(char::is_numeric).filter(|part| !part.is_empty());
+        let parts = numbers.zip(units).map(|(number, unit)| {
+            let (_, millis) = UNITS.iter().find(|(name, _)| *name == unit)?;
+            Some(number.parse::<u64>().ok()? * millis)
+        });
+        parts.sum::<Option<u64>>().map(|millis| Self { millis })
+    }
+}
+
+impl TryFrom<String> for Duration {
+    type Error = InvalidValue;
+
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
+        Self::parse(&text)
+            .ok_or_else(|| InvalidValue::new(text, "a duration such as 500ms, 30s, 5m or 7d"))
+    }
+}
+
+impl fmt::Display for Duration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.millis == 0 {
+            return f.write_str("0s");
+        }
+        let mut rest = self.millis;
+        for (unit, millis) in UNITS {
+            if rest >= millis {
+                write!(f, "{}{unit}", rest / millis)?;
+                rest %= millis;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl From<Duration> for String {
+    fn from(duration: Duration) -> Self {
+        duration.to_string()
+    }
+}
+
+impl From<Duration> for std::time::Duration {
+    fn from(duration: Duration) -> Self {
+        Self::from_millis(duration.millis)
+    }
+}
+
+schema!(Duration, {"type": "string", "maxLength": MAX_LENGTH, "pattern": format!("^{PATTERN}$")});
+
+/// How long a worker may hold a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Duration")]
+pub struct LockDuration(Duration);
+
+impl LockDuration {
+    pub fn get(self) -> Duration {
+        self.0
+    }
+}
+
+impl Default for LockDuration {
+    fn default() -> Self {
+        Self(Duration::from_secs(30))
+    }
+}
+
+impl TryFrom<Duration> for LockDuration {
+    type Error = InvalidValue;
+
+    fn try_from(duration: Duration) -> Result<Self, InvalidValue> {
+        if (Duration::from_secs(1)..=Duration::from_secs(12 * 3600)).contains(&duration) {
+            Ok(Self(duration))
+        } else {
+            Err(InvalidValue::new(duration, "between 1s and 12h"))
+        }
+    }
+}
+
+schema!(LockDuration, {
+    "type": "string",
+    "maxLength": MAX_LENGTH,
+    "pattern": format!("^{PATTERN}$"),
+    "x-kubernetes-validations": [{
+        // CEL's durations have no days.
+        "rule": "!self.contains('d') && duration(self) >= duration('1s') \
+                 && duration(self) <= duration('12h')",
+        "message": "must be between 1s and 12h",
+    }],
+});
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum RetentionTime {
+    Unlimited,
+    For(Duration),
+}
+
+impl TryFrom<String> for RetentionTime {
+    type Error = InvalidValue;
+
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
+        match text.as_str() {
+            "Unlimited" => Ok(Self::Unlimited),
+            _ => Duration::parse(&text)
+                .map(Self::For)
+                .ok_or_else(|| InvalidValue::new(text, "Unlimited or a duration such as 7d")),
+        }
+    }
+}
+
+impl From<RetentionTime> for String {
+    fn from(time: RetentionTime) -> Self {
+        match time {
+            RetentionTime::Unlimited => "Unlimited".into(),
+            RetentionTime::For(duration) => duration.into(),
+        }
+    }
+}
+
+schema!(RetentionTime, {
+    "type": "string", "maxLength": MAX_LENGTH, "pattern": format!("^(Unlimited|{PATTERN})$"),
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum StartFrom {
+    #[default]
+    Earliest,
+    Latest,
+    Ago(Duration),
+}
+
+impl TryFrom<String> for StartFrom {
+    type Error = InvalidValue;
+
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
+        match text.as_str() {
+            "Earliest" => Ok(Self::Earliest),
+            "Latest" => Ok(Self::Latest),
+            _ => Duration::parse(&text).map(Self::Ago).ok_or_else(|| {
+                InvalidValue::new(text, "Earliest, Latest or a duration such as 2h")
+            }),
+        }
+    }
+}
+
+impl From<StartFrom> for String {
+    fn from(start: StartFrom) -> Self {
+        match start {
+            StartFrom::Earliest => "Earliest".into(),
+            StartFrom::Latest => "Latest".into(),
+            StartFrom::Ago(duration) => duration.into(),
+        }
+    }
+}
+
+schema!(StartFrom, {
+    "type": "string", "maxLength": MAX_LENGTH, "pattern": format!("^(Earliest|Latest|{PATTERN})$"),
+});
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_and_print_the_same() {
+        for (text, millis) in
+            [("0s", 0), ("500ms", 500), ("5m", 300_000), ("1h30m", 5_400_000), ("7d", 604_800_000)]
+        {
+            assert_eq!(Duration::parse(text), Some(Duration { millis }));
+            assert_eq!(Duration { millis }.to_string(), text);
+        }
+    }
+
+    #[test]
+    fn the_longest_duration_fits_kafkas_settings() {
+        let longest = Duration::parse(&"9999999999d".repeat(5)).unwrap();
+        assert!(i64::try_from(longest.as_millis()).is_ok());
+    }
+
+    #[test]
+    fn malformed_durations_are_refused() {
+        for text in ["", "5", "s", "-1s", "1.5h", "1 s", "1w", "5M", "١s", "99999999999s"] {
+            assert_eq!(Duration::parse(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+use std::{fmt, ops::Deref, sync::LazyLock};
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::{InvalidValue, schema};
+
+macro_rules! name {
+    ($(#[$doc:meta])* $type:ident, $max_length:literal, $pattern:literal, $expected:literal) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $type(String);
+
+        impl $type {
+            pub const MAX_LENGTH: usize = $max_length;
+            pub const PATTERN: &str = $pattern;
+            pub const EXPECTED: &str = $expected;
+        }
+
+        impl TryFrom<String> for $type {
+            type Error = InvalidValue;
+
+            fn try_from(name: String) -> Result<Self, InvalidValue> {
+                static LEGAL: LazyLock<Regex> =
+                    LazyLock::new(|| Regex::new($pattern).expect("a valid pattern"));
+                if name.chars().count() <= $max_length && LEGAL.is_match(&name) {
+                    Ok(Self(name))
+                } else {
+                    Err(InvalidValue::new(name, $expected))
+                }
+            }
+        }
+
+        impl Deref for $type {
+            type Target = str;
+
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $type {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        schema!($type, {"type": "string", "maxLength": $max_length, "pattern": $pattern});
+    };
+}
+
+name!(
+    /// It names a Service, and a StatefulSet whose name must leave room in a label for a hash.
+    ClusterName,
+    50,
+    "^[a-z]([-a-z0-9]*[a-z0-9])?$",
+    "a cluster name: up to 50 lower-case letters, digits and inner hyphens, a letter first"
+);
+
+name!(
+    /// As in Kafka, where `.` and `..` are no names.
+    TopicName,
+    249,
+    r"^(\.{0,2}[-a-zA-Z0-9_]|\.{3})[-a-zA-Z0-9_.]*$",
+    "a topic name: up to 249 letters, digits, dots, hyphens and underscores"
+);
+
+name!(
+    /// Kafka allows nearly any text.
+    GroupId,
+    255,
+    r"^[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$",
+    "a group id: up to 255 characters, with no control codes and no spaces around them"
+);

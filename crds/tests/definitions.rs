@@ -1,0 +1,23 @@
+//! After changing a type, run these tests with `GUICHET_REGENERATE=1` and commit the result.
+
+use std::{env, fs, path::Path};
+
+use guichet_crds::{definitions, manifest::to_yaml};
+
+#[test]
+fn the_charts_definitions_match_the_types() {
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../charts/guichet/definitions");
+    for definition in definitions() {
+        let file = directory.join(format!("{}.yaml", definition.spec.names.plural));
+        let generated =
+            format!("# Generated from crds/src. Do not edit.\n{}", to_yaml(&definition));
+        if env::var_os("GUICHET_REGENERATE").is_some() {
+            fs::write(&file, &generated).unwrap();
+        }
+        assert!(
+            fs::read_to_string(&file).unwrap() == generated,
+            "{} is out of date: run GUICHET_REGENERATE=1 cargo test -p guichet-crds",
+            file.display()
+        );
+    }
+}

@@ -1,0 +1,53 @@
+# Resources that the manifest reader and the API server must both refuse, naming the field.
+# Each `set` is merged over the valid resource of its kind.
+valid:
+  BrokerCluster: {metadata: {name: main}, spec: {replicas: 3, storage: {size: 1Gi}}}
+  Topic: {metadata: {name: orders}, spec: {clusterRef: {name: main}, partitions: 6}}
+  ShareGroup: {metadata: {name: billing}, spec: {clusterRef: {name: main}, topics: [orders]}}
+refused:
+  BrokerCluster:
+    - {field: metadata.name, set: {metadata: {name: a-name-of-fifty-one-characters-is-one-more-than-fit}}}
+    - {field: metadata.name, set: {metadata: {name: 1st}}}
+    - {field: metadata.name, set: {metadata: {name: my.cluster}}}
+    - {field: metadata.name, set: {metadata: {name: main-peers}}}
+    - {field: spec.replicas, set: {spec: {replicas: 0}}}
+    - {field: spec.replicas, set: {spec: {replicas: "3"}}}
+    - {field: spec.replica, set: {spec: {replica: 3}}}
+    - {field: spec.storage.size, set: {spec: {storage: {size: 10GB}}}}
+    - {field: spec.storage.size, set: {spec: {storage: {size: 100m}}}}
+    - {field: spec.storage.size, set: {spec: {storage: {size: 0Gi}}}}
+    - {field: spec.storage.size, set: {spec: {storage: {size: -1}}}}
+    - {field: spec.storage.deletionPolicy, set: {spec: {storage: {deletionPolicy: delete}}}}
+    - {field: spec.resources.limit, set: {spec: {resources: {limit: {memory: 1Gi}}}}}
+  Topic:
+    - {field: metadata.name, set: {metadata: {name: My_Orders}}}
+    - {field: spec.partitions, set: {spec: {partitions: 0}}}
+    - {field: spec.partitions, set: {spec: {partitions: 100001}}}
+    - {field: spec.partitions, set: {spec: {partitions: 1.5}}}
+    - {field: spec.replicationFactor, set: {spec: {replicationFactor: 0}}}
+    - {field: spec.topicName, set: {spec: {topicName: ../etc}}}
+    - {field: spec.topicName, set: {spec: {topicName: ".."}}}
+    - {field: spec.topicName, set: {spec: {topicName: ""}}}
+    - {field: spec.clusterRef.name, set: {spec: {clusterRef: {name: Main}}}}
+    - {field: spec.clusterRef.namespace, set: {spec: {clusterRef: {namespace: other}}}}
+    - {field: spec.retention.time, set: {spec: {retention: {time: 1 week}}}}
+    - {field: spec.retention.time, set: {spec: {retention: {time: 7}}}}
+    - {field: spec.retention.time, set: {spec: {retention: {time: 1d}, config: {retention.ms: 5}}}}
+    - field: spec.retention.sizePerPartition
+      set: {spec: {retention: {sizePerPartition: 1Gi}, config: {retention.bytes: 5}}}
+    - {field: spec.config.preallocate, set: {spec: {config: {preallocate: true}}}}
+  ShareGroup:
+    - {field: spec.topics, set: {spec: {topics: []}}}
+    - {field: spec.topics, set: {spec: {topics: orders}}}
+    - {field: "spec.topics[1]", set: {spec: {topics: [a, a]}}}
+    - {field: "spec.topics[1]", set: {spec: {topics: [a, "b c"]}}}
+    - {field: spec.groupId, set: {spec: {groupId: "billing "}}}
+    - {field: spec.groupId, set: {spec: {groupId: "a\nb"}}}
+    - {field: spec.startFrom, set: {spec: {startFrom: earliest}}}
+    - {field: spec.lockDuration, set: {spec: {lockDuration: 999ms}}}
+    - {field: spec.lockDuration, set: {spec: {lockDuration: 12h1s}}}
+    - {field: spec.lockDuration, set: {spec: {lockDuration: 1d}}}
+    - {field: spec.lockDuration, set: {spec: {lockDuration: -5s}}}
+    - {field: spec.deliveryLimit, set: {spec: {deliveryLimit: 0}}}
+    - {field: spec.deliveryLimit, set: {spec: {deliveryLimit: 10001}}}
+    - {field: spec.maxInFlightPerPartition, set: {spec: {maxInFlightPerPartition: 0}}}

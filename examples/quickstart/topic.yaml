@@ -1,0 +1,7 @@
+apiVersion: guichet.dev/v1
+kind: Topic
+metadata:
+  name: orders
+spec:
+  clusterRef: {name: main}
+  partitions: 6
