@@ -1,1 +1,57 @@
-//! The state of one share group on one partition.
+//! The state of share groups on one partition, without I/O or clocks.
+//!
+//! - A [`Ledger`] is what every replica knows of one group: which records are not settled, how
+//!   often each was tried and when it may be tried again. Only a [`Command`] from the partition's
+//!   log changes it. [`Ledgers`] holds those of one partition and goes into its checkpoints.
+//! - A [`Dispatcher`] is what the leader adds: locks, timers and key order. It hands records out,
+//!   and turns acknowledgements into commands. It can be dropped and rebuilt from the ledger,
+//!   which is all that a failover does.
+//! - [`Sessions`] are one broker's share sessions.
+//!
+//! State is kept as ranges of offsets, so memory and time follow the number of exceptions, never
+//! the width of a range or the size of the backlog.
+
+mod acknowledgement;
+mod change;
+mod dispatcher;
+mod format;
+mod keys;
+mod ledger;
+mod ledgers;
+mod locks;
+mod pace;
+mod policy;
+mod ranges;
+mod sessions;
+mod timetable;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use acknowledgement::{AcknowledgementBatch, Acknowledgements, Verdict};
+pub use change::{Cause, Change, Command, Letter, Outcome, Redriven, Settlement, Unreadable};
+pub use dispatcher::{
+    Acknowledged, Acquired, Appetite, Batch, Census, Delivery, Dispatcher, Exception,
+    KEY_LOOK_AHEAD, LogView, Lookup, MAX_EXCEPTIONS, Notable, State, Survey,
+};
+pub use format::FormatError;
+pub use keys::KeyHash;
+pub use ledger::{Failure, Ledger, Totals};
+pub use ledgers::{Applied, Ledgers};
+pub use pace::Pace;
+pub use policy::{Backoff, Policy};
+pub use sessions::{
+    CLOSING_EPOCH, Closed, ConnectionId, MAX_SESSION_PARTITIONS, OPENING_EPOCH, Session, Sessions,
+    Worker,
+};
+
+/// Consecutive offsets. Unlike in Kafka's protocol, the end is excluded.
+pub type Offsets = Range<guichet_model::Offset>;
+
+/// A group id or a member id, cheap to clone.
+pub type Name = Arc<str>;
+
+/// How many offsets a range has.
+pub fn width(offsets: &Offsets) -> u64 {
+    if offsets.is_empty() { 0 } else { offsets.end.abs_diff(offsets.start) }
+}

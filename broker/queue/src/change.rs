@@ -1,0 +1,88 @@
+//! What a leader writes to a partition's log to change a ledger.
+
+use bytes::Bytes;
+use guichet_model::{Offset, TopicPartition};
+
+use crate::{Failure, KeyHash, Offsets};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Command {
+    pub group: String,
+    pub change: Change,
+}
+
+/// A *generation* tells one spell of a group's reading a topic from the next: deleting the group's
+/// offsets ends one. An *epoch* is the log index of the `Open` or `Reset` that a ledger stems from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Starts a ledger, unless this generation or a later one has one.
+    Open { generation: u64, start: Offset },
+    /// Makes all from `start` on new, and gives up what lies before it.
+    Reset { generation: u64, start: Offset },
+    /// Forgets the ledger, unless it is of a later generation.
+    Close { generation: u64 },
+    /// Ignored in any other epoch: it was decided before a reset that overrules it.
+    Settle { epoch: u64, settlements: Vec<Settlement>, unreadable: Option<Unreadable> },
+    /// Brings dead letters back. `covers` are the offsets of `source` that this deals with, other
+    /// groups' letters included, so that the ledger remembers a whole redrive as one range.
+    Redrive { source: TopicPartition, covers: Vec<Offsets>, letters: Vec<Letter> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settlement {
+    pub offsets: Offsets,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Accepted,
+    /// To be delivered again, not before `due_ms`.
+    Retry {
+        deliveries: u16,
+        due_ms: i64,
+    },
+    /// Given up on, but unsettled until its dead letter is durable.
+    Archiving(Failure),
+    DeadLettered,
+    /// Given up on in a group that keeps no dead letters.
+    Archived,
+    /// The offset has no record: compaction took it.
+    Gap,
+    /// Retention or `DeleteRecords` took it first.
+    Trimmed,
+    /// An administrator passed over it.
+    Skipped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Rejected,
+    Exhausted,
+}
+
+/// More records with a delay header that could not be read, all below `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unreadable {
+    pub count: u64,
+    pub end: Offset,
+}
+
+/// A dead letter on its way back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Letter {
+    /// Its place in the dead-letter partition.
+    pub position: Offset,
+    /// Its original place, under which it is delivered again.
+    pub offset: Offset,
+    pub record: Redriven,
+}
+
+/// A record that the ledger carries itself, since the log may have dropped the original.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Redriven {
+    /// A Kafka batch of this one record.
+    pub batch: Bytes,
+    pub key: Option<KeyHash>,
+    pub redriven_ms: i64,
+}

@@ -1,0 +1,218 @@
+//! Handing records out, lowest offset first.
+
+use bytes::Bytes;
+use guichet_model::{Now, Offset};
+
+use super::{Dispatcher, MAX_EXCEPTIONS};
+use crate::locks::Lock;
+use crate::policy::Company;
+use crate::{Ledger, Name, Offsets, Outcome, width};
+
+/// A stored Kafka batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Batch {
+    pub offsets: Offsets,
+    pub bytes: Bytes,
+    /// Whether a part of it can be sent without the rest.
+    pub divisible: bool,
+}
+
+/// What the log has at an offset.
+#[derive(Clone, Debug)]
+pub enum Lookup {
+    Found(Batch),
+    /// No record from the offset up to `end`.
+    Hole {
+        end: Offset,
+    },
+    /// Not in memory.
+    Missing,
+}
+
+/// What one fetch may still take.
+#[derive(Clone, Copy, Debug)]
+pub struct Appetite {
+    /// With this many, no further batch is begun.
+    pub records: u64,
+    /// Never more than this many.
+    pub most_records: u64,
+    pub bytes: usize,
+    /// Nothing is in the response yet. So it may get a batch that is too large, or a last try.
+    pub first: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Acquired {
+    pub offsets: Offsets,
+    /// This one included.
+    pub deliveries: u16,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Delivery {
+    /// Ascending.
+    pub acquired: Vec<Acquired>,
+    /// Those that hold the acquired records, ascending.
+    pub batches: Vec<Batch>,
+    pub records: u64,
+    /// An estimate of the size once divisible batches are cut.
+    pub bytes: usize,
+    /// This is a last try. Nothing else may go in the same response.
+    pub alone: bool,
+    /// More could have gone out, had the batch at this offset been in memory.
+    pub missing: Option<Offset>,
+}
+
+impl Batch {
+    fn bytes_for(&self, records: u64, begun: bool) -> usize {
+        match (self.divisible, begun) {
+            (true, _) => {
+                (self.bytes.len() as u64 * records).div_ceil(width(&self.offsets)) as usize
+            }
+            (false, false) => self.bytes.len(),
+            (false, true) => 0,
+        }
+    }
+}
+
+impl Dispatcher {
+    /// How many records could go out now.
+    pub fn deliverable(&self) -> u64 {
+        if self.policy.paused || self.ordered != self.policy.key_order {
+            return 0;
+        }
+        let room = self.policy.max_held.saturating_sub(self.locks.record_count());
+        self.ready.offset_count().min(room)
+    }
+
+    /// About how many bytes could go out now, counting no further than `enough`. What is not in
+    /// memory counts as enough.
+    pub fn deliverable_bytes(&self, enough: usize, mut log: impl FnMut(Offset) -> Lookup) -> usize {
+        let (mut bytes, mut from) = (0, 0);
+        while self.deliverable() > 0
+            && bytes < enough
+            && let Some(offset) = self.ready.first_from(from)
+        {
+            let Lookup::Found(batch) = log(offset) else { return enough };
+            bytes += batch.bytes.len();
+            from = batch.offsets.end;
+        }
+        bytes
+    }
+
+    pub fn acquire(
+        &mut self,
+        ledger: &Ledger,
+        holder: &Name,
+        appetite: Appetite,
+        mut log: impl FnMut(Offset) -> Lookup,
+        now: Now,
+    ) -> Delivery {
+        let mut delivery = Delivery::default();
+        let mut most = appetite.most_records.min(self.deliverable());
+        // Records that the log holds and redriven ones never mix, as their batches might overlap.
+        let mut kind = None;
+        while delivery.records < most
+            && let Some((mut run, deliveries)) = self.next_run(ledger)
+        {
+            let redriven = ledger.redriven.get(&run.start);
+            let company = self.policy.company(deliveries);
+            let this_kind = (redriven.is_some(), std::mem::discriminant(&company));
+            if kind.is_some_and(|kind| kind != this_kind)
+                || (company == Company::None && !appetite.first)
+            {
+                break;
+            }
+            let begun = delivery.batches.last().filter(|batch| batch.offsets.contains(&run.start));
+            let batch = match (begun, redriven) {
+                (Some(batch), _) => batch.clone(),
+                _ if delivery.records >= appetite.records => break,
+                (_, Some(record)) => {
+                    let offsets = run.start..run.start + 1;
+                    Batch { offsets, bytes: record.batch.clone(), divisible: false }
+                }
+                _ => match log(run.start) {
+                    Lookup::Found(batch) => batch,
+                    Lookup::Hole { end } => {
+                        run.end = run.end.min(end);
+                        self.ready.remove(run.clone());
+                        self.decide(run, Outcome::Gap);
+                        continue;
+                    }
+                    Lookup::Missing => {
+                        delivery.missing = Some(run.start);
+                        break;
+                    }
+                },
+            };
+            let begun = begun.is_some();
+            most = most.min(match company {
+                Company::Any => most,
+                Company::Suspects { halvings } => {
+                    let together = width(&batch.offsets).max(delivery.records + width(&run));
+                    together.checked_shr(halvings).unwrap_or(0).max(1)
+                }
+                Company::None => 1,
+            });
+            let room = most.saturating_sub(delivery.records);
+            run.end = run.end.min(batch.offsets.end).min(run.start.saturating_add_unsigned(room));
+            let bytes = delivery.bytes + batch.bytes_for(width(&run), begun);
+            if run.is_empty() || (bytes > appetite.bytes && (kind.is_some() || !appetite.first)) {
+                break;
+            }
+            kind = Some(this_kind);
+            self.ready.remove(run.clone());
+            delivery.bytes = bytes;
+            delivery.alone = company == Company::None;
+            delivery.batches.extend((!begun).then_some(batch));
+            delivery.add(run, deliveries.saturating_add(1));
+        }
+        self.lock(holder, &delivery.acquired, now);
+        delivery
+    }
+
+    /// Undoes an acquisition whose records never left the broker. It is not counted as a try.
+    pub fn give_back(&mut self, holder: &str, acquired: &[Acquired]) {
+        for Acquired { offsets, .. } in acquired {
+            for part in self.locks.held_by(holder, offsets.clone()).collect::<Vec<_>>() {
+                self.locks.take_first(&part);
+                self.ready.insert(part, ());
+            }
+        }
+    }
+
+    /// The lowest ready records that are alike, and how often they were delivered.
+    fn next_run(&self, ledger: &Ledger) -> Option<(Offsets, u16)> {
+        let (mut run, tries) = ledger.open.within(self.ready.ranges().next()?).next()?;
+        if ledger.open.range_count() >= MAX_EXCEPTIONS
+            && ledger.open.iter().next_back().is_some_and(|(new, _)| new.contains(&run.start))
+        {
+            return None;
+        }
+        if let Some((&redriven, _)) = ledger.redriven.range(run.start + 1..run.end).next() {
+            run.end = redriven;
+        }
+        Some((run, tries.deliveries))
+    }
+
+    fn lock(&mut self, holder: &Name, acquired: &[Acquired], now: Now) {
+        let (since_ms, deadline_ms) = (now.uptime_ms, now.uptime_ms + self.policy.lock_ms);
+        for &Acquired { ref offsets, deliveries } in acquired {
+            let lock = Lock { holder: holder.clone(), deliveries, since_ms, deadline_ms };
+            self.locks.insert(offsets.clone(), lock);
+            self.delivered_end = self.delivered_end.max(offsets.end);
+        }
+    }
+}
+
+impl Delivery {
+    fn add(&mut self, offsets: Offsets, deliveries: u16) {
+        self.records += width(&offsets);
+        match self.acquired.last_mut() {
+            Some(last) if last.offsets.end == offsets.start && last.deliveries == deliveries => {
+                last.offsets.end = offsets.end;
+            }
+            _ => self.acquired.push(Acquired { offsets, deliveries }),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What people and autoscalers are told of a queue.
+
+use std::collections::BTreeMap;
+
+use guichet_model::{Now, Offset};
+
+use super::Dispatcher;
+use crate::{Ledger, Name, Offsets, width};
+
+/// The unsettled records by state. The states add up to the backlog.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    /// Includes those not yet looked at for delays and keys.
+    pub available: u64,
+    /// Includes those whose settlement is being committed.
+    pub acquired: u64,
+    /// Waiting for a retry, or for the time that the producer asked for.
+    pub delayed: u64,
+    /// Behind another record of their key.
+    pub blocked: u64,
+    pub archiving: u64,
+}
+
+/// Records that are unsettled for another reason than that no worker has asked for them yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exception {
+    pub offsets: Offsets,
+    pub state: State,
+    pub deliveries: u16,
+}
+
+/// Times are Unix times.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    /// After a failed try, or a redrive.
+    Available,
+    Acquired {
+        holder: Name,
+        since_ms: i64,
+        until_ms: i64,
+    },
+    Delayed {
+        until_ms: i64,
+    },
+    Blocked,
+    Archiving,
+}
+
+impl Dispatcher {
+    pub fn census(&self, ledger: &Ledger, log_end: Offset, now: Now) -> Census {
+        let open_within = |bounds| ledger.open.within(bounds).map(|(o, _)| width(&o)).sum::<u64>();
+        let committing: u64 = self.committing.ranges().map(open_within).sum();
+        let blocked =
+            self.committing.ranges().map(|part| self.keys.blocked_within(part).count()).sum();
+        let unadmitted_retries: u64 = ledger
+            .open
+            .within(self.admitted..log_end)
+            .filter(|(_, tries)| tries.due_ms > now.unix_ms)
+            .map(|(part, _)| self.undecided_in_log(ledger, part).offset_count())
+            .sum();
+        let mut census = Census {
+            available: 0,
+            acquired: self.locks.record_count() + committing,
+            delayed: self.timetable.record_count() + unadmitted_retries,
+            blocked: self.keys.blocked_count().saturating_sub(blocked) as u64,
+            archiving: ledger.archiving.offset_count(),
+        };
+        let others = census.acquired + census.delayed + census.blocked + census.archiving;
+        census.available = ledger.backlog(log_end).saturating_sub(others);
+        census
+    }
+
+    /// Whether some record that has failed will be tried again.
+    pub fn has_retries(&self, ledger: &Ledger) -> bool {
+        ledger.open.iter().any(|(_, tries)| tries.deliveries > 0)
+    }
+
+    /// The first `limit` exceptions from an offset on, ascending.
+    pub fn exceptions(
+        &self,
+        ledger: &Ledger,
+        from: Offset,
+        limit: usize,
+        now: Now,
+    ) -> Vec<Exception> {
+        let bounds = from..Offset::MAX;
+        let mut lowest = BTreeMap::new();
+        let mut note = |offsets: Offsets, state, deliveries| {
+            lowest.insert(offsets.start, Exception { offsets, state, deliveries });
+            if lowest.len() > limit {
+                lowest.pop_last();
+            }
+        };
+        let unix_ms = |uptime_ms: u64| now.unix_ms + (uptime_ms as i64 - now.uptime_ms as i64);
+        for (offsets, lock) in self.locks.within(bounds.clone()).take(limit) {
+            let (since_ms, until_ms) = (unix_ms(lock.since_ms), unix_ms(lock.deadline_ms));
+            let holder = lock.holder.clone();
+            note(offsets, State::Acquired { holder, since_ms, until_ms }, lock.deliveries);
+        }
+        for (offsets, failure) in ledger.archiving.within(bounds.clone()).take(limit) {
+            note(offsets, State::Archiving, failure.deliveries);
+        }
+        let mut note_open = |offsets: Offsets, state: State| {
+            for (part, deliveries) in ledger.open_within(offsets.start.max(from)..offsets.end) {
+                note(part, state.clone(), deliveries);
+            }
+        };
+        for (offsets, until_ms) in self.timetable.iter() {
+            note_open(offsets, State::Delayed { until_ms });
+        }
+        for offset in self.keys.blocked_within(bounds.clone()).take(limit) {
+            note_open(offset..offset + 1, State::Blocked);
+        }
+        let tried = ledger.open_within(bounds.clone()).filter(|(_, deliveries)| *deliveries > 0);
+        let redriven = ledger.redriven.range(bounds).map(|(&offset, _)| offset..offset + 1);
+        let untried = |o: &Offsets| ledger.open_within(o.clone()).all(|(_, tries)| tries == 0);
+        for offsets in tried.map(|(offsets, _)| offsets).chain(redriven.filter(untried)) {
+            self.ready.within(offsets).for_each(|(part, ())| note_open(part, State::Available));
+        }
+        lowest.into_values().collect()
+    }
+}

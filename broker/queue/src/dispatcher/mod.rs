@@ -1,0 +1,201 @@
+//! The leader's side of one queue.
+
+mod acquire;
+mod admit;
+mod inspect;
+mod settle;
+
+use guichet_model::{Now, Offset};
+
+pub use self::acquire::{Acquired, Appetite, Batch, Delivery, Lookup};
+pub use self::admit::{KEY_LOOK_AHEAD, Notable, Survey};
+pub use self::inspect::{Census, Exception, State};
+pub use self::settle::Acknowledged;
+use crate::keys::Keys;
+use crate::locks::Locks;
+use crate::ranges::{EVERYTHING, RangeSet};
+use crate::timetable::Timetable;
+use crate::{Applied, Change, Ledger, Offsets, Outcome, Policy, Settlement, Unreadable};
+
+/// The most separate ranges that one queue keeps waiting. Past it, later records wait their turn.
+pub const MAX_EXCEPTIONS: usize = 2_000_000;
+/// Timers that fire in one call, so that a million due at once do not hold up the caller.
+const TIMERS_PER_CALL: usize = 10_000;
+
+/// The committed part of a partition.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LogView {
+    pub start: Offset,
+    pub end: Offset,
+    /// See [`Ledgers::delays_end`](crate::Ledgers::delays_end).
+    pub delays_end: Offset,
+}
+
+/// Hands out the records of one [`Ledger`], which every method is given as it then stands.
+///
+/// Each open record below `admitted`, and each redriven one, is in exactly one place: `ready`,
+/// `timetable`, blocked in `keys`, `locks` or `committing`.
+///
+/// The caller's duties:
+/// - make one only once all that earlier leaders wrote is applied, and anew on
+///   [`Applied::Replaced`];
+/// - call [`advance`](Self::advance) before acquiring, and by [`next_wake_ms`](Self::next_wake_ms);
+/// - propose what [`take_change`](Self::take_change) gives, in order, and report every command that
+///   is applied to [`applied`](Self::applied). If a proposal is lost, drop the dispatcher.
+#[derive(Debug)]
+pub struct Dispatcher {
+    policy: Policy,
+    /// Whether `keys` is in use. Differs from the policy only while a change of it is pending.
+    ordered: bool,
+    admitted: Offset,
+    /// One past the highest offset ever handed out.
+    delivered_end: Offset,
+    ready: RangeSet,
+    timetable: Timetable,
+    keys: Keys,
+    locks: Locks,
+    /// Decided, but not yet applied. Such a record neither expires nor goes out.
+    committing: RangeSet,
+    unproposed: Vec<Settlement>,
+    unreadable: Unreadable,
+}
+
+impl Dispatcher {
+    pub fn new(ledger: &Ledger, policy: Policy, now: Now) -> Self {
+        let mut dispatcher = Self {
+            policy,
+            ordered: policy.key_order,
+            admitted: ledger.start,
+            delivered_end: ledger.start,
+            ready: RangeSet::default(),
+            timetable: Timetable::default(),
+            keys: Keys::default(),
+            locks: Locks::default(),
+            committing: RangeSet::default(),
+            unproposed: Vec::new(),
+            unreadable: Unreadable { count: 0, end: ledger.unreadable_end },
+        };
+        let open = ledger.redriven.keys().copied().filter(|&offset| ledger.open.contains(offset));
+        dispatcher.admit_redriven(ledger, open, now);
+        dispatcher
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Locks and retry times that are already set stay. But switching key order on or off frees
+    /// all locks, as a failover does: what is out may break the new order.
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.policy = policy;
+    }
+
+    /// Catches up with the clock and the log.
+    pub fn advance(&mut self, ledger: &Ledger, log: LogView, now: Now) {
+        if self.ordered != self.policy.key_order && self.committing.is_empty() {
+            *self = Self { unreadable: self.unreadable, ..Self::new(ledger, self.policy, now) };
+        }
+        self.expire(now);
+        for _ in 0..TIMERS_PER_CALL {
+            let Some(offsets) = self.timetable.pop_due(now.unix_ms) else { break };
+            self.ready.insert(offsets, ());
+        }
+        self.trim(ledger, log.start);
+        self.admit_plain(ledger, log, now);
+    }
+
+    /// The uptime at which a lock ends or a record falls due.
+    pub fn next_wake_ms(&self, now: Now) -> Option<u64> {
+        let expiry_ms = self.locks.earliest().map(|(_, deadline_ms)| deadline_ms);
+        let due_ms = self.timetable.next_due_ms().map(|due_ms| now.uptime_at(due_ms));
+        expiry_ms.into_iter().chain(due_ms).min()
+    }
+
+    /// Whether leadership could move now without any work being done twice.
+    pub fn is_idle(&self) -> bool {
+        self.locks.record_count() == 0 && self.committing.is_empty()
+    }
+
+    /// The uptime since which the longest-held record is held.
+    pub fn held_since_ms(&self) -> Option<u64> {
+        self.locks.within(EVERYTHING).map(|(_, lock)| lock.since_ms).min()
+    }
+
+    pub fn has_change(&self) -> bool {
+        !self.unproposed.is_empty() || self.unreadable.count > 0
+    }
+
+    /// All that was decided since the last call, as one change.
+    pub fn take_change(&mut self, ledger: &Ledger) -> Option<Change> {
+        self.has_change().then(|| {
+            let unreadable = (self.unreadable.count > 0).then_some(self.unreadable);
+            self.unreadable.count = 0;
+            let settlements = std::mem::take(&mut self.unproposed);
+            Change::Settle { epoch: ledger.epoch, settlements, unreadable }
+        })
+    }
+
+    /// Follows a change that has just been applied to the ledger.
+    pub fn applied(&mut self, ledger: &Ledger, change: &Change, applied: &Applied, now: Now) {
+        match (change, applied) {
+            (Change::Settle { settlements, .. }, Applied::Settled) => {
+                for Settlement { offsets, .. } in settlements {
+                    self.committing.remove(offsets.clone());
+                }
+                settlements.iter().for_each(|settlement| self.follow(ledger, settlement, now));
+            }
+            (_, Applied::Redriven(opened)) => {
+                self.admit_redriven(ledger, opened.iter().copied(), now);
+            }
+            _ => {}
+        }
+    }
+
+    fn follow(&mut self, ledger: &Ledger, Settlement { offsets, outcome }: &Settlement, now: Now) {
+        if let Outcome::Retry { .. } = outcome {
+            return self.schedule(ledger, offsets.clone(), 0, now);
+        }
+        // Not before now: a failover would have brought the earlier record back.
+        for (next, due_ms) in self.keys.leave(offsets.clone()) {
+            if !self.committing.contains(next) {
+                self.schedule(ledger, next..next + 1, due_ms, now);
+            }
+        }
+    }
+
+    /// Lets records go out, from `due_ms` or their retry time.
+    fn schedule(&mut self, ledger: &Ledger, offsets: Offsets, due_ms: i64, now: Now) {
+        for (part, tries) in ledger.open.within(offsets) {
+            match due_ms.max(tries.due_ms) {
+                due_ms if due_ms > now.unix_ms => self.timetable.insert(part, due_ms),
+                _ => self.ready.insert(part, ()),
+            }
+        }
+    }
+
+    /// The caller has taken these records from wherever they were.
+    fn decide(&mut self, offsets: Offsets, outcome: Outcome) {
+        self.committing.insert(offsets.clone(), ());
+        match self.unproposed.last_mut() {
+            Some(last) if last.offsets.end == offsets.start && last.outcome == outcome => {
+                last.offsets.end = offsets.end;
+            }
+            _ => self.unproposed.push(Settlement { offsets, outcome }),
+        }
+    }
+
+    /// The open records within `bounds` that only the log has, and whose fate is undecided.
+    fn undecided_in_log(&self, ledger: &Ledger, bounds: Offsets) -> RangeSet {
+        let mut parts = RangeSet::default();
+        if !bounds.is_empty() {
+            parts = ledger.open.within(bounds.clone()).map(|(part, _)| (part, ())).collect();
+            for (part, ()) in self.committing.within(bounds.clone()) {
+                parts.remove(part);
+            }
+            for (&offset, _) in ledger.redriven.range(bounds) {
+                parts.remove(offset..offset + 1);
+            }
+        }
+        parts
+    }
+}

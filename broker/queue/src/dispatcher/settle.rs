@@ -1,0 +1,172 @@
+//! The ways in which a delivery, or a record's stay in the queue, ends.
+
+use guichet_model::{ErrorCode, Now, Offset, Refusal};
+
+use super::{Dispatcher, TIMERS_PER_CALL};
+use crate::locks::Lock;
+use crate::ranges::{EVERYTHING, RangeSet};
+use crate::{Acknowledgements, Cause, Failure, Ledger, Offsets, Outcome, Verdict, width};
+
+/// The work that a worker has finished. Renewals are no part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Acknowledged {
+    pub records: u64,
+    /// The uptime at which the first of them was handed out.
+    pub held_since_ms: u64,
+}
+
+impl Acknowledged {
+    pub const NOTHING: Self = Self { records: 0, held_since_ms: u64::MAX };
+
+    pub fn add(&mut self, other: Self) {
+        self.records += other.records;
+        self.held_since_ms = self.held_since_ms.min(other.held_since_ms);
+    }
+}
+
+impl Dispatcher {
+    /// Takes all of these verdicts or none. If any records were finished, the worker may be told
+    /// so only once the next change is applied.
+    pub fn acknowledge(
+        &mut self,
+        ledger: &Ledger,
+        holder: &str,
+        Acknowledgements(verdicts): &Acknowledgements,
+        now: Now,
+    ) -> Result<Acknowledged, Refusal> {
+        self.expire(now);
+        for (offsets, verdict) in verdicts {
+            self.check_held(ledger, holder, offsets)?;
+            if *verdict == Verdict::Renew && !self.policy.renewable {
+                return Err(ErrorCode::InvalidRecordState.because("this group allows no renewals"));
+            }
+        }
+        let mut finished = Acknowledged::NOTHING;
+        for (offsets, verdict) in verdicts {
+            let mut rest = offsets.clone();
+            while let Some((part, lock)) = self.locks.take_first(&rest) {
+                rest.start = part.end;
+                let outcome = match verdict {
+                    Verdict::Accept => Outcome::Accepted,
+                    Verdict::Gap => Outcome::Gap,
+                    Verdict::Reject => self.given_up(lock.deliveries, Cause::Rejected),
+                    Verdict::Release => self.released(part.start, lock.deliveries, now),
+                    Verdict::Renew => {
+                        let deadline_ms = now.uptime_ms + self.policy.lock_ms;
+                        self.locks.insert(part, Lock { deadline_ms, ..lock });
+                        continue;
+                    }
+                };
+                finished.add(Acknowledged { records: width(&part), held_since_ms: lock.since_ms });
+                self.decide(part, outcome);
+            }
+        }
+        Ok(finished)
+    }
+
+    /// Releases all that a worker holds, as it is gone. The try counts.
+    pub fn release_all(&mut self, holder: &str, now: Now) {
+        for offsets in self.locks.held_by(holder, EVERYTHING).collect::<Vec<_>>() {
+            self.release(&offsets, now);
+        }
+    }
+
+    /// Ends the wait of records for their dead letters.
+    pub fn finish_archiving(&mut self, ledger: &Ledger, offsets: Offsets, outcome: Outcome) {
+        let mut parts: RangeSet =
+            ledger.archiving.within(offsets.clone()).map(|(part, _)| (part, ())).collect();
+        for (part, ()) in self.committing.within(offsets) {
+            parts.remove(part);
+        }
+        parts.ranges().for_each(|part| self.decide(part, outcome));
+    }
+
+    /// Settles records without their being done, held ones too. `offsets` must end within the log.
+    /// Returns how many.
+    pub fn skip(&mut self, ledger: &Ledger, offsets: Offsets) -> u64 {
+        let mut parts: RangeSet =
+            ledger.open.within(offsets.clone()).map(|(part, _)| (part, ())).collect();
+        for (part, ()) in self.committing.within(offsets.clone()) {
+            parts.remove(part);
+        }
+        while self.locks.take_first(&offsets).is_some() {}
+        self.discard(&parts, Outcome::Skipped);
+        parts.offset_count()
+    }
+
+    /// Gives up the records that the log has dropped. A held one may still be acknowledged.
+    pub(super) fn trim(&mut self, ledger: &Ledger, log_start: Offset) {
+        let mut parts = self.undecided_in_log(ledger, ledger.start..log_start);
+        if !parts.is_empty() {
+            for (part, _) in self.locks.within(ledger.start..log_start) {
+                parts.remove(part);
+            }
+            self.discard(&parts, Outcome::Trimmed);
+        }
+        self.admitted = self.admitted.max(log_start);
+    }
+
+    pub(super) fn expire(&mut self, now: Now) {
+        for _ in 0..TIMERS_PER_CALL {
+            match self.locks.earliest() {
+                Some((offsets, deadline_ms)) if deadline_ms <= now.uptime_ms => {
+                    self.release(&offsets, now);
+                }
+                _ => break,
+            }
+        }
+    }
+
+    fn discard(&mut self, parts: &RangeSet, outcome: Outcome) {
+        if !parts.is_empty() {
+            self.timetable.remove(parts);
+        }
+        for part in parts.ranges() {
+            self.ready.remove(part.clone());
+            self.decide(part, outcome);
+        }
+    }
+
+    /// `offsets` are those of one lock.
+    fn release(&mut self, offsets: &Offsets, now: Now) {
+        if let Some((part, lock)) = self.locks.take_first(offsets) {
+            self.decide(part.clone(), self.released(part.start, lock.deliveries, now));
+        }
+    }
+
+    fn released(&self, first: Offset, deliveries: u16, now: Now) -> Outcome {
+        if deliveries >= self.policy.delivery_limit {
+            return self.given_up(deliveries, Cause::Exhausted);
+        }
+        // No time at all, rather than now: the next leader's clock may be behind.
+        let due_ms = match self.policy.backoff.delay_ms(deliveries, first) {
+            0 => 0,
+            delay_ms => now.plus_ms(delay_ms).unix_ms,
+        };
+        Outcome::Retry { deliveries, due_ms }
+    }
+
+    fn given_up(&self, deliveries: u16, cause: Cause) -> Outcome {
+        if self.policy.dead_letters {
+            Outcome::Archiving(Failure { deliveries, cause })
+        } else {
+            Outcome::Archived
+        }
+    }
+
+    /// As in Kafka, what is settled below the start offset passes, whoever settled it.
+    fn check_held(&self, ledger: &Ledger, holder: &str, offsets: &Offsets) -> Result<(), Refusal> {
+        let below_start = offsets.start..offsets.end.min(ledger.start);
+        let redriven: u64 = ledger.open.within(below_start).map(|(part, _)| width(&part)).sum();
+        let unsettled = redriven + width(&(offsets.start.max(ledger.start)..offsets.end));
+        let held: u64 = self.locks.held_by(holder, offsets.clone()).map(|part| width(&part)).sum();
+        if held == unsettled {
+            Ok(())
+        } else if ledger.start < self.delivered_end && self.delivered_end < offsets.end {
+            Err(ErrorCode::InvalidRequest.because("the offsets run past all that was delivered"))
+        } else {
+            Err(ErrorCode::InvalidRecordState
+                .because("the member does not hold this record; its lock may have expired"))
+        }
+    }
+}

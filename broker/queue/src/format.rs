@@ -1,0 +1,349 @@
+//! The stored form of commands and checkpoints: a version byte, then a protobuf message.
+
+use bytes::Bytes;
+use guichet_model::{TopicId, TopicPartition};
+use prost::Message;
+use uuid::Uuid;
+
+use crate::ledger::Tries;
+use crate::{
+    Cause, Change, Command, Failure, KeyHash, Ledger, Ledgers, Letter, Offsets, Outcome, Redriven,
+    Settlement, Totals, Unreadable, width,
+};
+
+const VERSION: u8 = 1;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FormatError {
+    #[error("share state has format version {0}, and this release reads up to {VERSION}")]
+    Version(u8),
+    #[error("share state has an invalid {0}")]
+    Invalid(&'static str),
+    #[error("share state is unreadable: {0}")]
+    Protobuf(#[from] prost::DecodeError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+enum ChangeKind {
+    Settle = 0,
+    Open = 1,
+    Reset = 2,
+    Close = 3,
+    Redrive = 4,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+enum SpanKind {
+    Accepted = 0,
+    Open = 1,
+    Rejected = 2,
+    Exhausted = 3,
+    DeadLettered = 4,
+    Archived = 5,
+    Gap = 6,
+    Trimmed = 7,
+    Skipped = 8,
+}
+
+#[derive(Message)]
+struct StoredCommand {
+    #[prost(string, tag = "1")]
+    group: String,
+    #[prost(enumeration = "ChangeKind", tag = "2")]
+    kind: i32,
+    /// The epoch of a settlement, and otherwise the generation.
+    #[prost(uint64, tag = "3")]
+    fence: u64,
+    #[prost(int64, tag = "4")]
+    start: i64,
+    #[prost(message, repeated, tag = "5")]
+    spans: Vec<Span>,
+    #[prost(uint64, tag = "6")]
+    unreadable_count: u64,
+    #[prost(int64, tag = "7")]
+    unreadable_end: i64,
+    #[prost(message, optional, tag = "8")]
+    returned: Option<Returned>,
+    #[prost(message, repeated, tag = "9")]
+    letters: Vec<StoredLetter>,
+}
+
+#[derive(Message)]
+struct Span {
+    #[prost(int64, tag = "1")]
+    first: i64,
+    #[prost(uint64, tag = "2")]
+    width: u64,
+    #[prost(enumeration = "SpanKind", tag = "3")]
+    kind: i32,
+    #[prost(uint32, tag = "4")]
+    deliveries: u32,
+    #[prost(int64, tag = "5")]
+    due_ms: i64,
+}
+
+#[derive(Message)]
+struct Returned {
+    #[prost(bytes = "vec", tag = "1")]
+    topic: Vec<u8>,
+    #[prost(int32, tag = "2")]
+    partition: i32,
+    #[prost(message, repeated, tag = "3")]
+    positions: Vec<Span>,
+}
+
+#[derive(Message)]
+struct StoredLetter {
+    #[prost(int64, tag = "1")]
+    position: i64,
+    #[prost(int64, tag = "2")]
+    offset: i64,
+    /// Not `Bytes`, which would keep the whole checkpoint in memory for one record.
+    #[prost(bytes = "vec", tag = "3")]
+    batch: Vec<u8>,
+    #[prost(fixed64, optional, tag = "4")]
+    key: Option<u64>,
+    #[prost(int64, tag = "5")]
+    redriven_ms: i64,
+}
+
+#[derive(Message)]
+struct StoredLedgers {
+    #[prost(message, repeated, tag = "1")]
+    groups: Vec<StoredLedger>,
+    #[prost(int64, tag = "2")]
+    delays_end: i64,
+}
+
+#[derive(Message)]
+struct StoredLedger {
+    #[prost(string, tag = "1")]
+    group: String,
+    #[prost(uint64, tag = "2")]
+    generation: u64,
+    #[prost(uint64, tag = "3")]
+    epoch: u64,
+    #[prost(int64, tag = "4")]
+    start: i64,
+    #[prost(message, repeated, tag = "5")]
+    unsettled: Vec<Span>,
+    #[prost(message, repeated, tag = "6")]
+    redriven: Vec<StoredLetter>,
+    #[prost(message, repeated, tag = "7")]
+    returned: Vec<Returned>,
+    #[prost(int64, tag = "8")]
+    unreadable_end: i64,
+    #[prost(message, required, tag = "9")]
+    totals: Totals,
+}
+
+fn seal(message: &impl Message) -> Bytes {
+    let mut bytes = Vec::with_capacity(1 + message.encoded_len());
+    bytes.push(VERSION);
+    message.encode_raw(&mut bytes);
+    bytes.into()
+}
+
+fn unseal<M: Message + Default>(bytes: &[u8]) -> Result<M, FormatError> {
+    match bytes {
+        [VERSION, message @ ..] => Ok(M::decode(message)?),
+        [version, ..] => Err(FormatError::Version(*version)),
+        [] => Err(FormatError::Invalid("length")),
+    }
+}
+
+impl Command {
+    pub fn encode(&self) -> Bytes {
+        let mut stored = StoredCommand { group: self.group.clone(), ..StoredCommand::default() };
+        let (kind, fence, start) = match &self.change {
+            Change::Open { generation, start } => (ChangeKind::Open, *generation, *start),
+            Change::Reset { generation, start } => (ChangeKind::Reset, *generation, *start),
+            Change::Close { generation } => (ChangeKind::Close, *generation, 0),
+            Change::Settle { epoch, settlements, unreadable } => {
+                stored.spans =
+                    settlements.iter().map(|s| Span::new(&s.offsets, s.outcome)).collect();
+                if let Some(Unreadable { count, end }) = *unreadable {
+                    (stored.unreadable_count, stored.unreadable_end) = (count, end);
+                }
+                (ChangeKind::Settle, *epoch, 0)
+            }
+            Change::Redrive { source, covers, letters } => {
+                stored.returned = Some(Returned::new(*source, covers.iter().cloned()));
+                let store = |l: &Letter| StoredLetter::new(l.position, l.offset, &l.record);
+                stored.letters = letters.iter().map(store).collect();
+                (ChangeKind::Redrive, 0, 0)
+            }
+        };
+        seal(&StoredCommand { kind: kind.into(), fence, start, ..stored })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
+        let stored: StoredCommand = unseal(bytes)?;
+        let StoredCommand { fence, start, unreadable_count: count, unreadable_end: end, .. } =
+            stored;
+        let change = match stored.kind.try_into().or(Err(FormatError::Invalid("change")))? {
+            ChangeKind::Open => Change::Open { generation: fence, start },
+            ChangeKind::Reset => Change::Reset { generation: fence, start },
+            ChangeKind::Close => Change::Close { generation: fence },
+            ChangeKind::Settle => Change::Settle {
+                epoch: fence,
+                settlements: stored.spans.iter().map(Span::read).collect::<Result<_, _>>()?,
+                unreadable: (count > 0).then_some(Unreadable { count, end }),
+            },
+            ChangeKind::Redrive => {
+                let (source, covers) = stored.returned.unwrap_or_default().read()?;
+                let letters = stored.letters.into_iter().map(StoredLetter::read).collect();
+                Change::Redrive { source, covers, letters }
+            }
+        };
+        Ok(Self { group: stored.group, change })
+    }
+}
+
+impl Ledgers {
+    pub fn encode(&self) -> Bytes {
+        let groups = self.iter().map(|(group, ledger)| StoredLedger::new(group, ledger)).collect();
+        seal(&StoredLedgers { groups, delays_end: self.delays_end })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
+        let StoredLedgers { groups, delays_end } = unseal(bytes)?;
+        let read = |stored: StoredLedger| Ok((stored.group.as_str().into(), stored.read()?));
+        let groups = groups.into_iter().map(read).collect::<Result<_, FormatError>>()?;
+        Ok(Self { groups, delays_end })
+    }
+}
+
+impl StoredLedger {
+    fn new(group: &str, ledger: &Ledger) -> Self {
+        let open = ledger.open.iter().map(|(offsets, Tries { deliveries, due_ms })| {
+            Span::new(&offsets, Outcome::Retry { deliveries, due_ms })
+        });
+        let archiving = ledger.archiving().map(|(o, why)| Span::new(&o, Outcome::Archiving(why)));
+        Self {
+            group: group.into(),
+            generation: ledger.generation,
+            epoch: ledger.epoch,
+            start: ledger.start,
+            unsettled: open.chain(archiving).collect(),
+            redriven: ledger.redriven.iter().map(|(&o, r)| StoredLetter::new(0, o, r)).collect(),
+            returned: ledger.returned.iter().map(|(&s, p)| Returned::new(s, p.ranges())).collect(),
+            unreadable_end: ledger.unreadable_end,
+            totals: ledger.totals,
+        }
+    }
+
+    fn read(self) -> Result<Ledger, FormatError> {
+        let Self { generation, epoch, start, unreadable_end, totals, .. } = self;
+        let mut ledger =
+            Ledger { generation, epoch, start, unreadable_end, totals, ..Ledger::default() };
+        for span in &self.unsettled {
+            let Settlement { offsets, outcome } = span.read()?;
+            match outcome {
+                Outcome::Retry { deliveries, due_ms } => {
+                    ledger.open.insert(offsets, Tries { deliveries, due_ms });
+                }
+                Outcome::Archiving(failure) => ledger.archiving.insert(offsets, failure),
+                _ => return Err(FormatError::Invalid("record state")),
+            }
+        }
+        let letters = self.redriven.into_iter().map(StoredLetter::read);
+        ledger.redriven = letters.map(|letter| (letter.offset, letter.record)).collect();
+        for returned in &self.returned {
+            let (source, positions) = returned.read()?;
+            ledger.returned.insert(source, positions.into_iter().map(|p| (p, ())).collect());
+        }
+        Ok(ledger)
+    }
+}
+
+impl Span {
+    fn new(offsets: &Offsets, outcome: Outcome) -> Self {
+        let (kind, deliveries, due_ms) = match outcome {
+            Outcome::Accepted => (SpanKind::Accepted, 0, 0),
+            Outcome::Retry { deliveries, due_ms } => (SpanKind::Open, deliveries, due_ms),
+            Outcome::Archiving(Failure { deliveries, cause }) => match cause {
+                Cause::Rejected => (SpanKind::Rejected, deliveries, 0),
+                Cause::Exhausted => (SpanKind::Exhausted, deliveries, 0),
+            },
+            Outcome::DeadLettered => (SpanKind::DeadLettered, 0, 0),
+            Outcome::Archived => (SpanKind::Archived, 0, 0),
+            Outcome::Gap => (SpanKind::Gap, 0, 0),
+            Outcome::Trimmed => (SpanKind::Trimmed, 0, 0),
+            Outcome::Skipped => (SpanKind::Skipped, 0, 0),
+        };
+        let (first, width) = (offsets.start, width(offsets));
+        Self { first, width, kind: kind.into(), deliveries: deliveries.into(), due_ms }
+    }
+
+    fn read(&self) -> Result<Settlement, FormatError> {
+        let end =
+            self.first.checked_add_unsigned(self.width).ok_or(FormatError::Invalid("range"))?;
+        let deliveries = self.deliveries.try_into().or(Err(FormatError::Invalid("count")))?;
+        let archiving = |cause| Outcome::Archiving(Failure { deliveries, cause });
+        let outcome = match self.kind.try_into().or(Err(FormatError::Invalid("outcome")))? {
+            SpanKind::Accepted => Outcome::Accepted,
+            SpanKind::Open => Outcome::Retry { deliveries, due_ms: self.due_ms },
+            SpanKind::Rejected => archiving(Cause::Rejected),
+            SpanKind::Exhausted => archiving(Cause::Exhausted),
+            SpanKind::DeadLettered => Outcome::DeadLettered,
+            SpanKind::Archived => Outcome::Archived,
+            SpanKind::Gap => Outcome::Gap,
+            SpanKind::Trimmed => Outcome::Trimmed,
+            SpanKind::Skipped => Outcome::Skipped,
+        };
+        Ok(Settlement { offsets: self.first..end, outcome })
+    }
+}
+
+impl Returned {
+    fn new(source: TopicPartition, positions: impl Iterator<Item = Offsets>) -> Self {
+        Self {
+            topic: source.topic.0.into(),
+            partition: source.partition,
+            positions: positions.map(|p| Span::new(&p, Outcome::Accepted)).collect(),
+        }
+    }
+
+    fn read(&self) -> Result<(TopicPartition, Vec<Offsets>), FormatError> {
+        let topic = Uuid::from_slice(&self.topic).or(Err(FormatError::Invalid("topic id")))?;
+        let positions = self.positions.iter().map(|span| Ok(span.read()?.offsets));
+        let source = TopicPartition { topic: TopicId(topic), partition: self.partition };
+        Ok((source, positions.collect::<Result<_, FormatError>>()?))
+    }
+}
+
+impl StoredLetter {
+    fn new(position: i64, offset: i64, record: &Redriven) -> Self {
+        let Redriven { batch, key, redriven_ms } = record;
+        let key = key.map(|key| key.0);
+        Self { position, offset, batch: batch.to_vec(), key, redriven_ms: *redriven_ms }
+    }
+
+    fn read(self) -> Letter {
+        let Self { position, offset, batch, key, redriven_ms } = self;
+        let record = Redriven { batch: batch.into(), key: key.map(KeyHash), redriven_ms };
+        Letter { position, offset, record }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_accept_keeps_its_meaning() {
+        let settlements = vec![Settlement { offsets: 20..30, outcome: Outcome::Accepted }];
+        let change = Change::Settle { epoch: 7, settlements, unreadable: None };
+        let command = Command { group: "g".into(), change };
+        let stored = [1, 10, 1, b'g', 24, 7, 42, 4, 8, 20, 16, 10];
+        assert_eq!(command.encode(), stored.as_slice());
+        assert_eq!(Command::decode(&stored), Ok(command));
+    }
+
+    #[test]
+    fn what_a_later_release_wrote_is_refused() {
+        assert_eq!(Ledgers::decode(&[2]), Err(FormatError::Version(2)));
+        assert_eq!(Command::decode(&[1, 16, 99]), Err(FormatError::Invalid("change")));
+    }
+}

@@ -1,0 +1,186 @@
+use std::collections::BTreeMap;
+
+use guichet_model::{Offset, TopicPartition};
+
+use crate::ranges::{RangeMap, RangeSet};
+use crate::{Cause, Letter, Offsets, Outcome, Redriven, Settlement, Unreadable, width};
+
+/// The replicated state of one group on one partition.
+///
+/// It lists what is *not* settled, including one endless range for the records still to come. So
+/// a settled record costs nothing, wherever it lies, and a backlog is one range.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ledger {
+    pub(crate) generation: u64,
+    pub(crate) epoch: u64,
+    /// Only redriven records are unsettled below this.
+    pub(crate) start: Offset,
+    /// What is still to be delivered, or is with a worker.
+    pub(crate) open: RangeMap<Tries>,
+    pub(crate) archiving: RangeMap<Failure>,
+    /// Each is also in `open` or `archiving`.
+    pub(crate) redriven: BTreeMap<Offset, Redriven>,
+    /// The dead letters that were redriven, so that doing it again skips them.
+    pub(crate) returned: BTreeMap<TopicPartition, RangeSet>,
+    /// Unreadable delays below this are counted already.
+    pub(crate) unreadable_end: Offset,
+    pub(crate) totals: Totals,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Tries {
+    /// Those that ended. One that a failover cuts short never gets here.
+    pub deliveries: u16,
+    pub due_ms: i64,
+}
+
+/// Why a record was given up on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub deliveries: u16,
+    pub cause: Cause,
+}
+
+/// Counts of records since the ledger was opened. They never fall.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+pub struct Totals {
+    #[prost(uint64, tag = "1")]
+    pub accepted: u64,
+    #[prost(uint64, tag = "2")]
+    pub retried: u64,
+    #[prost(uint64, tag = "3")]
+    pub dead_lettered: u64,
+    #[prost(uint64, tag = "4")]
+    pub archived: u64,
+    #[prost(uint64, tag = "5")]
+    pub gaps: u64,
+    #[prost(uint64, tag = "6")]
+    pub trimmed: u64,
+    #[prost(uint64, tag = "7")]
+    pub skipped: u64,
+    #[prost(uint64, tag = "8")]
+    pub redriven: u64,
+    #[prost(uint64, tag = "9")]
+    pub unreadable_delays: u64,
+}
+
+impl Ledger {
+    pub(crate) fn new(generation: u64, epoch: u64, start: Offset) -> Self {
+        let open = [(start..Offset::MAX, Tries::default())].into_iter().collect();
+        Self { generation, epoch, start, open, ..Self::default() }
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Kafka's start offset. The group needs nothing of the log below it.
+    pub fn start(&self) -> Offset {
+        self.start
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    /// How many records below `log_end` are not settled.
+    pub fn backlog(&self, log_end: Offset) -> u64 {
+        let to_come: u64 = self.open.within(log_end..Offset::MAX).map(|(o, _)| width(&o)).sum();
+        self.open.offset_count() - to_come + self.archiving.offset_count()
+    }
+
+    /// The unsettled offsets within `bounds` that are not just waiting for their dead letter.
+    pub fn open_within(&self, bounds: Offsets) -> impl Iterator<Item = (Offsets, u16)> {
+        self.open.within(bounds).map(|(offsets, tries)| (offsets, tries.deliveries))
+    }
+
+    /// The records that wait for their dead letter, lowest first.
+    pub fn archiving(&self) -> impl Iterator<Item = (Offsets, Failure)> {
+        self.archiving.iter()
+    }
+
+    pub fn redriven(&self) -> &BTreeMap<Offset, Redriven> {
+        &self.redriven
+    }
+
+    pub fn was_returned(&self, source: TopicPartition, position: Offset) -> bool {
+        self.returned.get(&source).is_some_and(|positions| positions.contains(position))
+    }
+
+    pub(crate) fn settle(&mut self, settlements: &[Settlement], unreadable: Option<Unreadable>) {
+        for Settlement { offsets, outcome } in settlements {
+            self.record(offsets.clone(), *outcome);
+        }
+        if let Some(Unreadable { count, end }) = unreadable {
+            self.totals.unreadable_delays += count;
+            self.unreadable_end = end;
+        }
+        let firsts = [self.open.first_from(self.start), self.archiving.first_from(self.start)];
+        self.start = firsts.into_iter().flatten().min().unwrap_or(self.start);
+    }
+
+    fn record(&mut self, offsets: Offsets, outcome: Outcome) {
+        let total = match outcome {
+            Outcome::Retry { deliveries, due_ms } => {
+                self.totals.retried += width(&offsets);
+                return self.open.insert(offsets, Tries { deliveries, due_ms });
+            }
+            Outcome::Archiving(failure) => {
+                self.open.remove(offsets.clone());
+                return self.archiving.insert(offsets, failure);
+            }
+            Outcome::Accepted => &mut self.totals.accepted,
+            Outcome::DeadLettered => &mut self.totals.dead_lettered,
+            Outcome::Archived => &mut self.totals.archived,
+            Outcome::Gap => &mut self.totals.gaps,
+            Outcome::Trimmed => &mut self.totals.trimmed,
+            Outcome::Skipped => &mut self.totals.skipped,
+        };
+        *total += self.open.remove(offsets.clone()) + self.archiving.remove(offsets.clone());
+        self.redriven.extract_if(offsets, |_, _| true).for_each(drop);
+    }
+
+    /// Dead letters still owed for records below `start` stay owed.
+    pub(crate) fn reset(&mut self, epoch: u64, start: Offset) {
+        self.totals.skipped += self.open.remove(0..start);
+        self.open.insert(start..Offset::MAX, Tries::default());
+        self.archiving.remove(start..Offset::MAX);
+        self.redriven.retain(|&offset, _| self.archiving.contains(offset));
+        self.start = self.archiving.first_from(self.start).unwrap_or(start);
+        self.epoch = epoch;
+    }
+
+    /// Returns the offsets that became open.
+    pub(crate) fn redrive(
+        &mut self,
+        source: TopicPartition,
+        covers: &[Offsets],
+        letters: &[Letter],
+    ) -> Vec<Offset> {
+        let returned = self.returned.entry(source).or_default();
+        let (mut opened, mut too_early) = (Vec::new(), Vec::new());
+        for Letter { position, offset, record } in letters {
+            if returned.contains(*position) || self.open.contains(*offset) {
+                continue;
+            }
+            // The copy is written but not yet recorded here. The next redrive will take it.
+            if self.archiving.contains(*offset) {
+                too_early.push(*position..position + 1);
+                continue;
+            }
+            self.open.insert(*offset..offset + 1, Tries::default());
+            self.redriven.insert(*offset, record.clone());
+            opened.push(*offset);
+        }
+        covers.iter().for_each(|positions| returned.insert(positions.clone(), ()));
+        for positions in too_early {
+            returned.remove(positions);
+        }
+        self.totals.redriven += opened.len() as u64;
+        opened
+    }
+}

@@ -1,0 +1,75 @@
+use std::collections::BTreeMap;
+
+use guichet_model::Offset;
+
+use crate::{Change, Command, Ledger, Name};
+
+/// The replicated state of every share group that reads one partition.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ledgers {
+    pub(crate) groups: BTreeMap<Name, Ledger>,
+    pub(crate) delays_end: Offset,
+}
+
+/// What a command did, as far as the leader's dispatcher must follow.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Applied {
+    Nothing,
+    /// The ledger is new, reset or gone. Its dispatcher is void.
+    Replaced,
+    Settled,
+    Redriven(Vec<Offset>),
+}
+
+impl Ledgers {
+    pub fn get(&self, group: &str) -> Option<&Ledger> {
+        self.groups.get(group)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Ledger)> {
+        self.groups.iter()
+    }
+
+    /// No record from here on asks for a delay, so batches need not be opened to find out.
+    pub fn delays_end(&self) -> Offset {
+        self.delays_end
+    }
+
+    /// To be called as a batch that has delay headers and ends at `end` is applied.
+    pub fn note_delays(&mut self, end: Offset) {
+        self.delays_end = end;
+    }
+
+    /// Applies the command at `index` of the partition's log.
+    pub fn apply(&mut self, index: u64, command: &Command) -> Applied {
+        let group = command.group.as_str();
+        match (&command.change, self.groups.get_mut(group)) {
+            (Change::Settle { epoch, settlements, unreadable }, Some(ledger))
+                if ledger.epoch == *epoch =>
+            {
+                ledger.settle(settlements, *unreadable);
+                Applied::Settled
+            }
+            (Change::Redrive { source, covers, letters }, Some(ledger)) => {
+                Applied::Redriven(ledger.redrive(*source, covers, letters))
+            }
+            (Change::Reset { generation, start }, Some(ledger))
+                if ledger.generation == *generation =>
+            {
+                ledger.reset(index, *start);
+                Applied::Replaced
+            }
+            (Change::Open { generation, start } | Change::Reset { generation, start }, ledger)
+                if ledger.as_ref().is_none_or(|ledger| ledger.generation < *generation) =>
+            {
+                self.groups.insert(group.into(), Ledger::new(*generation, index, *start));
+                Applied::Replaced
+            }
+            (Change::Close { generation }, Some(ledger)) if ledger.generation <= *generation => {
+                self.groups.remove(group);
+                Applied::Replaced
+            }
+            _ => Applied::Nothing,
+        }
+    }
+}

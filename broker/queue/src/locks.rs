@@ -1,0 +1,70 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+
+use guichet_model::Offset;
+
+use crate::{Name, Offsets, width};
+
+#[derive(Clone, Debug)]
+pub struct Lock {
+    pub holder: Name,
+    /// This one included.
+    pub deliveries: u16,
+    pub since_ms: u64,
+    pub deadline_ms: u64,
+}
+
+/// The records that workers hold. Times are uptime.
+#[derive(Debug, Default)]
+pub struct Locks {
+    by_end: BTreeMap<Offset, (Offset, Lock)>,
+    /// The deadline and end of each entry of `by_end`.
+    deadlines: BTreeSet<(u64, Offset)>,
+    records: u64,
+}
+
+impl Locks {
+    pub fn record_count(&self) -> u64 {
+        self.records
+    }
+
+    pub fn within(&self, bounds: Offsets) -> impl Iterator<Item = (Offsets, &Lock)> {
+        self.by_end
+            .range((Excluded(bounds.start), Unbounded))
+            .map(move |(&end, (start, lock))| (bounds.start.max(*start)..end.min(bounds.end), lock))
+            .take_while(|(part, _)| !part.is_empty())
+    }
+
+    pub fn held_by(&self, holder: &str, bounds: Offsets) -> impl Iterator<Item = Offsets> {
+        self.within(bounds).filter(move |(_, lock)| *lock.holder == *holder).map(|(part, _)| part)
+    }
+
+    /// The lock that ends first, and when.
+    pub fn earliest(&self) -> Option<(Offsets, u64)> {
+        self.deadlines.first().map(|&(deadline_ms, end)| (self.by_end[&end].0..end, deadline_ms))
+    }
+
+    /// None of these offsets may be held.
+    pub fn insert(&mut self, offsets: Offsets, lock: Lock) {
+        if !offsets.is_empty() {
+            self.records += width(&offsets);
+            self.deadlines.insert((lock.deadline_ms, offsets.end));
+            self.by_end.insert(offsets.end, (offsets.start, lock));
+        }
+    }
+
+    /// Unlocks the lowest held range within `bounds`.
+    pub fn take_first(&mut self, bounds: &Offsets) -> Option<(Offsets, Lock)> {
+        let (&end, &(start, _)) = self.by_end.range((Excluded(bounds.start), Unbounded)).next()?;
+        let part = start.max(bounds.start)..end.min(bounds.end);
+        if part.is_empty() {
+            return None;
+        }
+        let (_, lock) = self.by_end.remove(&end)?;
+        self.deadlines.remove(&(lock.deadline_ms, end));
+        self.records -= width(&(start..end));
+        self.insert(start..part.start, lock.clone());
+        self.insert(part.end..end, lock.clone());
+        Some((part, lock))
+    }
+}

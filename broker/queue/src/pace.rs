@@ -1,0 +1,80 @@
+use guichet_model::Now;
+
+use crate::Acknowledged;
+
+/// How much work a fetch should bring: enough to hide the round trip, and little enough that the
+/// other workers are not left waiting for this one at the end of a backlog.
+const TARGET_MS: u64 = 500;
+/// A worker may hold a fetch from each of several brokers, and all must fit in one lock.
+const FETCHES_PER_LOCK: u64 = 8;
+/// One quick record says little about the next hundred.
+const MAX_GROWTH: u64 = 4;
+
+/// How fast one worker finishes records, and so how many it should be given.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pace {
+    /// Both are sums in which each earlier sample counts half as much as the next.
+    records: f64,
+    busy_ms: f64,
+    last_finish_ms: u64,
+    largest_delivery: u64,
+}
+
+impl Pace {
+    pub fn delivered(&mut self, records: u64) {
+        self.largest_delivery = self.largest_delivery.max(records);
+    }
+
+    pub fn finished(&mut self, work: Acknowledged, now: Now) {
+        if work.records == 0 {
+            return;
+        }
+        let busy_ms = now.uptime_ms - work.held_since_ms.max(self.last_finish_ms);
+        self.records = self.records / 2.0 + work.records as f64;
+        self.busy_ms = self.busy_ms / 2.0 + busy_ms as f64;
+        self.last_finish_ms = now.uptime_ms;
+    }
+
+    /// The most records for the next fetch. It starts at one.
+    pub fn allowance(&self, lock_ms: u64) -> u64 {
+        let target_ms = TARGET_MS.min(lock_ms / FETCHES_PER_LOCK) as f64;
+        let fitting = (target_ms * self.records / self.busy_ms.max(1.0)) as u64;
+        fitting.min(self.largest_delivery * MAX_GROWTH).max(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The allowances of a worker whose fetches take these times for each record.
+    fn allowances(lock_ms: u64, job_ms: &[f64]) -> Vec<u64> {
+        let (mut pace, mut now) = (Pace::default(), Now::default());
+        let fetch = |job_ms: &f64| {
+            let (records, held_since_ms) = (pace.allowance(lock_ms), now.uptime_ms);
+            pace.delivered(records);
+            now = now.plus_ms((records as f64 * job_ms) as u64);
+            pace.finished(Acknowledged { records, held_since_ms }, now);
+            now = now.plus_ms(60_000);
+            records
+        };
+        job_ms.iter().map(fetch).collect()
+    }
+
+    #[test]
+    fn a_fast_worker_soon_gets_full_batches() {
+        assert_eq!(allowances(30_000, &[0.01; 6]), [1, 4, 16, 64, 256, 1024]);
+    }
+
+    #[test]
+    fn a_slow_worker_gets_half_a_second_of_work_or_one_record() {
+        assert_eq!(allowances(30_000, &[50.0; 4]), [1, 4, 10, 10]);
+        assert_eq!(allowances(30_000, &[5_000.0; 3]), [1, 1, 1]);
+    }
+
+    #[test]
+    fn a_short_lock_or_a_slowdown_shrinks_the_allowance() {
+        assert_eq!(allowances(1_000, &[50.0; 3]), [1, 2, 2]);
+        assert_eq!(allowances(30_000, &[50.0, 50.0, 50.0, 1_000.0, 1_000.0]), [1, 4, 10, 10, 1]);
+    }
+}

@@ -1,0 +1,100 @@
+use guichet_model::Offset;
+
+/// A group's settings, as far as they steer one partition. The default is Kafka's.
+///
+/// Only the leader reads them. What they lead to is written out in the log.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Policy {
+    pub lock_ms: u64,
+    pub delivery_limit: u16,
+    /// Counts the records that workers hold, however far apart they lie.
+    pub max_held: u64,
+    pub renewable: bool,
+    pub backoff: Backoff,
+    pub dead_letters: bool,
+    pub key_order: bool,
+    pub paused: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            lock_ms: 30_000,
+            delivery_limit: 5,
+            max_held: 2_000,
+            renewable: true,
+            backoff: Backoff { initial_ms: 0, multiplier: 1.0, max_ms: 0 },
+            dead_letters: false,
+            key_order: false,
+            paused: false,
+        }
+    }
+}
+
+/// The most records that may go out together with one that has failed before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Company {
+    Any,
+    /// Only others that have failed often, and their number halves this many times.
+    Suspects {
+        halvings: u32,
+    },
+    None,
+}
+
+impl Policy {
+    /// A record that crashes its worker fails all that came with it. So a record gets ever less
+    /// company, and none on its last try. Up to a limit of 10 the thresholds are Kafka's.
+    pub(crate) fn company(&self, deliveries: u16) -> Company {
+        let suspect_from = self.delivery_limit.div_ceil(2).clamp(2, 5);
+        if self.delivery_limit > 2 && deliveries >= self.delivery_limit - 1 {
+            Company::None
+        } else if deliveries >= suspect_from {
+            Company::Suspects { halvings: u32::from(deliveries - suspect_from) + 1 }
+        } else {
+            Company::Any
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Backoff {
+    pub initial_ms: u64,
+    pub multiplier: f64,
+    pub max_ms: u64,
+}
+
+impl Backoff {
+    /// The wait after so many deliveries. Up to a tenth is added, so that records which failed at
+    /// one moment do not all come back at one moment.
+    pub(crate) fn delay_ms(&self, deliveries: u16, offset: Offset) -> u64 {
+        let grown = self.initial_ms as f64 * self.multiplier.powi(i32::from(deliveries) - 1);
+        let delay_ms = (grown as u64).min(self.max_ms.max(self.initial_ms));
+        // Fibonacci hashing spreads neighbouring offsets well enough, and replays.
+        let noise = (offset as u64 + u64::from(deliveries)).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        delay_ms + (noise >> 32) % (delay_ms / 10 + 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn delays_grow_up_to_the_maximum_with_a_tenth_of_jitter() {
+        let backoff = Backoff { initial_ms: 1_000, multiplier: 4.0, max_ms: 60_000 };
+        for (deliveries, base) in [(1, 1_000), (2, 4_000), (3, 16_000), (10_000, 60_000)] {
+            let delays: BTreeSet<_> = (0..50).map(|o| backoff.delay_ms(deliveries, o)).collect();
+            assert!(delays.len() > 25);
+            assert!(delays.iter().all(|delay| (base..=base + base / 10).contains(delay)));
+        }
+    }
+
+    #[test]
+    fn no_initial_delay_means_none_at_all() {
+        let backoff = Backoff { initial_ms: 0, multiplier: 4.0, max_ms: 60_000 };
+        assert_eq!([1, 10_000].map(|deliveries| backoff.delay_ms(deliveries, 3)), [0, 0]);
+    }
+}

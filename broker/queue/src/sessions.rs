@@ -1,0 +1,249 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use guichet_model::{ErrorCode, Refusal, TopicPartition};
+
+use crate::{Name, Pace};
+
+pub const OPENING_EPOCH: i32 = 0;
+pub const CLOSING_EPOCH: i32 = -1;
+pub const MAX_SESSION_PARTITIONS: usize = 10_000;
+/// Clients use one or two. Any further ones do not keep the session alive.
+const MAX_SESSION_CONNECTIONS: usize = 8;
+
+/// Tells one client connection from all others of this process.
+pub type ConnectionId = u64;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Worker {
+    pub group: Name,
+    pub member: Name,
+}
+
+#[derive(Debug)]
+pub struct Session {
+    next_epoch: i32,
+    partitions: BTreeSet<TopicPartition>,
+    connections: Vec<ConnectionId>,
+    pub pace: Pace,
+}
+
+/// A session that has ended. What its worker holds on these partitions is to be released.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Closed {
+    pub worker: Worker,
+    pub partitions: BTreeSet<TopicPartition>,
+}
+
+/// One broker's share sessions. A refused call changes nothing.
+#[derive(Debug, Default)]
+pub struct Sessions {
+    sessions: BTreeMap<Worker, Session>,
+    by_connection: BTreeMap<ConnectionId, BTreeSet<Worker>>,
+    readers: BTreeMap<(TopicPartition, Name), u64>,
+}
+
+impl Session {
+    /// Starting at a different one for each request, so that none is always served last.
+    pub fn partitions_in_turn(&self) -> impl Iterator<Item = TopicPartition> {
+        let first = (self.next_epoch as usize - 1) % self.partitions.len().max(1);
+        self.partitions.iter().skip(first).chain(self.partitions.iter().take(first)).copied()
+    }
+
+    pub fn next_epoch(&self) -> i32 {
+        self.next_epoch
+    }
+}
+
+impl Sessions {
+    pub fn count(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn get(&self, worker: &Worker) -> Option<&Session> {
+        self.sessions.get(worker)
+    }
+
+    pub fn get_mut(&mut self, worker: &Worker) -> Option<&mut Session> {
+        self.sessions.get_mut(worker)
+    }
+
+    /// How many of a group's sessions include a partition.
+    pub fn readers(&self, group: &Name, partition: TopicPartition) -> u64 {
+        self.readers.get(&(partition, group.clone())).copied().unwrap_or(0)
+    }
+
+    /// Replaces the worker's earlier session, whose locks stay.
+    pub fn open(
+        &mut self,
+        worker: &Worker,
+        connection: ConnectionId,
+        partitions: &[TopicPartition],
+        max_sessions: usize,
+    ) -> Result<(), Refusal> {
+        check_size(partitions.len())?;
+        if self.close(worker).is_none() && self.sessions.len() >= max_sessions {
+            return Err(ErrorCode::ShareSessionLimitReached.because(format!(
+                "this broker has {max_sessions} share sessions; see group.share.max.share.sessions"
+            )));
+        }
+        let session = Session {
+            next_epoch: OPENING_EPOCH,
+            partitions: BTreeSet::new(),
+            connections: Vec::new(),
+            pace: Pace::default(),
+        };
+        self.sessions.insert(worker.clone(), session);
+        self.resume(worker, connection, OPENING_EPOCH, partitions, &[])
+    }
+
+    /// Takes a request of an open session: adds partitions, then forgets some.
+    pub fn resume(
+        &mut self,
+        worker: &Worker,
+        connection: ConnectionId,
+        epoch: i32,
+        added: &[TopicPartition],
+        forgotten: &[TopicPartition],
+    ) -> Result<(), Refusal> {
+        let session = self.sessions.get_mut(worker).ok_or_else(Self::not_found)?;
+        if epoch != session.next_epoch {
+            let why = format!("expected share session epoch {}, got {epoch}", session.next_epoch);
+            return Err(ErrorCode::InvalidShareSessionEpoch.because(why));
+        }
+        let new = added.iter().filter(|partition| !session.partitions.contains(partition));
+        check_size(session.partitions.len() + new.count())?;
+        session.next_epoch = epoch.checked_add(1).unwrap_or(1);
+        if !session.connections.contains(&connection)
+            && session.connections.len() < MAX_SESSION_CONNECTIONS
+        {
+            session.connections.push(connection);
+            self.by_connection.entry(connection).or_default().insert(worker.clone());
+        }
+        for &partition in added {
+            if session.partitions.insert(partition) {
+                *self.readers.entry((partition, worker.group.clone())).or_default() += 1;
+            }
+        }
+        for partition in forgotten {
+            if session.partitions.remove(partition) {
+                remove_reader(&mut self.readers, *partition, &worker.group);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn close(&mut self, worker: &Worker) -> Option<Closed> {
+        let (worker, Session { partitions, connections, .. }) =
+            self.sessions.remove_entry(worker)?;
+        for connection in connections {
+            if let Some(workers) = self.by_connection.get_mut(&connection) {
+                workers.remove(&worker);
+            }
+        }
+        for &partition in &partitions {
+            remove_reader(&mut self.readers, partition, &worker.group);
+        }
+        Some(Closed { worker, partitions })
+    }
+
+    /// Closes the sessions that have no connection left. Kafka looks only at the one that opened
+    /// a session, but franz-go lets that one lapse while it renews on another.
+    pub fn disconnect(&mut self, connection: ConnectionId) -> Vec<Closed> {
+        let workers = self.by_connection.remove(&connection).unwrap_or_default();
+        let leave = |worker: Worker| {
+            let connections = &mut self.sessions.get_mut(&worker)?.connections;
+            connections.retain(|&other| other != connection);
+            connections.is_empty().then(|| self.close(&worker))?
+        };
+        workers.into_iter().filter_map(leave).collect()
+    }
+
+    pub fn not_found() -> Refusal {
+        ErrorCode::ShareSessionNotFound.because("this broker has no share session for the member")
+    }
+}
+
+fn check_size(partitions: usize) -> Result<(), Refusal> {
+    if partitions <= MAX_SESSION_PARTITIONS {
+        return Ok(());
+    }
+    let why = format!("a share session has at most {MAX_SESSION_PARTITIONS} partitions");
+    Err(ErrorCode::InvalidRequest.because(why))
+}
+
+fn remove_reader(
+    readers: &mut BTreeMap<(TopicPartition, Name), u64>,
+    partition: TopicPartition,
+    group: &Name,
+) {
+    let key = (partition, group.clone());
+    match readers.get_mut(&key) {
+        Some(count) if *count > 1 => *count -= 1,
+        _ => drop(readers.remove(&key)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use guichet_model::TopicId;
+
+    use super::*;
+
+    fn worker(member: &str) -> Worker {
+        Worker { group: "g".into(), member: member.into() }
+    }
+
+    fn partition(partition: i32) -> TopicPartition {
+        TopicPartition { topic: TopicId::default(), partition }
+    }
+
+    fn code(result: Result<(), Refusal>) -> Option<ErrorCode> {
+        result.err().map(|refusal| refusal.code)
+    }
+
+    #[test]
+    fn each_request_needs_the_next_epoch() {
+        let (mut sessions, a) = (Sessions::default(), worker("a"));
+        let not_found = Some(ErrorCode::ShareSessionNotFound);
+        assert_eq!(code(sessions.resume(&a, 1, 1, &[], &[])), not_found);
+        sessions.open(&a, 1, &[], 10).unwrap();
+        let invalid = Some(ErrorCode::InvalidShareSessionEpoch);
+        let answers = [2, 1, 1, 2].map(|epoch| code(sessions.resume(&a, 1, epoch, &[], &[])));
+        assert_eq!(answers, [invalid, None, invalid, None]);
+        sessions.get_mut(&a).unwrap().next_epoch = i32::MAX;
+        let answers = [i32::MAX, 1].map(|epoch| code(sessions.resume(&a, 1, epoch, &[], &[])));
+        assert_eq!(answers, [None, None]);
+    }
+
+    #[test]
+    fn partitions_are_added_then_forgotten_and_take_turns_at_being_first() {
+        let (mut sessions, a) = (Sessions::default(), worker("a"));
+        sessions.open(&a, 1, &[partition(0)], 10).unwrap();
+        sessions.resume(&a, 1, 1, &[partition(1), partition(2)], &[partition(2)]).unwrap();
+        let order: Vec<_> = sessions.get(&a).unwrap().partitions_in_turn().collect();
+        assert_eq!(order, [partition(1), partition(0)]);
+        assert_eq!([0, 1, 2].map(|p| sessions.readers(&a.group, partition(p))), [1, 1, 0]);
+    }
+
+    #[test]
+    fn a_full_table_still_lets_a_worker_start_over() {
+        let mut sessions = Sessions::default();
+        sessions.open(&worker("a"), 1, &[], 1).unwrap();
+        let refused = code(sessions.open(&worker("b"), 2, &[], 1));
+        assert_eq!(refused, Some(ErrorCode::ShareSessionLimitReached));
+        assert_eq!(code(sessions.open(&worker("a"), 3, &[], 1)), None);
+        assert_eq!(sessions.disconnect(1), []);
+        assert_eq!(sessions.count(), 1);
+    }
+
+    #[test]
+    fn a_session_ends_with_its_last_connection() {
+        let (mut sessions, a) = (Sessions::default(), worker("a"));
+        sessions.open(&a, 1, &[partition(0)], 10).unwrap();
+        sessions.resume(&a, 2, 1, &[], &[]).unwrap();
+        assert_eq!(sessions.disconnect(1), []);
+        let closed = Closed { worker: a.clone(), partitions: [partition(0)].into() };
+        assert_eq!(sessions.disconnect(2), [closed]);
+        assert_eq!((sessions.count(), sessions.readers(&a.group, partition(0))), (0, 0));
+    }
+}

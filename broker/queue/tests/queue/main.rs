@@ -1,0 +1,6 @@
+//! The queue as its caller drives it, over a log in memory.
+
+mod model;
+mod properties;
+mod rig;
+mod stories;

@@ -1,0 +1,306 @@
+//! The queue as one would write it without a thought for cost: one state for each record.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use guichet_queue::{Census, Policy, Totals, Verdict};
+
+use crate::rig::Job;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stored {
+    Open { deliveries: u16, due_ms: i64 },
+    Archiving,
+    Settled,
+}
+
+const NEW: Stored = Stored::Open { deliveries: 0, due_ms: 0 };
+
+#[derive(Clone, Copy, Debug)]
+pub enum Fate {
+    Becomes(Stored),
+    Counted(fn(&mut Totals) -> &mut u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub job: Job,
+    pub stored: Stored,
+    pub redriven: bool,
+    /// The holder and the deadline.
+    pub lock: Option<(String, i64)>,
+    pub committing: bool,
+    in_line: bool,
+    has_turn: bool,
+}
+
+pub enum Proposal {
+    Settle { epoch: u64, fates: Vec<(usize, Fate)> },
+    Reset { start: usize },
+    Redrive { position: usize, offset: usize },
+}
+
+#[derive(Default)]
+pub struct Model {
+    pub policy: Policy,
+    pub now_ms: i64,
+    pub records: Vec<Record>,
+    pub log_start: usize,
+    pub start: usize,
+    pub totals: Totals,
+    /// The original offset of each dead letter.
+    pub dead_letters: Vec<usize>,
+    pub proposed: VecDeque<Proposal>,
+    returned: BTreeSet<usize>,
+    decided: Vec<(usize, Fate)>,
+    ordered: bool,
+    epoch: u64,
+}
+
+impl Record {
+    pub fn deliveries(&self) -> Option<u16> {
+        match self.stored {
+            Stored::Open { deliveries, .. } => Some(deliveries),
+            _ => None,
+        }
+    }
+
+    fn is_open(&self) -> bool {
+        self.deliveries().is_some()
+    }
+
+    fn is_blocked(&self) -> bool {
+        self.in_line && !self.has_turn
+    }
+
+    fn due_ms(&self) -> i64 {
+        let asked_ms = if self.redriven { 0 } else { self.job.due_ms };
+        match self.stored {
+            Stored::Open { due_ms, .. } => due_ms.max(asked_ms),
+            _ => i64::MAX,
+        }
+    }
+
+    pub fn is_held_by(&self, worker: &str) -> bool {
+        self.lock.as_ref().is_some_and(|(holder, _)| holder == worker)
+    }
+}
+
+impl Model {
+    pub fn new(policy: Policy, now_ms: i64) -> Self {
+        let mut model = Self::default();
+        (model.policy, model.now_ms, model.ordered) = (policy, now_ms, policy.key_order);
+        model
+    }
+
+    pub fn offsets(&self, wanted: impl Fn(&Record) -> bool) -> Vec<usize> {
+        (0..self.records.len()).filter(|&offset| wanted(&self.records[offset])).collect()
+    }
+
+    pub fn produce(&mut self, jobs: &[Job]) {
+        self.records.extend(jobs.iter().map(|&job| Record {
+            job,
+            stored: NEW,
+            redriven: false,
+            lock: None,
+            committing: false,
+            in_line: false,
+            has_turn: false,
+        }));
+    }
+
+    /// Ascending, and not limited by how many may be held.
+    pub fn ready(&self) -> Vec<usize> {
+        self.offsets(|r| {
+            r.lock.is_none() && !r.committing && !r.is_blocked() && r.due_ms() <= self.now_ms
+        })
+    }
+
+    pub fn deliverable(&self) -> usize {
+        if self.policy.paused || self.ordered != self.policy.key_order {
+            return 0;
+        }
+        let held = self.offsets(|record| record.lock.is_some()).len();
+        self.ready().len().min((self.policy.max_held as usize).saturating_sub(held))
+    }
+
+    pub fn census(&self) -> Census {
+        let mut census = Census::default();
+        for record in &self.records {
+            *match record.stored {
+                Stored::Settled => continue,
+                Stored::Archiving => &mut census.archiving,
+                _ if record.lock.is_some() || record.committing => &mut census.acquired,
+                _ if record.is_blocked() => &mut census.blocked,
+                _ if record.due_ms() > self.now_ms => &mut census.delayed,
+                _ => &mut census.available,
+            } += 1;
+        }
+        census
+    }
+
+    pub fn lock(&mut self, offset: usize, worker: &str) {
+        self.records[offset].lock = Some((worker.into(), self.now_ms + self.policy.lock_ms as i64));
+    }
+
+    pub fn acknowledge(&mut self, worker: &str, verdicts: &[(usize, Verdict)]) -> bool {
+        let passes = |&(offset, _): &(usize, Verdict)| {
+            self.records.get(offset).is_some_and(|record| {
+                record.is_held_by(worker) || (offset < self.start && !record.is_open())
+            })
+        };
+        if !verdicts.iter().all(passes) {
+            return false;
+        }
+        for &(offset, verdict) in verdicts {
+            match verdict {
+                _ if !self.records[offset].is_held_by(worker) => {}
+                Verdict::Accept => self.decide(offset, Fate::Counted(|t| &mut t.accepted)),
+                Verdict::Gap => self.decide(offset, Fate::Counted(|t| &mut t.gaps)),
+                Verdict::Reject => self.give_up(offset),
+                Verdict::Release => self.release(offset),
+                Verdict::Renew => self.lock(offset, worker),
+            }
+        }
+        true
+    }
+
+    pub fn release(&mut self, offset: usize) {
+        let deliveries = self.records[offset].deliveries().unwrap() + 1;
+        if deliveries >= self.policy.delivery_limit {
+            return self.give_up(offset);
+        }
+        let backoff = self.policy.backoff;
+        let delay_ms = (backoff.initial_ms << (deliveries - 1)).min(backoff.max_ms);
+        let due_ms = self.now_ms + delay_ms as i64;
+        self.decide(offset, Fate::Becomes(Stored::Open { deliveries, due_ms }));
+    }
+
+    pub fn skip(&mut self, offsets: std::ops::Range<usize>) -> usize {
+        let mut skipped = self.offsets(|record| record.is_open() && !record.committing);
+        skipped.retain(|offset| offsets.contains(offset));
+        skipped.iter().for_each(|&offset| self.decide(offset, Fate::Counted(|t| &mut t.skipped)));
+        skipped.len()
+    }
+
+    pub fn write_dead_letters(&mut self) {
+        for offset in self.offsets(|r| r.stored == Stored::Archiving && !r.committing) {
+            self.dead_letters.push(offset);
+            self.decide(offset, Fate::Counted(|t| &mut t.dead_lettered));
+        }
+    }
+
+    fn give_up(&mut self, offset: usize) {
+        let archived = Fate::Counted(|t| &mut t.archived);
+        let archiving = Fate::Becomes(Stored::Archiving);
+        self.decide(offset, if self.policy.dead_letters { archiving } else { archived });
+    }
+
+    fn decide(&mut self, offset: usize, fate: Fate) {
+        (self.records[offset].lock, self.records[offset].committing) = (None, true);
+        self.decided.push((offset, fate));
+    }
+
+    pub fn advance(&mut self) {
+        if self.ordered != self.policy.key_order && self.offsets(|r| r.committing).is_empty() {
+            self.forget_soft_state();
+        }
+        let now_ms = self.now_ms;
+        for offset in self.offsets(|r| r.lock.as_ref().is_some_and(|lock| lock.1 <= now_ms)) {
+            self.release(offset);
+        }
+        for offset in self.offsets(|r| r.is_open() && r.lock.is_none() && !r.committing) {
+            if offset < self.log_start && !self.records[offset].redriven {
+                self.decide(offset, Fate::Counted(|t| &mut t.trimmed));
+            }
+        }
+        let mut joining =
+            self.offsets(|r| r.is_open() && r.job.key.is_some() && !r.in_line && !r.committing);
+        joining.sort_by_key(|&offset| !self.records[offset].redriven);
+        for offset in joining {
+            self.records[offset].in_line = self.ordered;
+            self.pass_turns();
+        }
+    }
+
+    fn pass_turns(&mut self) {
+        for offset in self.offsets(Record::is_blocked) {
+            let key = self.records[offset].job.key;
+            self.records[offset].has_turn =
+                !self.records.iter().any(|other| other.has_turn && other.job.key == key);
+        }
+    }
+
+    fn forget_soft_state(&mut self) {
+        self.decided.clear();
+        self.ordered = self.policy.key_order;
+        for r in &mut self.records {
+            (r.lock, r.committing, r.in_line, r.has_turn) = (None, false, false, false);
+        }
+    }
+
+    pub fn fail_over(&mut self) {
+        self.proposed.clear();
+        self.forget_soft_state();
+    }
+
+    pub fn propose_decisions(&mut self) {
+        let fates = std::mem::take(&mut self.decided);
+        self.proposed.push_back(Proposal::Settle { epoch: self.epoch, fates });
+    }
+
+    pub fn apply_one(&mut self) {
+        match self.proposed.pop_front() {
+            Some(Proposal::Settle { epoch, fates }) if epoch == self.epoch => self.settle(fates),
+            Some(Proposal::Reset { start }) => self.reset(start),
+            Some(Proposal::Redrive { position, offset }) => {
+                let record = &mut self.records[offset];
+                if record.stored != Stored::Archiving
+                    && self.returned.insert(position)
+                    && record.stored == Stored::Settled
+                {
+                    (record.stored, record.redriven) = (NEW, true);
+                    self.totals.redriven += 1;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn settle(&mut self, fates: Vec<(usize, Fate)>) {
+        for (offset, fate) in fates {
+            let record = &mut self.records[offset];
+            record.committing = false;
+            match fate {
+                Fate::Becomes(stored) => record.stored = stored,
+                Fate::Counted(total) => {
+                    (record.stored, record.redriven) = (Stored::Settled, false);
+                    *total(&mut self.totals) += 1;
+                }
+            }
+            if record.is_open() {
+                self.totals.retried += 1;
+            } else {
+                (record.in_line, record.has_turn) = (false, false);
+            }
+        }
+        self.pass_turns();
+        while self.records.get(self.start).is_some_and(|r| r.stored == Stored::Settled) {
+            self.start += 1;
+        }
+    }
+
+    fn reset(&mut self, start: usize) {
+        for (offset, record) in self.records.iter_mut().enumerate() {
+            if offset >= start {
+                (record.stored, record.redriven) = (NEW, false);
+            } else if record.is_open() {
+                (record.stored, record.redriven) = (Stored::Settled, false);
+                self.totals.skipped += 1;
+            }
+        }
+        let owed = (self.start..start).find(|&o| self.records[o].stored == Stored::Archiving);
+        self.start = owed.unwrap_or(start);
+        self.epoch += 1;
+        self.forget_soft_state();
+    }
+}

@@ -1,0 +1,269 @@
+//! Random histories with every feature in play, held against the model after each step.
+
+use guichet_queue::{Appetite, Backoff, Change, Policy, Totals, Verdict};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::model::{Model, Proposal};
+use crate::rig::{Job, Rig, exactly};
+
+const WORKERS: [&str; 3] = ["a", "b", "c"];
+/// The clock moves in these steps, and no retry's jitter reaches across one.
+const TICK_MS: u64 = 1_000;
+
+#[derive(Clone, Debug)]
+enum Step {
+    /// Keys, and delays in ticks.
+    Produce(Vec<(Option<u8>, i64)>),
+    Fetch {
+        worker: usize,
+        records: u64,
+        exact: bool,
+        give_back: bool,
+    },
+    /// Verdicts on what the worker holds, in order. Some records get none.
+    Work {
+        worker: usize,
+        verdicts: Vec<Option<Verdict>>,
+    },
+    /// A verdict on offsets that the worker may or may not hold.
+    Claim {
+        worker: usize,
+        first: usize,
+        count: usize,
+        verdict: Verdict,
+    },
+    Leave(usize),
+    Tick,
+    Propose,
+    Apply,
+    Commit,
+    FailOver,
+    Trim(usize),
+    Skip(usize, usize),
+    Reset(usize),
+    WriteDeadLetters,
+    Redrive(usize),
+    Configure(Policy),
+}
+
+fn policy() -> impl Strategy<Value = Policy> {
+    let switches = (any::<bool>(), any::<bool>(), prop::bool::weighted(0.1));
+    (1..4u64, 1..7u16, 2..40u64, any::<bool>(), switches).prop_map(
+        |(lock, delivery_limit, max_held, waits, (dead_letters, key_order, paused))| Policy {
+            lock_ms: lock * TICK_MS,
+            delivery_limit,
+            max_held,
+            renewable: true,
+            backoff: Backoff {
+                initial_ms: 1_050 * u64::from(waits),
+                multiplier: 2.0,
+                max_ms: 2_100,
+            },
+            dead_letters,
+            key_order,
+            paused,
+        },
+    )
+}
+
+fn verdict() -> impl Strategy<Value = Verdict> {
+    use Verdict::*;
+    prop::sample::select(&[Accept, Accept, Release, Release, Release, Reject, Reject, Renew, Gap])
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let worker = || 0..WORKERS.len();
+    let job = (prop::option::of(0..3u8), prop_oneof![6 => Just(0), 1 => 1..4i64]);
+    prop_oneof![
+        6 => vec(job, 1..7).prop_map(Step::Produce),
+        16 => (worker(), 1..9u64, any::<bool>(), prop::bool::weighted(0.1)).prop_map(
+            |(worker, records, exact, give_back)| Step::Fetch { worker, records, exact, give_back }
+        ),
+        14 => (worker(), vec(prop::option::weighted(0.85, verdict()), 1..9))
+            .prop_map(|(worker, verdicts)| Step::Work { worker, verdicts }),
+        4 => (worker(), 0..100usize, 1..4usize, verdict())
+            .prop_map(|(worker, first, count, verdict)| Step::Claim { worker, first, count, verdict }),
+        2 => worker().prop_map(Step::Leave),
+        6 => Just(Step::Tick),
+        5 => Just(Step::Propose),
+        5 => Just(Step::Apply),
+        10 => Just(Step::Commit),
+        2 => Just(Step::FailOver),
+        1 => (0..8usize).prop_map(Step::Trim),
+        1 => (0..100usize, 1..5usize).prop_map(|(first, count)| Step::Skip(first, count)),
+        1 => (0..100usize).prop_map(Step::Reset),
+        4 => Just(Step::WriteDeadLetters),
+        4 => (0..100usize).prop_map(Step::Redrive),
+        1 => policy().prop_map(Step::Configure),
+    ]
+}
+
+struct Pair {
+    rig: Rig,
+    model: Model,
+}
+
+impl Pair {
+    fn take(&mut self, step: Step) {
+        let Self { rig, model } = self;
+        let end = model.records.len();
+        match step {
+            Step::Produce(jobs) => {
+                let job = |(key, ticks): (Option<u8>, i64)| {
+                    let due_ms = if ticks > 0 { model.now_ms + ticks * TICK_MS as i64 } else { 0 };
+                    Job { key, due_ms, unreadable: false }
+                };
+                let jobs: Vec<_> = jobs.into_iter().map(job).collect();
+                rig.produce(&jobs);
+                model.produce(&jobs);
+            }
+            Step::Fetch { worker, records, exact, give_back } => {
+                let most_records = if exact { records } else { u64::MAX };
+                self.fetch(
+                    WORKERS[worker],
+                    Appetite { most_records, ..exactly(records) },
+                    give_back,
+                );
+            }
+            Step::Work { worker, verdicts } => {
+                let held = model.offsets(|record| record.is_held_by(WORKERS[worker]));
+                let verdicts = held.into_iter().zip(verdicts).filter_map(|(o, v)| Some((o, v?)));
+                assert!(self.acknowledge(WORKERS[worker], verdicts.collect()));
+            }
+            Step::Claim { worker, first, count, verdict } => {
+                let offsets = (first % (end + 1)..).take(count);
+                self.acknowledge(WORKERS[worker], offsets.map(|o| (o, verdict)).collect());
+            }
+            Step::Leave(worker) => {
+                rig.dispatcher.release_all(WORKERS[worker], rig.now);
+                let held = model.offsets(|record| record.is_held_by(WORKERS[worker]));
+                held.into_iter().for_each(|offset| model.release(offset));
+            }
+            Step::Tick => {
+                rig.wait(TICK_MS);
+                model.now_ms += TICK_MS as i64;
+            }
+            Step::Propose if rig.dispatcher.has_change() => {
+                rig.propose_decisions();
+                model.propose_decisions();
+            }
+            Step::Apply => {
+                rig.apply_one();
+                model.apply_one();
+            }
+            Step::Commit => {
+                self.take(Step::Propose);
+                while !self.model.proposed.is_empty() {
+                    self.take(Step::Apply);
+                }
+            }
+            Step::FailOver => {
+                rig.fail_over();
+                model.fail_over();
+            }
+            Step::Trim(count) => {
+                model.log_start = end.min(model.log_start + count);
+                rig.log.start = model.log_start as i64;
+            }
+            Step::Skip(first, count) => {
+                let first = first % (end + 1);
+                let last = end.min(first + count);
+                assert_eq!(rig.skip(first as i64..last as i64), model.skip(first..last) as u64);
+            }
+            Step::Reset(start) => {
+                let start = start % (end + 1);
+                rig.propose(Change::Reset { generation: 1, start: start as i64 });
+                model.proposed.push_back(Proposal::Reset { start });
+            }
+            Step::WriteDeadLetters => {
+                rig.write_dead_letters();
+                model.write_dead_letters();
+            }
+            Step::Redrive(position) if !model.dead_letters.is_empty() => {
+                let position = position % model.dead_letters.len();
+                let offset = model.dead_letters[position];
+                rig.propose_redrive(position as i64, offset as i64);
+                model.proposed.push_back(Proposal::Redrive { position, offset });
+            }
+            Step::Configure(policy) => {
+                rig.dispatcher.set_policy(policy);
+                model.policy = policy;
+            }
+            Step::Propose | Step::Redrive(_) => {}
+        }
+        self.rig.advance();
+        self.model.advance();
+        self.compare();
+    }
+
+    fn fetch(&mut self, worker: &str, appetite: Appetite, give_back: bool) {
+        let Self { rig, model } = self;
+        let delivery = rig.acquire(worker, appetite);
+        let got: Vec<_> = (delivery.acquired.iter())
+            .flat_map(|a| a.offsets.clone().map(|offset| (offset as usize, a.deliveries)))
+            .collect();
+        let next_try = |o: usize| (o, model.records[o].deliveries().unwrap() + 1);
+        let ready: Vec<_> = model.ready().into_iter().map(next_try).collect();
+        assert_eq!(got, ready[..got.len()], "the lowest ready records go out");
+
+        let limit = model.policy.delivery_limit;
+        assert!(got.len() == 1 || limit <= 2 || got.iter().all(|&(_, count)| count < limit));
+        let wanted = model.deliverable().min(appetite.records as usize);
+        let plain = |&(o, count): &(usize, u16)| count <= 2 && !model.records[o].redriven;
+        let least = if ready.iter().all(plain) { wanted } else { wanted.min(1) };
+        let most = (model.deliverable() as u64).min(appetite.most_records) as usize;
+        assert!((least..=most).contains(&got.len()), "{} is not in {least}..={most}", got.len());
+
+        assert!(delivery.batches.is_sorted_by(|a, b| a.offsets.end <= b.offsets.start));
+        for &(offset, _) in &got {
+            let batch = delivery.batches.iter().find(|b| b.offsets.contains(&(offset as i64)));
+            assert_eq!(batch.unwrap().bytes == "again", model.records[offset].redriven);
+        }
+        if give_back {
+            rig.dispatcher.give_back(worker, &delivery.acquired);
+        } else {
+            got.iter().for_each(|&(offset, _)| model.lock(offset, worker));
+        }
+    }
+
+    fn acknowledge(&mut self, worker: &str, verdicts: Vec<(usize, Verdict)>) -> bool {
+        let ranges: Vec<_> = (verdicts.chunk_by(|a, b| a.0 + 1 == b.0 && a.1 == b.1))
+            .map(|run| (run[0].0 as i64..(run[0].0 + run.len()) as i64, run[0].1))
+            .collect();
+        let taken = self.rig.acknowledge(worker, &ranges).is_ok();
+        assert_eq!(taken, self.model.acknowledge(worker, &verdicts), "{ranges:?}");
+        taken
+    }
+
+    fn compare(&self) {
+        let Self { rig, model } = self;
+        assert_eq!(rig.ledgers, rig.follower);
+        let open: Vec<_> = (rig.ledger().open_within(0..rig.log.end))
+            .flat_map(|(offsets, count)| offsets.map(move |offset| (offset as usize, count)))
+            .collect();
+        let records = model.records.iter().enumerate();
+        let expected: Vec<_> = records.filter_map(|(o, r)| Some((o, r.deliveries()?))).collect();
+        assert_eq!(open, expected);
+        assert_eq!(rig.ledger().start(), model.start as i64);
+        assert_eq!(Totals { unreadable_delays: 0, ..rig.ledger().totals() }, model.totals);
+        assert_eq!(rig.census(), model.census());
+        assert_eq!(rig.dispatcher.deliverable(), model.deliverable() as u64);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(932),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_queue_agrees_with_one_state_for_each_record(policy in policy(), steps in vec(step(), 1..250)) {
+        let rig = Rig::new(policy);
+        let mut pair = Pair { model: Model::new(policy, rig.now.unix_ms), rig };
+        steps.into_iter().for_each(|step| pair.take(step));
+    }
+}

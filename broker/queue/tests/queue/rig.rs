@@ -1,0 +1,210 @@
+//! A leader and a follower of one partition, with commits under the test's control.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::Bytes;
+use guichet_model::{ErrorCode, Now, Offset, TopicId, TopicPartition};
+use guichet_queue::*;
+
+const GROUP: &str = "jobs";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Job {
+    pub key: Option<u8>,
+    pub due_ms: i64,
+    pub unreadable: bool,
+}
+
+impl Job {
+    fn key_hash(self) -> Option<KeyHash> {
+        self.key.map(|key| KeyHash::of(&[key]))
+    }
+}
+
+pub struct Rig {
+    pub now: Now,
+    pub log: LogView,
+    pub dispatcher: Dispatcher,
+    pub ledgers: Ledgers,
+    pub follower: Ledgers,
+    /// Starts by end.
+    batches: BTreeMap<Offset, Offset>,
+    /// Only those that are not plain.
+    jobs: BTreeMap<Offset, Job>,
+    proposed: VecDeque<Bytes>,
+    index: u64,
+}
+
+impl Rig {
+    pub fn new(policy: Policy) -> Self {
+        let now = Now { uptime_ms: 0, unix_ms: 1_000_000 };
+        let mut ledgers = Ledgers::default();
+        let change = Change::Open { generation: 1, start: 0 };
+        ledgers.apply(1, &Command { group: GROUP.into(), change });
+        Self {
+            now,
+            log: LogView::default(),
+            dispatcher: Dispatcher::new(ledgers.get(GROUP).unwrap(), policy, now),
+            follower: ledgers.clone(),
+            ledgers,
+            batches: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+            proposed: VecDeque::new(),
+            index: 1,
+        }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        self.ledgers.get(GROUP).unwrap()
+    }
+
+    pub fn census(&self) -> Census {
+        self.dispatcher.census(self.ledger(), self.log.end, self.now)
+    }
+
+    pub fn produce_plain(&mut self, records: i64) {
+        self.batches.insert(self.log.end + records, self.log.end);
+        self.log.end += records;
+        self.advance();
+    }
+
+    pub fn produce(&mut self, jobs: &[Job]) {
+        self.jobs.extend((self.log.end..).zip(jobs.iter().copied()));
+        if jobs.iter().any(|job| job.due_ms > 0 || job.unreadable) {
+            self.log.delays_end = self.log.end + jobs.len() as i64;
+        }
+        self.produce_plain(jobs.len() as i64);
+    }
+
+    /// Removes the batch that ends at `end`.
+    pub fn compact(&mut self, end: Offset) {
+        self.batches.remove(&end);
+    }
+
+    pub fn wait(&mut self, ms: u64) {
+        self.now = self.now.plus_ms(ms);
+        self.advance();
+    }
+
+    pub fn advance(&mut self) {
+        let ledger = self.ledgers.get(GROUP).unwrap();
+        self.dispatcher.advance(ledger, self.log, self.now);
+        while let Some((from, keyed)) = self.dispatcher.wanted_survey(ledger, self.log) {
+            let end = self.batches.range(from + 1..).next().map_or(self.log.end, |(&end, _)| end);
+            let notable = self.jobs.range(from..end).map(|(&offset, job)| Notable {
+                offset,
+                key: job.key_hash(),
+                due_ms: job.due_ms,
+                unreadable_delay: job.unreadable,
+            });
+            let survey = Survey { offsets: from..end, keyed, notable: notable.collect() };
+            self.dispatcher.surveyed(ledger, &survey, self.now);
+            self.dispatcher.advance(ledger, self.log, self.now);
+        }
+    }
+
+    pub fn acquire(&mut self, worker: &str, appetite: Appetite) -> Delivery {
+        let lookup = |offset: Offset| match self.batches.range(offset + 1..).next() {
+            Some((&end, &start)) if start <= offset => {
+                let bytes = Bytes::from_static(&[0; 1000]);
+                Lookup::Found(Batch { offsets: start..end, bytes, divisible: false })
+            }
+            next => Lookup::Hole { end: next.map_or(self.log.end, |(_, &start)| start) },
+        };
+        let ledger = self.ledgers.get(GROUP).unwrap();
+        self.dispatcher.acquire(ledger, &worker.into(), appetite, lookup, self.now)
+    }
+
+    /// Returns ranges with their delivery counts.
+    pub fn fetch(&mut self, worker: &str, records: u64) -> Vec<(Offsets, u16)> {
+        let acquired = self.acquire(worker, exactly(records)).acquired;
+        acquired.into_iter().map(|a| (a.offsets, a.deliveries)).collect()
+    }
+
+    pub fn acknowledge(
+        &mut self,
+        worker: &str,
+        verdicts: &[(Offsets, Verdict)],
+    ) -> Result<(), ErrorCode> {
+        let batch = |(offsets, verdict): &(Offsets, Verdict)| AcknowledgementBatch {
+            first: offsets.start,
+            last: offsets.end - 1,
+            types: vec![*verdict as i8],
+        };
+        let batches: Vec<_> = verdicts.iter().map(batch).collect();
+        let parsed = Acknowledgements::parse(&batches, true).unwrap();
+        let ledger = self.ledgers.get(GROUP).unwrap();
+        let result = self.dispatcher.acknowledge(ledger, worker, &parsed, self.now);
+        result.map(drop).map_err(|refusal| refusal.code)
+    }
+
+    pub fn settle(&mut self, worker: &str, offsets: Offsets, verdict: Verdict) {
+        self.acknowledge(worker, &[(offsets, verdict)]).unwrap();
+        self.commit();
+    }
+
+    pub fn skip(&mut self, offsets: Offsets) -> u64 {
+        self.dispatcher.skip(self.ledgers.get(GROUP).unwrap(), offsets)
+    }
+
+    pub fn write_dead_letters(&mut self) {
+        let ledger = self.ledgers.get(GROUP).unwrap();
+        self.dispatcher.finish_archiving(ledger, 0..Offset::MAX, Outcome::DeadLettered);
+    }
+
+    pub fn propose_redrive(&mut self, position: Offset, offset: Offset) {
+        let key = self.jobs.get(&offset).and_then(|job| job.key_hash());
+        let record = Redriven { batch: Bytes::from_static(b"again"), key, redriven_ms: 1 };
+        self.propose(Change::Redrive {
+            source: TopicPartition { topic: TopicId::default(), partition: 0 },
+            covers: std::iter::once(position..position + 1).collect(),
+            letters: vec![Letter { position, offset, record }],
+        });
+    }
+
+    pub fn propose(&mut self, change: Change) {
+        self.proposed.push_back(Command { group: GROUP.into(), change }.encode());
+    }
+
+    pub fn propose_decisions(&mut self) {
+        if let Some(change) = self.dispatcher.take_change(self.ledgers.get(GROUP).unwrap()) {
+            self.propose(change);
+        }
+    }
+
+    /// Applies the oldest proposal, if there is one.
+    pub fn apply_one(&mut self) -> bool {
+        let Some(bytes) = self.proposed.pop_front() else { return false };
+        let command = Command::decode(&bytes).unwrap();
+        self.index += 1;
+        self.follower.apply(self.index, &command);
+        let applied = self.ledgers.apply(self.index, &command);
+        let ledger = self.ledgers.get(GROUP).unwrap();
+        if applied == Applied::Replaced {
+            self.dispatcher = Dispatcher::new(ledger, *self.dispatcher.policy(), self.now);
+        } else {
+            self.dispatcher.applied(ledger, &command.change, &applied, self.now);
+        }
+        self.advance();
+        true
+    }
+
+    pub fn commit(&mut self) {
+        self.propose_decisions();
+        while self.apply_one() {
+            self.propose_decisions();
+        }
+    }
+
+    /// The follower restarts from a checkpoint and takes over. What was not committed is lost.
+    pub fn fail_over(&mut self) {
+        self.proposed.clear();
+        self.ledgers = Ledgers::decode(&self.follower.encode()).unwrap();
+        self.dispatcher = Dispatcher::new(self.ledger(), *self.dispatcher.policy(), self.now);
+        self.advance();
+    }
+}
+
+pub fn exactly(records: u64) -> Appetite {
+    Appetite { records, most_records: records, bytes: usize::MAX, first: true }
+}

@@ -1,0 +1,196 @@
+//! Short histories, each of which explains one rule.
+
+use guichet_model::ErrorCode;
+use guichet_queue::Verdict::{Accept, Reject, Release, Renew};
+use guichet_queue::*;
+
+use crate::rig::{Job, Rig, exactly};
+
+fn rig_with(records: i64, policy: Policy) -> Rig {
+    let mut rig = Rig::new(policy);
+    rig.produce_plain(records);
+    rig
+}
+
+fn keyed(keys: &[u8]) -> Vec<Job> {
+    keys.iter().map(|&key| Job { key: Some(key), ..Job::default() }).collect()
+}
+
+#[test]
+fn a_record_that_kills_its_worker_takes_no_other_with_it() {
+    let mut rig = rig_with(100, Policy::default());
+    let mut crashes = Vec::new();
+    while let Some((offsets, deliveries)) = rig.fetch("a", 500).pop() {
+        if offsets.contains(&40) {
+            crashes.push((offsets, deliveries));
+            rig.dispatcher.release_all("a", rig.now);
+            rig.commit();
+        } else {
+            rig.settle("a", offsets, Accept);
+        }
+    }
+    assert_eq!(crashes, [(0..100, 1), (0..100, 2), (0..100, 3), (0..50, 4), (40..41, 5)]);
+    let totals = rig.ledger().totals();
+    assert_eq!((totals.accepted, totals.archived, rig.ledger().start()), (99, 1, 100));
+}
+
+#[test]
+fn a_last_try_joins_no_response_that_has_other_records() {
+    let mut rig = rig_with(1, Policy { delivery_limit: 3, ..Policy::default() });
+    for _ in 0..2 {
+        rig.fetch("a", 1);
+        rig.settle("a", 0..1, Release);
+    }
+    assert_eq!(rig.acquire("a", Appetite { first: false, ..exactly(9) }).records, 0);
+    assert!(rig.acquire("a", exactly(9)).alone);
+}
+
+#[test]
+fn one_held_record_stalls_nothing_and_the_state_stays_small() {
+    let mut rig = rig_with(1 << 50, Policy { max_held: u64::MAX, ..Policy::default() });
+    rig.fetch("stuck", 1);
+    assert_eq!(rig.fetch("a", u64::MAX), [(1..1 << 50, 1)]);
+    rig.settle("a", 1..1 << 50, Accept);
+    assert_eq!((rig.ledger().start(), rig.ledger().backlog(rig.log.end)), (0, 1));
+    assert!(rig.ledgers.encode().len() < 64);
+}
+
+#[test]
+fn renewals_keep_a_lock_and_a_late_accept_settles_nothing() {
+    let mut rig = rig_with(1, Policy { lock_ms: 2_000, ..Policy::default() });
+    rig.fetch("a", 1);
+    for _ in 0..10 {
+        rig.wait(1_000);
+        rig.settle("a", 0..1, Renew);
+        assert_eq!(rig.fetch("b", 1), []);
+    }
+    assert_eq!(rig.dispatcher.next_wake_ms(rig.now), Some(12_000));
+    rig.wait(2_000);
+    rig.commit();
+    assert_eq!(rig.fetch("b", 1), [(0..1, 2)]);
+    assert_eq!(rig.acknowledge("a", &[(0..1, Accept)]), Err(ErrorCode::InvalidRecordState));
+    assert_eq!(rig.acknowledge("b", &[(0..i64::MAX, Accept)]), Err(ErrorCode::InvalidRequest));
+}
+
+#[test]
+fn a_fetch_ends_with_a_batch_unless_its_limit_is_strict() {
+    let mut rig = rig_with(10, Policy::default());
+    (0..3).for_each(|_| rig.produce_plain(10));
+    assert_eq!(rig.fetch("a", 3), [(0..3, 1)]);
+    assert_eq!(rig.acquire("a", Appetite { most_records: 99, ..exactly(8) }).records, 17);
+    assert_eq!(rig.acquire("a", Appetite { bytes: 1, first: false, ..exactly(99) }).records, 0);
+    assert_eq!(rig.acquire("a", Appetite { bytes: 1, ..exactly(99) }).records, 10);
+}
+
+#[test]
+fn compacted_batches_are_settled_as_gaps_without_a_worker() {
+    let mut rig = rig_with(1 << 40, Policy::default());
+    rig.produce_plain(2);
+    rig.compact(1 << 40);
+    assert_eq!(rig.fetch("a", 9), [(1 << 40..(1 << 40) + 2, 1)]);
+    rig.commit();
+    assert_eq!(rig.ledger().totals().gaps, 1 << 40);
+}
+
+#[test]
+fn a_key_waits_through_a_retry_and_others_do_not() {
+    let mut rig = Rig::new(Policy { key_order: true, ..Policy::default() });
+    rig.produce(&keyed(b"aaabb"));
+    assert_eq!(rig.fetch("w", 9), [(0..1, 1), (3..4, 1)]);
+    rig.settle("w", 0..1, Accept);
+    assert_eq!(rig.fetch("w", 9), [(1..2, 1)]);
+    rig.settle("w", 1..2, Release);
+    rig.settle("w", 3..4, Accept);
+    assert_eq!(rig.fetch("w", 9), [(1..2, 2), (4..5, 1)]);
+    rig.settle("w", 1..2, Reject);
+    assert_eq!(rig.fetch("w", 9), [(2..3, 1)]);
+}
+
+#[test]
+fn the_search_behind_a_hot_key_stops_at_the_look_ahead() {
+    let mut rig = Rig::new(Policy { key_order: true, ..Policy::default() });
+    rig.produce(&keyed(&vec![0; KEY_LOOK_AHEAD + 1]));
+    rig.produce(&keyed(&[1]));
+    assert_eq!(rig.fetch("w", 9), [(0..1, 1)]);
+    rig.settle("w", 0..1, Accept);
+    let other = KEY_LOOK_AHEAD as i64 + 1;
+    assert_eq!(rig.fetch("w", 9), [(1..2, 1), (other..other + 1, 1)]);
+}
+
+#[test]
+fn an_unreadable_delay_is_delivered_at_once_and_counted_once() {
+    let mut rig = Rig::new(Policy::default());
+    rig.produce(&[Job { unreadable: true, ..Job::default() }]);
+    rig.commit();
+    rig.fail_over();
+    rig.commit();
+    assert_eq!(rig.fetch("a", 1), [(0..1, 1)]);
+    assert_eq!(rig.ledger().totals().unreadable_delays, 1);
+}
+
+#[test]
+fn a_redriven_record_outlives_the_log_and_returns_only_once() {
+    let mut rig = rig_with(1, Policy { dead_letters: true, ..Policy::default() });
+    rig.fetch("a", 1);
+    rig.settle("a", 0..1, Reject);
+    assert_eq!(rig.ledger().start(), 0);
+    rig.write_dead_letters();
+    rig.log.start = 1;
+    for expected in [vec![(0..1, 1)], vec![]] {
+        rig.commit();
+        rig.propose_redrive(7, 0);
+        rig.commit();
+        rig.fail_over();
+        assert_eq!((rig.fetch("a", 1), rig.ledger().start()), (expected, 1));
+        rig.settle("a", 0..1, Accept);
+    }
+}
+
+#[test]
+fn exceptions_name_the_state_holder_and_tries() {
+    let mut rig = Rig::new(Policy { key_order: true, dead_letters: true, ..Policy::default() });
+    rig.produce(&keyed(b"abcc"));
+    rig.produce(&[Job { due_ms: 2_000_000, ..Job::default() }, Job::default()]);
+    rig.fetch("w", 3);
+    rig.settle("w", 0..1, Reject);
+    rig.settle("w", 1..2, Release);
+    let list = |from, limit| -> Vec<_> {
+        let exceptions = rig.dispatcher.exceptions(rig.ledger(), from, limit, rig.now);
+        exceptions.into_iter().map(|e| (e.offsets.start, e.state, e.deliveries)).collect()
+    };
+    let held = State::Acquired { holder: "w".into(), since_ms: 1_000_000, until_ms: 1_030_000 };
+    let expected = [
+        (0, State::Archiving, 1),
+        (1, State::Available, 1),
+        (2, held, 1),
+        (3, State::Blocked, 0),
+        (4, State::Delayed { until_ms: 2_000_000 }, 0),
+    ];
+    assert_eq!(list(0, 9), expected);
+    assert_eq!(list(1, 2), expected[1..3]);
+}
+
+#[test]
+fn a_late_command_of_an_old_generation_changes_nothing() {
+    let mut ledgers = Ledgers::default();
+    let mut apply = |change| ledgers.apply(9, &Command { group: "g".into(), change });
+    assert_eq!(apply(Change::Open { generation: 5, start: 3 }), Applied::Replaced);
+    assert_eq!(apply(Change::Open { generation: 5, start: 0 }), Applied::Nothing);
+    assert_eq!(apply(Change::Reset { generation: 4, start: 0 }), Applied::Nothing);
+    assert_eq!(apply(Change::Close { generation: 4 }), Applied::Nothing);
+    assert_eq!(apply(Change::Close { generation: 5 }), Applied::Replaced);
+}
+
+#[test]
+fn a_record_that_is_being_skipped_does_not_go_out_when_its_turn_comes() {
+    let mut rig = Rig::new(Policy { key_order: true, ..Policy::default() });
+    rig.produce(&keyed(b"aaa"));
+    rig.fetch("w", 9);
+    rig.acknowledge("w", &[(0..1, Accept)]).unwrap();
+    rig.propose_decisions();
+    rig.skip(1..2);
+    rig.apply_one();
+    assert_eq!(rig.fetch("w", 9), []);
+    rig.commit();
+    assert_eq!(rig.fetch("w", 9), [(2..3, 1)]);
+}
