@@ -3,6 +3,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     tonic_prost_build::configure()
         .btree_map(".")
         .message_attribute(".", r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#)
-        .compile_fds(protox::compile(["admin.proto"], ["proto"])?)?;
+        .compile_fds(protox::compile(["admin.proto", "queues.proto"], ["proto"])?)?;
     Ok(())
 }

@@ -7,7 +7,7 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Response, Status};
 
-use crate::proto::{self, admin_client::AdminClient as Stub};
+use crate::proto::{self, admin_client::AdminClient as Stub, queues_client::QueuesClient};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than a broker waits for anything, so that its own account of a delay comes through.
@@ -104,7 +104,7 @@ impl AdminClient {
     async fn call<Q: Clone, A, F: Future<Output = Result<Response<A>, Status>>>(
         &self,
         message: Q,
-        send: impl Fn(Stub<Channel>, Request<Q>) -> F,
+        send: impl Fn(Channel, Request<Q>) -> F,
     ) -> Result<A, AdminError> {
         let first = self.preferred.load(Ordering::Relaxed);
         let mut tried = 0;
@@ -113,12 +113,11 @@ impl AdminClient {
             let (address, channel) = &self.brokers[position];
             let mut request = Request::new(message.clone());
             request.metadata_mut().insert("authorization", self.authorization.clone());
-            let answer =
-                tokio::time::timeout(self.timeout, send(Stub::new(channel.clone()), request))
-                    .await
-                    .unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
-                    .map(Response::into_inner)
-                    .map_err(|status| AdminError::from_status(address, &status));
+            let answer = tokio::time::timeout(self.timeout, send(channel.clone(), request))
+                .await
+                .unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
+                .map(Response::into_inner)
+                .map_err(|status| AdminError::from_status(address, &status));
             if !matches!(answer, Err(AdminError::Unavailable { .. })) {
                 return answer;
             }
@@ -131,8 +130,8 @@ impl AdminClient {
     }
 
     pub async fn describe_broker(&self) -> Result<proto::BrokerIdentity, AdminError> {
-        self.call(proto::DescribeBrokerRequest {}, |mut stub, request| async move {
-            stub.describe_broker(request).await
+        self.call(proto::DescribeBrokerRequest {}, |channel, request| async move {
+            Stub::new(channel).describe_broker(request).await
         })
         .await
     }
@@ -142,8 +141,8 @@ impl AdminClient {
         let mut untried = self.brokers.len();
         loop {
             let cluster = self
-                .call(proto::DescribeClusterRequest {}, |mut stub, request| async move {
-                    stub.describe_cluster(request).await
+                .call(proto::DescribeClusterRequest {}, |channel, request| async move {
+                    Stub::new(channel).describe_cluster(request).await
                 })
                 .await?;
             untried -= 1;
@@ -170,16 +169,17 @@ fn dial(address: String) -> Result<(String, Channel), AdminError> {
 }
 
 macro_rules! calls {
-    ($($name:ident($request:ident) -> $answer:ident;)*) => {
+    ($stub:ident: $($name:ident($request:ident) -> $answer:ident;)*) => {
         impl AdminClient {$(
             pub async fn $name(&self, request: proto::$request) -> Result<proto::$answer, AdminError> {
-                self.call(request, |mut stub, request| async move { stub.$name(request).await }).await
+                self.call(request, |channel, request| async move { $stub::new(channel).$name(request).await }).await
             }
         )*}
     };
 }
 
 calls! {
+    Stub:
     found_cluster(FoundClusterRequest) -> Done;
     declare_brokers(DeclareBrokersRequest) -> Done;
     declare_settings(DeclareSettingsRequest) -> Done;
@@ -191,4 +191,14 @@ calls! {
     describe_share_group(DescribeRequest) -> ShareGroup;
     describe_placements(DescribeRequest) -> Placements;
     place_partitions(PlacePartitionsRequest) -> Done;
+}
+
+calls! {
+    QueuesClient:
+    describe_queues(DescribeQueuesRequest) -> GroupsQueues;
+    list_stuck(ListStuckRequest) -> StuckRecords;
+    peek(PeekRequest) -> PeekedRecords;
+    skip(SkipRequest) -> Skipped;
+    rewind(RewindRequest) -> Rewound;
+    redrive(RedriveRequest) -> RedriveProgress;
 }
