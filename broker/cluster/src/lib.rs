@@ -1,1 +1,24 @@
 //! The metadata state machine: brokers, topics, placement and settings.
+//!
+//! A change takes two steps. Any broker *plans* it against its own [`Metadata`] (the `plan_*`
+//! methods), which checks the request and makes every choice; the result is a [`Command`]. Once
+//! that is committed, each broker *applies* it, checking only what may have changed in between.
+
+mod apply;
+mod checkpoint;
+mod command;
+pub mod limits;
+mod plan;
+pub mod settings;
+mod state;
+mod stored;
+
+pub use command::Command;
+pub use plan::{Claim, GroupDeclaration, Move, NewTopic, Surroundings, TopicDeclaration};
+pub use plan::{check_group_id, check_topic_name};
+pub use settings::{BrokerSettings, GroupSettings, TopicSettings};
+pub use state::{
+    Address, Broker, BrokerSpec, Group, Metadata, Owner, Placement, Purpose, Replication, Topic,
+    Tracking,
+};
+pub use stored::DecodeError;

@@ -1,1 +1,10 @@
 //! Where replicas and leaders go.
+//!
+//! Everything here is a pure function of the brokers and of what they already hold. An assignment
+//! is a list of brokers whose first is the preferred leader.
+
+mod hosts;
+mod new_logs;
+
+pub use hosts::Host;
+pub use new_logs::{TooFewBrokers, place_new};

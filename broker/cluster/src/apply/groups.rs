@@ -1,0 +1,131 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use guichet_model::{Refusal, TopicId};
+
+use super::within;
+use crate::limits::{MAX_GROUPS, MAX_TOPICS_PER_GROUP};
+use crate::settings::{Overrides, RETAIN_UNSETTLED};
+use crate::stored;
+use crate::{Group, Metadata, Topic, Tracking, check_group_id};
+
+impl Metadata {
+    pub(super) fn alter_group(&mut self, change: stored::AlterGroup) -> Result<(), Refusal> {
+        let mut group = self.group_or_new(&change.group)?;
+        if let Some(claim) = change.claim {
+            claim.check(group.owner.as_ref(), &format!("group {}", group.id))?;
+            group.owner = claim.owner;
+            group.declared_topics = change.declared_topics.into_iter().collect();
+        }
+        change.settings.unwrap_or_default().apply_to(&mut group.overrides);
+        self.resolve_settings(&mut group);
+        self.track_declared(&mut group, change.unix_ms);
+        self.store_group(group);
+        Ok(())
+    }
+
+    pub(super) fn release_group(&mut self, release: &stored::ReleaseGroup) {
+        let Some(mut group) = self.group(&release.group).map(|group| Group::clone(group)) else {
+            return;
+        };
+        if group.owner.take().is_none_or(|owner| owner.uid != release.owner_uid) {
+            return;
+        }
+        group.declared_topics.clear();
+        group.overrides.remove(RETAIN_UNSETTLED);
+        if !release.keep_data {
+            group.tracked.clear();
+            group.overrides.clear();
+        }
+        self.resolve_settings(&mut group);
+        self.store_group(group);
+    }
+
+    pub(super) fn track_topics(&mut self, request: stored::GroupTopics) -> Result<(), Refusal> {
+        let mut group = self.group_or_new(&request.group)?;
+        for topic in
+            request.topics.into_iter().filter_map(|id| self.topic_by_id(TopicId(id.into())))
+        {
+            let tracking = self.tracking(&group, topic, request.unix_ms);
+            group.tracked.entry(topic.id).or_insert(tracking);
+        }
+        within(MAX_TOPICS_PER_GROUP, group.tracked.len(), "topics in a share group")?;
+        self.store_group(group);
+        Ok(())
+    }
+
+    pub(super) fn untrack_topics(&mut self, request: stored::GroupTopics) {
+        let Some(mut group) = self.group(&request.group).map(|group| Group::clone(group)) else {
+            return;
+        };
+        for id in request.topics {
+            group.tracked.remove(&TopicId(id.into()));
+        }
+        self.track_declared(&mut group, request.unix_ms);
+        self.store_group(group);
+    }
+
+    /// The groups that were waiting for a topic of this name get all of its records.
+    pub(super) fn track_new_topic(&mut self, id: TopicId, name: &str, unix_ms: i64) {
+        let waiting = self.groups().filter(|group| group.declared_topics.contains(name));
+        for mut group in waiting.map(|group| Group::clone(group)).collect::<Vec<_>>() {
+            let tracking = self.tracking(&group, &self.topics.by_id[&id], unix_ms);
+            group.tracked.insert(id, Tracking { partitions: 0, ..tracking });
+            self.store_group(group);
+        }
+    }
+
+    pub(super) fn forget_topic(&mut self, id: TopicId) {
+        let tracking = self.groups_tracking(id).map(|(group, _)| Group::clone(group));
+        for mut group in tracking.collect::<Vec<_>>() {
+            group.tracked.remove(&id);
+            self.store_group(group);
+        }
+    }
+
+    fn track_declared(&self, group: &mut Group, unix_ms: i64) {
+        for topic in group.declared_topics.iter().filter_map(|name| self.topic(name)) {
+            let tracking = self.tracking(group, topic, unix_ms);
+            group.tracked.entry(topic.id).or_insert(tracking);
+        }
+    }
+
+    fn tracking(&self, group: &Group, topic: &Topic, unix_ms: i64) -> Tracking {
+        Tracking {
+            generation: self.index,
+            since_unix_ms: unix_ms,
+            partitions: topic.partition_count(),
+            start: group.settings.start_from,
+        }
+    }
+
+    fn resolve_settings(&self, group: &mut Group) {
+        group.settings =
+            self.settings.for_group(&group.id, group.owner.is_some(), &group.overrides);
+    }
+
+    fn group_or_new(&self, id: &str) -> Result<Group, Refusal> {
+        if let Some(group) = self.group(id) {
+            return Ok(Group::clone(group));
+        }
+        check_group_id(id)?;
+        within(MAX_GROUPS, self.groups.len() + 1, "share groups and groups with settings")?;
+        Ok(Group {
+            id: id.into(),
+            owner: None,
+            declared_topics: BTreeSet::new(),
+            tracked: BTreeMap::new(),
+            overrides: Overrides::new(),
+            settings: self.settings.group.clone(),
+        })
+    }
+
+    fn store_group(&mut self, group: Group) {
+        let groups = Arc::make_mut(&mut self.groups);
+        if group.is_blank() {
+            groups.remove(&group.id);
+        } else {
+            groups.insert(group.id.clone(), Arc::new(group));
+        }
+    }
+}

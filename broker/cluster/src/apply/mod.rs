@@ -1,0 +1,94 @@
+//! Applying committed commands. Each function makes all its checks before its first change.
+
+mod brokers;
+mod groups;
+mod moves;
+mod topics;
+
+use std::sync::Arc;
+
+use guichet_model::{ErrorCode, Refusal};
+
+use crate::settings::{ClusterSettings, Overrides};
+use crate::stored::{self, command::Kind};
+use crate::{Command, Metadata, Owner};
+
+impl Metadata {
+    /// Deterministic. A refusal changes nothing but the index.
+    pub fn apply(&mut self, index: u64, command: Command) -> Result<(), Refusal> {
+        self.index = index;
+        match command.0 {
+            Kind::Found(found) => self.found(found)?,
+            _ if self.cluster_id.is_none() => {
+                return Err(ErrorCode::NotController.because("the cluster is not founded yet"));
+            }
+            Kind::DeclareBrokers(declaration) => self.declare_brokers(declaration.brokers),
+            Kind::Register(registration) => self.register(registration)?,
+            Kind::RemoveBroker(removal) => self.remove_broker(stored::broker_id(removal.broker))?,
+            Kind::AlterCluster(edit) => self.alter_cluster(edit),
+            Kind::CreateTopic(creation) => self.create_topic(creation)?,
+            Kind::AlterTopic(change) => self.alter_topic(change)?,
+            Kind::DropTopic(drop) => self.drop_topic(drop),
+            Kind::AlterGroup(change) => self.alter_group(change)?,
+            Kind::ReleaseGroup(release) => self.release_group(&release),
+            Kind::TrackTopics(topics) => self.track_topics(topics)?,
+            Kind::UntrackTopics(topics) => self.untrack_topics(topics),
+            Kind::Place(place) => self.place(&place.moves)?,
+            Kind::MoveFinished(finished) => self.finish_move(finished),
+            Kind::ReplaceReplica(lost) => self.replace_replica(lost),
+            Kind::ReserveProducerIds(_) => {}
+        }
+        Ok(())
+    }
+
+    fn alter_cluster(&mut self, edit: stored::SettingsEdit) {
+        let mut overrides = self.overrides().clone();
+        edit.apply_to(&mut overrides);
+        self.settings = Arc::new(ClusterSettings::new(overrides));
+
+        for topic in Arc::make_mut(&mut self.topics.by_id).values_mut() {
+            let settings = self.settings.for_topic(&topic.overrides);
+            if settings != topic.settings {
+                Arc::make_mut(topic).settings = settings;
+            }
+        }
+        for group in Arc::make_mut(&mut self.groups).values_mut() {
+            let settings =
+                self.settings.for_group(&group.id, group.owner.is_some(), &group.overrides);
+            if settings != group.settings {
+                Arc::make_mut(group).settings = settings;
+            }
+        }
+    }
+}
+
+impl stored::SettingsEdit {
+    fn apply_to(self, overrides: &mut Overrides) {
+        for name in &self.remove {
+            overrides.remove(name);
+        }
+        overrides.extend(self.set);
+    }
+}
+
+impl stored::Claim {
+    /// `what` names the topic or group.
+    pub(crate) fn check(&self, current: Option<&Owner>, what: &str) -> Result<(), Refusal> {
+        let (Some(current), Some(claimant)) = (current, &self.owner) else { return Ok(()) };
+        if current.uid == claimant.uid
+            || current.name == claimant.name
+            || self.replaces_uid.as_ref() == Some(&current.uid)
+        {
+            return Ok(());
+        }
+        Err(ErrorCode::DuplicateResource
+            .because(format!("{what} is already declared by {}", current.name)))
+    }
+}
+
+fn within(limit: usize, count: usize, what: &str) -> Result<(), Refusal> {
+    if count <= limit {
+        return Ok(());
+    }
+    Err(ErrorCode::PolicyViolation.because(format!("there can be at most {limit} {what}")))
+}

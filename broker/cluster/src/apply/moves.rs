@@ -1,0 +1,82 @@
+use std::sync::Arc;
+
+use guichet_model::{BrokerId, ErrorCode, LogId, Refusal, ReplicaId};
+
+use crate::stored::{self, Assignment};
+use crate::{Metadata, Placement, Purpose, Replication};
+
+impl Metadata {
+    pub(super) fn check_brokers_exist<'a>(
+        &self,
+        assignments: impl IntoIterator<Item = &'a Assignment>,
+    ) -> Result<(), Refusal> {
+        let mut brokers = assignments.into_iter().flat_map(Assignment::ids);
+        match brokers.find(|broker| !self.brokers.contains_key(broker)) {
+            None => Ok(()),
+            Some(broker) => Err(ErrorCode::InvalidReplicaAssignment
+                .because(format!("broker {broker} is not in the cluster"))),
+        }
+    }
+
+    pub(super) fn new_logs(
+        &mut self,
+        assignments: &[Assignment],
+        pinned: bool,
+    ) -> Vec<Arc<Placement>> {
+        let logs = (self.next_log..).map(LogId);
+        self.next_log += assignments.len() as u64;
+        let placements = logs.zip(assignments).map(|(log, assignment)| {
+            let voters = assignment.ids().map(|broker| ReplicaId::new(self.index, broker));
+            Arc::new(Placement::new(log, self.index, voters.collect(), pinned))
+        });
+        placements.collect()
+    }
+
+    pub(super) fn retarget(&mut self, log: LogId, voters: &[BrokerId]) {
+        let learners: Vec<_> = self
+            .brokers()
+            .filter(|broker| log == LogId::METADATA && broker.has_joined())
+            .map(|broker| broker.id)
+            .filter(|broker| !voters.contains(broker))
+            .collect();
+        let index = self.index;
+        self.log_mut(log).retarget(index, voters, &learners);
+    }
+
+    pub(super) fn place(&mut self, moves: &[stored::Move]) -> Result<(), Refusal> {
+        self.check_brokers_exist(moves.iter().flat_map(|planned| &planned.target))?;
+        for planned in moves {
+            let log = LogId(planned.log);
+            let voters: Vec<_> = planned.target.iter().flat_map(Assignment::ids).collect();
+            let Some(placement) = self.log(log) else { continue };
+            if planned.epoch.is_some_and(|epoch| epoch != placement.epoch) {
+                continue;
+            }
+            self.retarget(log, &voters);
+            self.log_mut(log).pinned = planned.pinned;
+            if let (None, Some(Purpose::Partition(partition))) = (planned.epoch, self.purpose(log))
+            {
+                // As in Kafka, placing by hand is also the way to change the number of replicas.
+                let topic = self.topics.get_mut(partition.topic);
+                if topic.owner.is_none() && topic.replication.factor() != Some(voters.len()) {
+                    topic.replication = Replication::AsPlaced;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish_move(&mut self, finished: stored::MoveFinished) {
+        let log = LogId(finished.log);
+        if self.log(log).is_some_and(|placed| placed.moving && placed.epoch == finished.epoch) {
+            self.log_mut(log).finish_move();
+        }
+    }
+
+    pub(super) fn replace_replica(&mut self, lost: stored::ReplaceReplica) {
+        let (index, log, replica) = (self.index, LogId(lost.log), ReplicaId(lost.replica));
+        if self.log(log).and_then(|placed| placed.replica_on(replica.broker())) == Some(replica) {
+            self.log_mut(log).replace(index, replica);
+        }
+    }
+}

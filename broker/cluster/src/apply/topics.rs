@@ -1,0 +1,103 @@
+use guichet_model::{ErrorCode, Refusal, TopicId};
+
+use super::within;
+use crate::limits::{MAX_PARTITIONS, MAX_TOPICS};
+use crate::stored::{self, topic_id};
+use crate::{Metadata, Topic};
+
+impl Metadata {
+    pub(crate) fn check_room_for_topic(&self, name: &str) -> Result<(), Refusal> {
+        if self.topic(name).is_some() {
+            // In Kafka's words, which scripts look for.
+            return Err(
+                ErrorCode::TopicAlreadyExists.because(format!("Topic '{name}' already exists."))
+            );
+        }
+        within(MAX_TOPICS, self.topics().len() + 1, "topics")
+    }
+
+    pub(crate) fn check_room_for_partitions(&self, count: usize) -> Result<(), Refusal> {
+        within(MAX_PARTITIONS, self.partition_count() + count, "partitions in a cluster")
+    }
+
+    fn check_new_partitions(&self, new: &stored::NewPartitions) -> Result<(), Refusal> {
+        self.check_room_for_partitions(new.assignments.len())?;
+        self.check_brokers_exist(&new.assignments)
+    }
+
+    fn existing_topic(&self, id: TopicId) -> Result<&Topic, Refusal> {
+        let unknown = || ErrorCode::UnknownTopicOrPartition.because("the topic has been deleted");
+        Ok(self.topic_by_id(id).ok_or_else(unknown)?)
+    }
+
+    pub(super) fn create_topic(&mut self, creation: stored::CreateTopic) -> Result<(), Refusal> {
+        let id = topic_id(creation.id);
+        if self.topic_by_id(id).is_some() {
+            // The same command again, sent because the answer to the first was lost.
+            return Ok(());
+        }
+        let new = creation.partitions.unwrap_or_default();
+        self.check_room_for_topic(&creation.name)?;
+        self.check_new_partitions(&new)?;
+
+        let partitions = self.new_logs(&new.assignments, new.pinned);
+        self.topics.insert(Topic {
+            id,
+            name: creation.name.as_str().into(),
+            partitions,
+            replication: creation.replication.unwrap_or_default().into(),
+            owner: creation.owner,
+            settings: self.settings.for_topic(&creation.settings),
+            overrides: creation.settings,
+        });
+        self.track_new_topic(id, &creation.name, creation.unix_ms);
+        Ok(())
+    }
+
+    pub(super) fn alter_topic(&mut self, change: stored::AlterTopic) -> Result<(), Refusal> {
+        let topic = self.existing_topic(topic_id(change.id))?;
+        let id = topic.id;
+        if let Some(claim) = &change.claim {
+            claim.check(topic.owner.as_ref(), &format!("topic {}", topic.name))?;
+        }
+        if let Some(new) = &change.partitions {
+            if new.first as usize != topic.partitions.len() {
+                let message = format!("the topic now has {} partitions", topic.partitions.len());
+                return Err(ErrorCode::InvalidPartitions.because(message));
+            }
+            self.check_new_partitions(new)?;
+        }
+
+        let mut topic = self.topics.remove(id);
+        if let Some(claim) = change.claim {
+            topic.owner = claim.owner;
+        }
+        if let Some(new) = change.partitions {
+            topic.partitions.extend(self.new_logs(&new.assignments, new.pinned));
+        }
+        if let Some(replication) = change.replication {
+            topic.replication = replication.into();
+        }
+        if let Some(edit) = change.settings {
+            edit.apply_to(&mut topic.overrides);
+            topic.settings = self.settings.for_topic(&topic.overrides);
+        }
+        self.topics.insert(topic);
+        Ok(())
+    }
+
+    pub(super) fn drop_topic(&mut self, drop: stored::DropTopic) {
+        let id = topic_id(drop.id);
+        let Some(topic) = self.topic_by_id(id) else { return };
+        let owner_uid = topic.owner.as_ref().map(|owner| &owner.uid);
+        if drop.owner_uid.is_some() && drop.owner_uid.as_ref() != owner_uid {
+            return;
+        }
+        if drop.keep_data {
+            self.topics.get_mut(id).owner = None;
+        } else {
+            self.topics.remove(id);
+            self.forget_topic(id);
+        }
+    }
+}

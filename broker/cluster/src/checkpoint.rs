@@ -1,0 +1,160 @@
+//! The whole metadata as bytes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use guichet_model::{LogId, ReplicaId};
+
+use crate::settings::{ClusterSettings, StartFrom};
+use crate::stored::{self, DecodeError, topic_id};
+use crate::{Broker, Group, Metadata, Placement, Topic, Tracking};
+
+impl Metadata {
+    pub fn encode(&self) -> Bytes {
+        stored::encode(&stored::Checkpoint {
+            index: self.index,
+            cluster_id: self.cluster_id().map(Into::into),
+            brokers: self.brokers().map(store_broker).collect(),
+            settings: self.overrides().clone(),
+            internal_logs: self.internal_logs.iter().map(store_placement).collect(),
+            topics: self.topics().map(store_topic).collect(),
+            groups: self.groups().map(store_group).collect(),
+            next_log: self.next_log,
+        })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+        let checkpoint: stored::Checkpoint = stored::decode(bytes)?;
+        let settings = Arc::new(ClusterSettings::new(checkpoint.settings));
+        let brokers = checkpoint.brokers.into_iter().map(load_broker);
+        let groups = checkpoint.groups.into_iter().map(|group| load_group(group, &settings));
+        let mut metadata = Self {
+            index: checkpoint.index,
+            cluster_id: checkpoint.cluster_id.map(Into::into),
+            brokers: Arc::new(brokers.map(|broker| (broker.id, broker)).collect()),
+            internal_logs: checkpoint.internal_logs.into_iter().map(load_placement).collect(),
+            groups: Arc::new(groups.map(|group| (group.id.clone(), Arc::new(group))).collect()),
+            next_log: checkpoint.next_log,
+            topics: Default::default(),
+            settings,
+        };
+        for topic in checkpoint.topics {
+            metadata.topics.insert(load_topic(topic, &metadata.settings));
+        }
+        Ok(metadata)
+    }
+}
+
+fn store_broker(broker: &Broker) -> stored::Broker {
+    stored::Broker {
+        spec: Some(broker.spec().into()),
+        disk: broker.disk_id.map(Into::into),
+        kafka_address: broker.kafka_address.clone().map(Into::into),
+        disk_since: broker.disk_since,
+        draining: broker.draining,
+    }
+}
+
+fn load_broker(broker: stored::Broker) -> Broker {
+    Broker {
+        disk_id: broker.disk.map(Into::into),
+        kafka_address: broker.kafka_address.map(Into::into),
+        disk_since: broker.disk_since,
+        draining: broker.draining,
+        ..broker.spec.unwrap_or_default().into()
+    }
+}
+
+fn store_placement(placement: &Arc<Placement>) -> stored::Placement {
+    let ids = |replicas: &[ReplicaId]| replicas.iter().map(|replica| replica.0).collect();
+    stored::Placement {
+        log: placement.log.0,
+        epoch: placement.epoch,
+        founders: ids(&placement.founders),
+        voters: ids(&placement.voters),
+        learners: ids(&placement.learners),
+        leaving: ids(&placement.leaving),
+        moving: placement.moving,
+        before_move: ids(&placement.before_move),
+        pinned: placement.pinned,
+    }
+}
+
+fn load_placement(placement: stored::Placement) -> Arc<Placement> {
+    let replicas = |ids: Vec<u64>| ids.into_iter().map(ReplicaId).collect();
+    Arc::new(Placement {
+        log: LogId(placement.log),
+        epoch: placement.epoch,
+        founders: replicas(placement.founders),
+        voters: replicas(placement.voters),
+        learners: replicas(placement.learners),
+        leaving: replicas(placement.leaving),
+        moving: placement.moving,
+        before_move: replicas(placement.before_move),
+        pinned: placement.pinned,
+    })
+}
+
+fn store_topic(topic: &Arc<Topic>) -> stored::Topic {
+    stored::Topic {
+        id: Some(topic.id.0.into()),
+        name: topic.name.to_string(),
+        partitions: topic.partitions.iter().map(store_placement).collect(),
+        replication: Some(topic.replication.into()),
+        settings: topic.overrides.clone(),
+        owner: topic.owner.clone(),
+    }
+}
+
+fn load_topic(topic: stored::Topic, cluster: &ClusterSettings) -> Topic {
+    Topic {
+        id: topic_id(topic.id),
+        name: topic.name.into(),
+        partitions: topic.partitions.into_iter().map(load_placement).collect(),
+        replication: topic.replication.unwrap_or_default().into(),
+        owner: topic.owner,
+        settings: cluster.for_topic(&topic.settings),
+        overrides: topic.settings,
+    }
+}
+
+fn store_group(group: &Arc<Group>) -> stored::Group {
+    let tracked = group.tracked.iter().map(|(topic, tracking)| stored::Tracking {
+        topic: Some(topic.0.into()),
+        generation: tracking.generation,
+        since_unix_ms: tracking.since_unix_ms,
+        partitions: tracking.partitions as u32,
+        start_back_ms: match tracking.start {
+            StartFrom::Earliest => None,
+            StartFrom::Latest => Some(0),
+            StartFrom::BackMs(ms) => Some(ms),
+        },
+    });
+    stored::Group {
+        id: group.id.to_string(),
+        settings: group.overrides.clone(),
+        owner: group.owner.clone(),
+        declared_topics: group.declared_topics.iter().cloned().collect(),
+        tracked: tracked.collect(),
+    }
+}
+
+fn load_group(group: stored::Group, cluster: &ClusterSettings) -> Group {
+    let tracked = group.tracked.into_iter().map(|stored| {
+        let tracking = Tracking {
+            generation: stored.generation,
+            since_unix_ms: stored.since_unix_ms,
+            partitions: stored.partitions as i32,
+            start: stored.start_back_ms.map_or(StartFrom::Earliest, StartFrom::back),
+        };
+        (topic_id(stored.topic), tracking)
+    });
+    Group {
+        settings: cluster.for_group(&group.id, group.owner.is_some(), &group.settings),
+        id: group.id.into(),
+        owner: group.owner,
+        declared_topics: group.declared_topics.into_iter().collect(),
+        tracked: tracked.collect(),
+        overrides: group.settings,
+    }
+}

@@ -1,0 +1,14 @@
+//! How much the metadata holds. A request that would pass a limit is refused.
+
+pub const MAX_BROKERS: usize = 256;
+pub const MAX_TOPICS: usize = 20_000;
+pub const MAX_PARTITIONS: usize = 200_000;
+pub const MAX_PARTITIONS_PER_TOPIC: usize = 10_000;
+pub const MAX_REPLICATION_FACTOR: usize = 9;
+/// Share groups, and any other groups that have settings of their own.
+pub const MAX_GROUPS: usize = 10_000;
+pub const MAX_TOPICS_PER_GROUP: usize = 1_000;
+pub const MAX_TOPIC_NAME_BYTES: usize = 249;
+/// Of a group id, an owner, a rack or an address.
+pub const MAX_NAME_BYTES: usize = 1_024;
+pub const MAX_SETTING_BYTES: usize = 64 * 1024;

@@ -1,0 +1,63 @@
+use std::collections::BTreeSet;
+
+use guichet_model::{ErrorCode, Refusal};
+
+use super::{Claim, check_topic_name};
+use crate::limits::MAX_TOPICS_PER_GROUP;
+use crate::settings::{Layers, Overrides, Resource};
+use crate::stored::{self, command::Kind};
+use crate::{Command, Metadata};
+
+/// All that a `ShareGroup` says.
+#[derive(Clone, Debug, Default)]
+pub struct GroupDeclaration {
+    pub id: String,
+    pub claim: Claim,
+    pub topics: BTreeSet<String>,
+    pub settings: Overrides,
+}
+
+impl Metadata {
+    pub fn plan_group_declaration(
+        &self,
+        declaration: GroupDeclaration,
+        unix_ms: i64,
+    ) -> Result<Option<Command>, Refusal> {
+        let GroupDeclaration { id, claim, topics, settings } = declaration;
+        let layers = Layers { declared_as: Some(&id), ..self.layers(Resource::Group(&id))? };
+        let group = self.group(&id);
+        let owner = group.and_then(|group| group.owner.as_ref());
+        let claim = claim.checked(owner, &format!("group {id}"))?;
+        if topics.len() > MAX_TOPICS_PER_GROUP {
+            let message = format!("a share group can have at most {MAX_TOPICS_PER_GROUP} topics");
+            return Err(ErrorCode::PolicyViolation.because(message));
+        }
+        topics.iter().try_for_each(|topic| check_topic_name(topic))?;
+        let edit = layers.edit_to(&settings)?;
+
+        let same_topics = group.is_some_and(|group| group.declared_topics == topics);
+        if same_topics && edit.is_none() && owner == claim.owner.as_ref() {
+            return Ok(None);
+        }
+        Ok(Some(Command(Kind::AlterGroup(stored::AlterGroup {
+            group: id,
+            settings: edit,
+            claim: Some(claim),
+            declared_topics: topics.into_iter().collect(),
+            unix_ms,
+        }))))
+    }
+
+    /// Nothing, unless `owner_uid` owns the group.
+    pub fn plan_group_release(
+        &self,
+        id: &str,
+        owner_uid: &str,
+        keep_data: bool,
+    ) -> Option<Command> {
+        self.group(id)?.owner.as_ref().filter(|owner| owner.uid == owner_uid)?;
+        let release =
+            stored::ReleaseGroup { group: id.into(), owner_uid: owner_uid.into(), keep_data };
+        Some(Command(Kind::ReleaseGroup(release)))
+    }
+}

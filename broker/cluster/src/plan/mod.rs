@@ -1,0 +1,61 @@
+//! From a request to a command. Where the result is an `Option`, `None` means nothing would change.
+
+mod brokers;
+mod groups;
+mod moves;
+mod names;
+mod settings;
+mod topics;
+
+use std::collections::BTreeSet;
+
+use guichet_model::{BrokerId, ErrorCode, Refusal};
+use guichet_placement::Host;
+use uuid::Uuid;
+
+pub(crate) use brokers::found;
+pub use groups::GroupDeclaration;
+pub use moves::Move;
+pub use names::{check_group_id, check_topic_name};
+pub use topics::{NewTopic, TopicDeclaration};
+
+use crate::{Metadata, Owner, stored};
+
+/// What planning needs besides the metadata.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    pub live: BTreeSet<BrokerId>,
+    pub unix_ms: i64,
+    /// Random. It becomes the id of a topic, should one be created.
+    pub fresh_id: Uuid,
+}
+
+/// A resource's claim to a topic or a group.
+#[derive(Clone, Debug, Default)]
+pub struct Claim {
+    pub owner: Owner,
+    /// The uid of an owner that is known to be gone.
+    pub replaces_uid: Option<String>,
+}
+
+impl Claim {
+    fn checked(self, current: Option<&Owner>, what: &str) -> Result<stored::Claim, Refusal> {
+        names::check_length(ErrorCode::InvalidRequest, "an owner's uid", &self.owner.uid)?;
+        names::check_length(ErrorCode::InvalidRequest, "an owner's name", &self.owner.name)?;
+        let claim = stored::Claim { owner: Some(self.owner), replaces_uid: self.replaces_uid };
+        claim.check(current, what)?;
+        Ok(claim)
+    }
+}
+
+impl Metadata {
+    fn hosts(&self, live: &BTreeSet<BrokerId>) -> Vec<Host> {
+        let hosts = self.brokers().map(|broker| Host {
+            id: broker.id,
+            rack: broker.rack.clone(),
+            draining: broker.draining,
+            live: broker.has_joined() && live.contains(&broker.id),
+        });
+        hosts.collect()
+    }
+}

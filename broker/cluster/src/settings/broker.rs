@@ -1,0 +1,89 @@
+use super::Values::{Bool, Int, ListOf, Long};
+use super::table::settings;
+use super::values::{LIMIT, NATURAL_INT, POSITIVE, POSITIVE_INT, words};
+use crate::limits::{MAX_PARTITIONS_PER_TOPIC, MAX_REPLICATION_FACTOR};
+
+settings! {
+    /// The defaults of topic and group settings are broker settings too, but are not repeated here.
+    pub struct BrokerSettings {
+        /// Whether a client that asks for a missing topic may create it.
+        auto_create_topics: bool = ("auto.create.topics.enable", "true", Bool);
+        /// Whether Kafka clients may delete topics.
+        delete_topics: bool = ("delete.topic.enable", "true", Bool);
+        /// The partitions of a topic that is created without a number.
+        num_partitions: usize = ("num.partitions", "1", Int(1, MAX_PARTITIONS_PER_TOPIC as i32));
+        /// The replicas of a topic that a Kafka client creates without a number; -1 is one on each
+        /// broker up to three, rising as the cluster grows.
+        default_replication_factor: Option<usize> =
+            ("default.replication.factor", "-1", Int(-1, MAX_REPLICATION_FACTOR as i32));
+        /// How often retention and compaction look for work.
+        retention_check_interval_ms: u64 = ("log.retention.check.interval.ms", "300000", POSITIVE);
+        /// How long a partition remembers a producer that has stopped writing.
+        producer_id_expiration_ms: i64 = ("producer.id.expiration.ms", "86400000", POSITIVE_INT);
+
+        /// How long committed offsets outlive their group's last member.
+        offsets_retention_minutes: i64 = ("offsets.retention.minutes", "10080", POSITIVE_INT);
+        /// How often expired offsets are looked for.
+        offsets_retention_check_interval_ms: u64 =
+            ("offsets.retention.check.interval.ms", "600000", POSITIVE);
+        /// The longest text that may be committed with an offset.
+        offset_metadata_max_bytes: usize = ("offset.metadata.max.bytes", "4096", Int(0, 32_767));
+        /// The shortest session that a member of a classic group may ask for.
+        classic_min_session_timeout_ms: u64 = ("group.min.session.timeout.ms", "6000", POSITIVE_INT);
+        /// The longest session that a member of a classic group may ask for.
+        classic_max_session_timeout_ms: u64 = ("group.max.session.timeout.ms", "1800000", POSITIVE_INT);
+        /// How long an empty classic group waits for more members before it assigns.
+        initial_rebalance_delay_ms: u64 = ("group.initial.rebalance.delay.ms", "3000", NATURAL_INT);
+        /// The most members of a classic group.
+        classic_max_size: usize = ("group.max.size", "10000", POSITIVE_INT);
+        /// The most members of a consumer group.
+        consumer_max_size: usize = ("group.consumer.max.size", "10000", POSITIVE_INT);
+        /// The most members of a share group.
+        share_max_size: usize = ("group.share.max.size", "10000", POSITIVE_INT);
+        /// The most share sessions on one broker.
+        max_share_sessions: usize = ("group.share.max.share.sessions", "20000", POSITIVE_INT);
+        /// With `wait`, a share group gets nothing until a resource declares it.
+        undeclared_groups: UndeclaredGroups =
+            ("guichet.undeclared.groups", "allow", UndeclaredGroups::VALUES);
+        /// Whether the missing dead-letter topic of a group that no resource declares is created.
+        auto_create_dead_letter_topics: bool =
+            ("errors.deadletterqueue.auto.create.topics.enable", "false", Bool);
+
+        /// Whether leadership returns to each partition's first replica by itself.
+        auto_leader_rebalance: bool = ("auto.leader.rebalance.enable", "true", Bool);
+        /// How long a planned change of leader waits for the records that workers hold.
+        handover_timeout_ms: u64 = ("guichet.handover.timeout.ms", "30000", Long(0, 43_200_000));
+        /// Whether replicas move to even out the brokers. Drains and changes of a replication
+        /// factor are carried out either way.
+        rebalance_automatic: bool = ("guichet.rebalance.automatic", "true", Bool);
+        /// How many logs may be moving before rebalancing starts no more.
+        max_concurrent_moves: usize = ("guichet.rebalance.max.moves", "16", Int(1, 1000));
+        /// How fast each broker sends data to new replicas.
+        rebalance_bytes_per_second: u64 =
+            ("guichet.rebalance.max.bytes.per.second", "67108864", POSITIVE);
+        /// Set by Kafka's reassignment tool. Unless -1, it stands in for the rebalancing rate.
+        leader_throttled_rate: Option<u64> = ("leader.replication.throttled.rate", "-1", LIMIT);
+        /// Set by Kafka's reassignment tool. Unless -1, it stands in for the rebalancing rate.
+        follower_throttled_rate: Option<u64> = ("follower.replication.throttled.rate", "-1", LIMIT);
+    }
+    facts {
+        /// There is one assignor for share groups.
+        ("group.share.assignors", "simple", ListOf(&["simple"]));
+    }
+}
+
+impl BrokerSettings {
+    /// The throttle in force on a broker's transfers to new replicas. Never zero.
+    pub fn move_bytes_per_second(&self) -> u64 {
+        let set_by_tool =
+            self.leader_throttled_rate.into_iter().chain(self.follower_throttled_rate);
+        set_by_tool.min().unwrap_or(self.rebalance_bytes_per_second).max(1)
+    }
+}
+
+words! {
+    pub enum UndeclaredGroups {
+        Allow = "allow",
+        Wait = "wait",
+    }
+}

@@ -1,0 +1,115 @@
+use jiff::{Span, SpanRelativeTo};
+
+use super::Values::{Bool, Double, Int, Long, OneOf, Text};
+use super::table::settings;
+use super::values::{FromSetting, NATURAL_INT, POSITIVE_INT, words};
+use crate::check_topic_name;
+
+const HOUR_MS: i32 = 3_600_000;
+const WEEK_MS: i64 = 7 * 24 * HOUR_MS as i64;
+
+pub(crate) const RETAIN_UNSETTLED: &str = "guichet.retain.unsettled";
+
+settings! {
+    pub struct GroupSettings {
+        /// Where a share group starts on a topic that it has not read before.
+        start_from: StartFrom = ("share.auto.offset.reset", "latest", StartFrom::VALUES)
+            .declared("earliest");
+        /// How long a worker may hold a record without renewing it.
+        lock_duration_ms: u64 = ("share.record.lock.duration.ms", "30000", Int(1000, 12 * HOUR_MS))
+            .bounded().declared("30000");
+        /// How many times a record is delivered before it is given up.
+        delivery_limit: u16 = ("share.delivery.count.limit", "5", Int(1, 10_000))
+            .bounded().declared("5");
+        /// How many records of one partition the workers may hold at once.
+        max_record_locks: usize = ("share.partition.max.record.locks", "2000", Int(1, 10_000_000))
+            .bounded().declared("100000");
+        /// Whether workers may renew their locks.
+        renew_enabled: bool = ("share.renew.acknowledge.enable", "true", Bool);
+        /// How long a share group's member may be silent.
+        share_session_timeout_ms: u64 = ("share.session.timeout.ms", "45000", POSITIVE_INT).bounded();
+        /// How often a share group's members send a heartbeat.
+        share_heartbeat_interval_ms: u64 = ("share.heartbeat.interval.ms", "5000", POSITIVE_INT)
+            .bounded();
+        /// The least time between two assignments of a share group.
+        share_assignment_interval_ms: u64 = ("share.assignment.interval.ms", "0", NATURAL_INT)
+            .bounded();
+        /// How long a consumer group's member may be silent.
+        consumer_session_timeout_ms: u64 = ("consumer.session.timeout.ms", "45000", POSITIVE_INT)
+            .bounded();
+        /// How often a consumer group's members send a heartbeat.
+        consumer_heartbeat_interval_ms: u64 = ("consumer.heartbeat.interval.ms", "5000", POSITIVE_INT)
+            .bounded();
+        /// The least time between two assignments of a consumer group.
+        consumer_assignment_interval_ms: u64 = ("consumer.assignment.interval.ms", "0", NATURAL_INT)
+            .bounded();
+        /// Where rejected and exhausted records are copied. Empty: nowhere.
+        dead_letter_topic: Option<String> = (
+            "errors.deadletterqueue.topic.name", "",
+            Text("empty, or a topic name that does not start with __", is_dead_letter_topic)
+        ).declared("<group>-dead");
+        /// Whether a dead letter has the record's key, value and headers, or only says where it is.
+        dead_letter_copies_record: bool = ("errors.deadletterqueue.copy.record.enable", "false", Bool)
+            .declared("true");
+        /// How long a record waits before its second delivery.
+        retry_initial_delay_ms: u64 = ("guichet.retry.initial.delay.ms", "0", Long(0, WEEK_MS))
+            .declared("1000");
+        /// How much longer it waits before each further one.
+        retry_multiplier: f64 = ("guichet.retry.multiplier", "4", Double(1.0, 1000.0));
+        /// The longest wait before a delivery.
+        retry_max_delay_ms: u64 = ("guichet.retry.max.delay.ms", "900000", Long(0, WEEK_MS));
+        /// With `key`, one record of a key is out at a time, in the order of the log.
+        ordering: Ordering = ("guichet.ordering", "none", Ordering::VALUES);
+        /// Whether retention and compaction spare what the group has not settled.
+        retain_unsettled: bool = (RETAIN_UNSETTLED, "false", Bool).declared("true");
+        /// Stops delivery. Acknowledgements still count.
+        paused: bool = ("guichet.paused", "false", Bool);
+    }
+    facts {
+        /// There are no transactions, so both levels read the same records.
+        ("share.isolation.level", "read_uncommitted", OneOf(&["read_committed", "read_uncommitted"]));
+    }
+}
+
+fn is_dead_letter_topic(name: &str) -> bool {
+    name.is_empty() || (check_topic_name(name).is_ok() && !name.starts_with("__"))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StartFrom {
+    Earliest,
+    Latest,
+    /// From the first record that is at most this old. Never zero.
+    BackMs(u64),
+}
+
+impl StartFrom {
+    const VALUES: super::Values =
+        Text("earliest, latest or by_duration:PnDTnHnMn.nS", |value| Self::parse(value).is_some());
+
+    pub(crate) fn back(ms: u64) -> Self {
+        if ms == 0 { Self::Latest } else { Self::BackMs(ms) }
+    }
+}
+
+impl FromSetting for StartFrom {
+    fn parse(value: &str) -> Option<Self> {
+        match value {
+            "earliest" => Some(Self::Earliest),
+            "latest" => Some(Self::Latest),
+            _ => {
+                let iso = value.strip_prefix("by_duration:")?;
+                let span: Span = jiff::fmt::temporal::SpanParser::new().parse_span(iso).ok()?;
+                let duration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+                u64::try_from(duration.as_millis()).ok().map(Self::back)
+            }
+        }
+    }
+}
+
+words! {
+    pub enum Ordering {
+        None = "none",
+        Key = "key",
+    }
+}

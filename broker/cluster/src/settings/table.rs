@@ -1,0 +1,157 @@
+//! The table of settings, and the macro that makes a struct and its rows from one listing.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::LazyLock;
+
+use super::{BrokerSettings, GroupSettings, TopicSettings, Values};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Broker,
+    Topic,
+    Group,
+}
+
+#[derive(Clone, Debug)]
+pub struct Setting {
+    pub name: String,
+    pub default: String,
+    pub values: Values,
+    pub doc: String,
+    /// The broker setting that gives the value when the topic or group does not.
+    pub broker_name: Option<String>,
+    /// The default of a group that a resource declares. `<group>` stands for its id.
+    pub declared_default: Option<&'static str>,
+    /// The broker settings that narrow what a group may choose: the least, then the most.
+    pub bounded_by: Option<[String; 2]>,
+}
+
+impl Setting {
+    pub(super) fn new(name: &str, default: &str, values: Values, doc: &str) -> Self {
+        Self {
+            name: name.into(),
+            default: default.into(),
+            values,
+            doc: doc.trim().into(),
+            broker_name: None,
+            declared_default: None,
+            bounded_by: None,
+        }
+    }
+
+    pub(super) fn broker(self, name: &str) -> Self {
+        Self { broker_name: Some(name.into()), ..self }
+    }
+
+    pub(super) fn declared(self, default: &'static str) -> Self {
+        Self { declared_default: Some(default), ..self }
+    }
+
+    /// `share.x` gets its default from `group.share.x`, and its bounds from `group.share.min.x` and
+    /// `group.share.max.x`.
+    pub(super) fn bounded(self) -> Self {
+        let bound = |which| format!("group.{}", self.name.replacen('.', which, 1));
+        let bounded_by = Some([bound(".min."), bound(".max.")]);
+        Self { broker_name: Some(format!("group.{}", self.name)), bounded_by, ..self }
+    }
+
+    /// The broker settings that this setting of a topic or group brings with it.
+    fn broker_rows(&self, scope: Scope) -> Vec<Self> {
+        let name = &self.name;
+        let doc = format!("The default of a {scope}'s `{name}`.");
+        let default = |broker: &String| Self::new(broker, &self.default, self.values, &doc);
+        let mut rows: Vec<_> = self.broker_name.iter().map(default).collect();
+        if let (Some([least, most]), Values::Int(min, max)) = (&self.bounded_by, self.values) {
+            for (row, default, word) in [(least, min, "least"), (most, max, "greatest")] {
+                let doc = format!("The {word} `{name}` that a group may be given.");
+                rows.push(Self::new(row, &default.to_string(), self.values, &doc));
+            }
+        }
+        rows
+    }
+}
+
+type Table = BTreeMap<String, Setting>;
+
+fn table(rows: impl IntoIterator<Item = Setting>) -> Table {
+    rows.into_iter().map(|row| (row.name.clone(), row)).collect()
+}
+
+static TOPIC: LazyLock<Table> = LazyLock::new(|| table(TopicSettings::rows()));
+static GROUP: LazyLock<Table> = LazyLock::new(|| table(GroupSettings::rows()));
+static BROKER: LazyLock<Table> = LazyLock::new(|| {
+    let brought = |scope: Scope| scope.settings().flat_map(move |row| row.broker_rows(scope));
+    let own = BrokerSettings::rows().into_iter();
+    table(own.chain(brought(Scope::Topic)).chain(brought(Scope::Group)))
+});
+
+impl Scope {
+    fn table(self) -> &'static Table {
+        match self {
+            Self::Broker => &BROKER,
+            Self::Topic => &TOPIC,
+            Self::Group => &GROUP,
+        }
+    }
+
+    /// In the order of their names.
+    pub fn settings(self) -> impl Iterator<Item = &'static Setting> {
+        self.table().values()
+    }
+
+    pub fn find(self, name: &str) -> Option<&'static Setting> {
+        self.table().get(name)
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Broker => "broker",
+            Self::Topic => "topic",
+            Self::Group => "group",
+        })
+    }
+}
+
+/// A row is: its doc, `field: Type = ("name", "default", values)`, and any of the modifiers above.
+///
+/// Rows under `facts` have no field. They admit only values that are true of Guichet as it is.
+macro_rules! settings {
+    (
+        $(#[$meta:meta])*
+        pub struct $struct:ident {$(
+            $(#[doc = $doc:literal])+
+            $field:ident: $type:ty = ($name:expr, $default:expr, $values:expr)
+                $(.$modifier:ident($($argument:expr)?))*;
+        )*}
+        facts {$(
+            $(#[doc = $fact_doc:literal])+
+            ($fact:expr, $fact_default:expr, $fact_values:expr)
+                $(.$fact_modifier:ident($($fact_argument:expr)?))*;
+        )*}
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq)]
+        pub struct $struct {
+            $($(#[doc = $doc])+ pub $field: $type,)*
+        }
+
+        impl $struct {
+            pub(super) fn rows() -> Vec<super::Setting> {
+                vec![
+                    $(super::Setting::new($name, $default, $values, concat!($($doc),+))
+                        $(.$modifier($($argument)?))*,)*
+                    $(super::Setting::new($fact, $fact_default, $fact_values, concat!($($fact_doc),+))
+                        $(.$fact_modifier($($fact_argument)?))*,)*
+                ]
+            }
+
+            pub(crate) fn resolve(layers: &super::Layers<'_>) -> Self {
+                Self { $($field: layers.resolve($name),)* }
+            }
+        }
+    };
+}
+pub(super) use settings;

@@ -1,0 +1,51 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use guichet_model::TopicId;
+
+use super::Owner;
+use crate::settings::{GroupSettings, Overrides, StartFrom};
+
+/// What the metadata knows of a group. Members and offsets are the coordinator's business.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Group {
+    pub id: Arc<str>,
+    /// The `ShareGroup` that declares it.
+    pub owner: Option<Owner>,
+    /// The names that its owner lists. Each is tracked for as long as such a topic exists.
+    pub declared_topics: BTreeSet<String>,
+    /// The topics on whose partitions it has queue state. One that is no longer declared stays, as
+    /// workers may still read it, and forgetting what they accepted would deliver it again.
+    pub tracked: BTreeMap<TopicId, Tracking>,
+    /// The settings that it gives a value itself.
+    pub overrides: Overrides,
+    pub settings: Arc<GroupSettings>,
+}
+
+/// When and how a share group began to track a topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tracking {
+    /// The index of the command that began it. Queue state of another generation is void.
+    pub generation: u64,
+    pub since_unix_ms: i64,
+    /// How many partitions the topic had then. Later ones start at their first record.
+    pub partitions: i32,
+    /// Where the others start, counted from `since_unix_ms`.
+    pub start: StartFrom,
+}
+
+impl Group {
+    /// Settings alone do not say what kind of group this is.
+    pub fn is_share_group(&self) -> bool {
+        self.owner.is_some() || !self.tracked.is_empty()
+    }
+
+    /// Whether a tracked topic counts towards its backlog, and may have its retention held back.
+    pub fn answers_for(&self, topic_name: &str) -> bool {
+        self.owner.is_none() || self.declared_topics.contains(topic_name)
+    }
+
+    pub(crate) fn is_blank(&self) -> bool {
+        !self.is_share_group() && self.overrides.is_empty()
+    }
+}

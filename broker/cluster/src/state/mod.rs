@@ -1,0 +1,224 @@
+//! What the metadata holds, and the questions that it answers.
+
+mod broker;
+mod group;
+mod placement;
+mod topic;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use guichet_model::{BrokerId, LogId, TopicId, TopicPartition};
+
+pub use crate::stored::Owner;
+pub use broker::{Address, Broker, BrokerSpec};
+pub use group::{Group, Tracking};
+pub use placement::Placement;
+pub(crate) use topic::Topics;
+pub use topic::{Replication, Topic};
+
+use crate::settings::{BrokerSettings, ClusterSettings, GroupSettings, Overrides, TopicSettings};
+
+/// The voters of the metadata and of each coordinator, and the default for a topic, in a cluster
+/// that has as many brokers.
+pub(crate) const USUAL_VOTERS: usize = 3;
+
+/// The cluster as of one entry of the metadata log. A clone shares all that it does not change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Metadata {
+    pub(crate) index: u64,
+    pub(crate) cluster_id: Option<Arc<str>>,
+    pub(crate) brokers: Arc<BTreeMap<BrokerId, Broker>>,
+    pub(crate) settings: Arc<ClusterSettings>,
+    /// The metadata's own log, then the coordinators. A log's id is its position here.
+    pub(crate) internal_logs: Vec<Arc<Placement>>,
+    pub(crate) topics: Topics,
+    pub(crate) groups: Arc<BTreeMap<Arc<str>, Arc<Group>>>,
+    pub(crate) next_log: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Metadata,
+    Coordinator,
+    Partition(TopicPartition),
+}
+
+impl Metadata {
+    /// Of the last command applied, whether or not it was refused.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.cluster_id.as_deref()
+    }
+
+    /// In the order of their ids. Includes those that have not registered yet, and those that drain.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> + Clone {
+        self.brokers.values()
+    }
+
+    pub fn broker(&self, id: BrokerId) -> Option<&Broker> {
+        self.brokers.get(&id)
+    }
+
+    pub fn staying_brokers(&self) -> impl Iterator<Item = &Broker> + Clone {
+        self.brokers().filter(|broker| !broker.draining)
+    }
+
+    /// Three, or fewer in a smaller cluster.
+    pub fn usual_voters(&self) -> usize {
+        self.staying_brokers().count().min(USUAL_VOTERS)
+    }
+
+    /// The metadata's own log, then the coordinators.
+    pub fn internal_logs(&self) -> impl Iterator<Item = &Placement> {
+        self.internal_logs.iter().map(Arc::as_ref)
+    }
+
+    pub fn coordinators(&self) -> impl Iterator<Item = LogId> + use<> {
+        (1..self.internal_logs.len() as u64).map(LogId)
+    }
+
+    pub fn logs(&self) -> impl Iterator<Item = (LogId, &Placement)> {
+        let partitions = self.topics().flat_map(|topic| topic.partitions.iter().map(Arc::as_ref));
+        self.internal_logs().chain(partitions).map(|placement| (placement.log, placement))
+    }
+
+    pub fn log(&self, log: LogId) -> Option<&Placement> {
+        match self.purpose(log)? {
+            Purpose::Partition(partition) => self.partition(partition),
+            _ => Some(&self.internal_logs[log.0 as usize]),
+        }
+    }
+
+    pub fn purpose(&self, log: LogId) -> Option<Purpose> {
+        match log {
+            _ if log.0 >= self.internal_logs.len() as u64 => {
+                self.topics.partition_of(log).map(Purpose::Partition)
+            }
+            LogId::METADATA => Some(Purpose::Metadata),
+            _ => Some(Purpose::Coordinator),
+        }
+    }
+
+    /// For people: `orders-3`, `coordinator 2` or `metadata`.
+    pub fn log_name(&self, log: LogId) -> String {
+        match self.purpose(log) {
+            Some(Purpose::Metadata) => "metadata".into(),
+            Some(Purpose::Coordinator) => format!("coordinator {log}"),
+            Some(Purpose::Partition(TopicPartition { topic, partition })) => {
+                format!("{}-{partition}", self.topics.by_id[&topic].name)
+            }
+            None => format!("log {log}"),
+        }
+    }
+
+    /// The logs that were created, deleted or placed differently since `earlier`.
+    pub fn logs_changed_since(&self, earlier: &Self) -> Vec<LogId> {
+        fn differences(now: &[Arc<Placement>], then: &[Arc<Placement>], out: &mut Vec<LogId>) {
+            let changed = now.iter().enumerate().filter(|&(at, now)| then.get(at) != Some(now));
+            out.extend(changed.map(|(_, placement)| placement.log));
+        }
+        let mut changed = Vec::new();
+        differences(&self.internal_logs, &earlier.internal_logs, &mut changed);
+        if Arc::ptr_eq(&self.topics.by_id, &earlier.topics.by_id) {
+            return changed;
+        }
+        for topic in self.topics() {
+            match earlier.topic_by_id(topic.id) {
+                Some(then) if Arc::ptr_eq(then, topic) => {}
+                Some(then) => differences(&topic.partitions, &then.partitions, &mut changed),
+                None => differences(&topic.partitions, &[], &mut changed),
+            }
+        }
+        for topic in earlier.topics().filter(|topic| self.topic_by_id(topic.id).is_none()) {
+            differences(&topic.partitions, &[], &mut changed);
+        }
+        changed
+    }
+
+    /// The log that holds a group's membership and offsets. Never changes for a group.
+    pub fn coordinator_of(&self, group_id: &str) -> LogId {
+        // FNV-1a, spelled out because the result is as good as stored.
+        let hash = group_id.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+        });
+        LogId(1 + hash % self.coordinators().count().max(1) as u64)
+    }
+
+    /// In the order of their names.
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.topics.by_name.values().map(|id| &self.topics.by_id[id])
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic_by_id(*self.topics.by_name.get(name)?)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.by_id.get(&id)
+    }
+
+    pub fn partition(&self, partition: TopicPartition) -> Option<&Placement> {
+        self.topic_by_id(partition.topic)?.partition(partition.partition)
+    }
+
+    pub fn partition_log(&self, partition: TopicPartition) -> Option<LogId> {
+        Some(self.partition(partition)?.log)
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.topics.partition_count
+    }
+
+    /// The groups that are declared, track a topic or have settings, in the order of their ids.
+    pub fn groups(&self) -> impl Iterator<Item = &Arc<Group>> {
+        self.groups.values()
+    }
+
+    pub fn group(&self, id: &str) -> Option<&Arc<Group>> {
+        self.groups.get(id)
+    }
+
+    /// Whether any group differs from what it was in `earlier`. Quick when none does.
+    pub fn groups_changed_since(&self, earlier: &Self) -> bool {
+        !Arc::ptr_eq(&self.groups, &earlier.groups) && self.groups != earlier.groups
+    }
+
+    pub fn groups_tracking(
+        &self,
+        topic: TopicId,
+    ) -> impl Iterator<Item = (&Arc<Group>, &Tracking)> {
+        self.groups().filter_map(move |group| Some((group, group.tracked.get(&topic)?)))
+    }
+
+    pub fn settings(&self) -> &BrokerSettings {
+        &self.settings.broker
+    }
+
+    /// The broker settings that have been given a value.
+    pub fn overrides(&self) -> &Overrides {
+        &self.settings.overrides
+    }
+
+    /// Of a topic that sets nothing itself.
+    pub fn default_topic_settings(&self) -> &Arc<TopicSettings> {
+        &self.settings.topic
+    }
+
+    pub fn group_settings(&self, id: &str) -> &Arc<GroupSettings> {
+        self.group(id).map_or(&self.settings.group, |group| &group.settings)
+    }
+
+    /// Panics if there is no such log.
+    pub(crate) fn log_mut(&mut self, log: LogId) -> &mut Placement {
+        Arc::make_mut(match self.purpose(log) {
+            Some(Purpose::Partition(TopicPartition { topic, partition })) => {
+                &mut self.topics.get_mut(topic).partitions[partition as usize]
+            }
+            _ => &mut self.internal_logs[log.0 as usize],
+        })
+    }
+}

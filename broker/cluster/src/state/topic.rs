@@ -1,0 +1,115 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use guichet_model::{LogId, TopicId, TopicPartition};
+
+use super::{Owner, Placement};
+use crate::settings::{Overrides, TopicSettings};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    /// Never empty.
+    pub partitions: Vec<Arc<Placement>>,
+    pub replication: Replication,
+    pub owner: Option<Owner>,
+    /// The settings that it gives a value itself.
+    pub overrides: Overrides,
+    pub settings: Arc<TopicSettings>,
+}
+
+/// How many voters each partition of a topic should have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replication {
+    /// As many as it was last placed with, as in Kafka.
+    AsPlaced,
+    Fixed(usize),
+    /// Nobody chose a number, so it rises to three as the cluster grows. It never falls by itself.
+    Rising(usize),
+}
+
+impl Replication {
+    pub fn factor(self) -> Option<usize> {
+        match self {
+            Self::AsPlaced => None,
+            Self::Fixed(factor) | Self::Rising(factor) => Some(factor),
+        }
+    }
+}
+
+impl Topic {
+    pub fn partition(&self, partition: i32) -> Option<&Placement> {
+        self.partitions.get(usize::try_from(partition).ok()?).map(Arc::as_ref)
+    }
+
+    pub fn partition_count(&self) -> i32 {
+        self.partitions.len() as i32
+    }
+
+    /// Each partition's number and placement.
+    pub fn placements(&self) -> impl Iterator<Item = (i32, &Placement)> {
+        (0..).zip(self.partitions.iter().map(Arc::as_ref))
+    }
+
+    pub fn replication_factor(&self) -> usize {
+        self.wanted_voters(&self.partitions[0])
+    }
+
+    pub fn wanted_voters(&self, partition: &Placement) -> usize {
+        self.replication.factor().unwrap_or(partition.voters.len())
+    }
+}
+
+/// The topics, found by id, by name or by one of their logs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Topics {
+    pub by_id: Arc<BTreeMap<TopicId, Arc<Topic>>>,
+    pub by_name: Arc<BTreeMap<Arc<str>, TopicId>>,
+    /// The first partition of each run whose logs have consecutive ids.
+    runs: Arc<BTreeMap<LogId, TopicPartition>>,
+    pub partition_count: usize,
+}
+
+impl Topics {
+    pub fn partition_of(&self, log: LogId) -> Option<TopicPartition> {
+        let (first_log, first) = self.runs.range(..=log).next_back()?;
+        let partition = first.partition.checked_add(i32::try_from(log.0 - first_log.0).ok()?)?;
+        let found = self.by_id[&first.topic].partition(partition)?.log == log;
+        found.then_some(TopicPartition { topic: first.topic, partition })
+    }
+
+    /// For changes to anything but its name and its number of partitions.
+    pub fn get_mut(&mut self, id: TopicId) -> &mut Topic {
+        Arc::make_mut(Arc::make_mut(&mut self.by_id).get_mut(&id).expect("the topic was looked up"))
+    }
+
+    pub fn insert(&mut self, topic: Topic) {
+        Arc::make_mut(&mut self.runs).extend(runs(&topic));
+        Arc::make_mut(&mut self.by_name).insert(topic.name.clone(), topic.id);
+        self.partition_count += topic.partitions.len();
+        Arc::make_mut(&mut self.by_id).insert(topic.id, Arc::new(topic));
+    }
+
+    pub fn remove(&mut self, id: TopicId) -> Topic {
+        let topic = Arc::make_mut(&mut self.by_id).remove(&id).expect("the topic was looked up");
+        Arc::make_mut(&mut self.by_name).remove(&topic.name);
+        for (log, _) in runs(&topic) {
+            Arc::make_mut(&mut self.runs).remove(&log);
+        }
+        self.partition_count -= topic.partitions.len();
+        Arc::unwrap_or_clone(topic)
+    }
+}
+
+fn runs(topic: &Topic) -> impl Iterator<Item = (LogId, TopicPartition)> {
+    let continues = |partition: i32, log: LogId| {
+        topic.partition(partition - 1).is_some_and(|previous| previous.log.0 + 1 == log.0)
+    };
+    topic
+        .placements()
+        .filter(move |&(partition, placement)| !continues(partition, placement.log))
+        .map(|(partition, placement)| {
+            (placement.log, TopicPartition { topic: topic.id, partition })
+        })
+}

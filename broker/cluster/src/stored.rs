@@ -1,0 +1,115 @@
+//! The messages of `proto/metadata.proto`, and the way to and from them.
+
+use bytes::{BufMut, Bytes};
+use guichet_model::{BrokerId, TopicId};
+use prost::Message;
+use uuid::Uuid;
+
+use crate::state;
+
+include!(concat!(env!("OUT_DIR"), "/guichet.metadata.rs"));
+
+const VERSION: u8 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("the metadata was written by a later release of Guichet")]
+    Newer,
+    #[error("the metadata is empty")]
+    Empty,
+    #[error("the metadata is malformed: {0}")]
+    Malformed(#[from] prost::DecodeError),
+}
+
+pub fn encode(message: &impl Message) -> Bytes {
+    let mut bytes = Vec::with_capacity(1 + message.encoded_len());
+    bytes.put_u8(VERSION);
+    message.encode_raw(&mut bytes);
+    bytes.into()
+}
+
+pub fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, DecodeError> {
+    match bytes.split_first().ok_or(DecodeError::Empty)? {
+        (&VERSION, message) => Ok(M::decode(message)?),
+        _ => Err(DecodeError::Newer),
+    }
+}
+
+pub fn broker_id(id: u32) -> BrokerId {
+    BrokerId(id as u16)
+}
+
+pub fn topic_id(id: Option<Id>) -> TopicId {
+    TopicId(id.unwrap_or_default().into())
+}
+
+impl From<Uuid> for Id {
+    fn from(uuid: Uuid) -> Self {
+        let (high, low) = uuid.as_u64_pair();
+        Self { high, low }
+    }
+}
+
+impl From<Id> for Uuid {
+    fn from(id: Id) -> Self {
+        Self::from_u64_pair(id.high, id.low)
+    }
+}
+
+impl Assignment {
+    pub fn of(brokers: &[BrokerId]) -> Self {
+        Self { brokers: brokers.iter().map(|broker| broker.0.into()).collect() }
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = BrokerId> {
+        self.brokers.iter().copied().map(broker_id)
+    }
+}
+
+impl From<state::BrokerSpec> for BrokerSpec {
+    fn from(spec: state::BrokerSpec) -> Self {
+        Self { id: spec.id.0.into(), peer_address: spec.peer_address, rack: spec.rack }
+    }
+}
+
+impl From<BrokerSpec> for state::Broker {
+    fn from(spec: BrokerSpec) -> Self {
+        Self {
+            id: broker_id(spec.id),
+            peer_address: spec.peer_address,
+            rack: spec.rack,
+            ..Self::default()
+        }
+    }
+}
+
+impl From<state::Address> for Address {
+    fn from(address: state::Address) -> Self {
+        Self { host: address.host, port: address.port.into() }
+    }
+}
+
+impl From<Address> for state::Address {
+    fn from(address: Address) -> Self {
+        Self { host: address.host, port: address.port as u16 }
+    }
+}
+
+impl From<state::Replication> for Replication {
+    fn from(replication: state::Replication) -> Self {
+        Self {
+            factor: replication.factor().unwrap_or(0) as u32,
+            rising: matches!(replication, state::Replication::Rising(_)),
+        }
+    }
+}
+
+impl From<Replication> for state::Replication {
+    fn from(replication: Replication) -> Self {
+        match replication.factor as usize {
+            0 => Self::AsPlaced,
+            factor if replication.rising => Self::Rising(factor),
+            factor => Self::Fixed(factor),
+        }
+    }
+}
