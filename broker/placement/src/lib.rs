@@ -4,7 +4,10 @@
 //! is a list of brokers whose first is the preferred leader.
 
 mod hosts;
+mod leaders;
 mod new_logs;
+mod rebalance;
 
 pub use hosts::Host;
 pub use new_logs::{TooFewBrokers, place_new};
+pub use rebalance::{Change, Goal, Log, rebalance};

@@ -1,6 +1,7 @@
 use guichet_model::BrokerId;
 
 use crate::hosts::{Host, Hosts, shuffled};
+use crate::leaders::even_out;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a replication factor of {wanted} needs as many brokers, and the cluster has {available}")]
@@ -50,7 +51,10 @@ pub fn place_new(
         chosen.sort_by_key(|&host| (!hosts.all[host].live, leaders[host]));
         leaders[chosen[0]].0 += 1;
         chosen.iter().for_each(|&host| replicas[host].0 += 1);
-        hosts.ids(&chosen)
+        chosen
     });
-    Ok(assignments.collect())
+    let mut assignments: Vec<_> = assignments.collect();
+    let live: Vec<_> = hosts.all.iter().map(|host| host.live).collect();
+    even_out(&mut assignments, &live, |_| true);
+    Ok(assignments.iter().map(|replicas| hosts.ids(replicas)).collect())
 }

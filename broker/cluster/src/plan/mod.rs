@@ -4,6 +4,7 @@ mod brokers;
 mod groups;
 mod moves;
 mod names;
+mod rebalance;
 mod settings;
 mod topics;
 

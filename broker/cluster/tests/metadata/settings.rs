@@ -1,0 +1,114 @@
+use guichet_cluster::settings::{CleanupPolicy, Edit, Resource, Scope};
+use guichet_model::ErrorCode;
+
+use crate::*;
+
+impl Cluster {
+    fn edit(
+        &mut self,
+        resource: Resource<'_>,
+        name: &str,
+        edit: Edit<'_>,
+    ) -> Result<bool, Refusal> {
+        self.run(|metadata, _| metadata.plan_edits(resource, &[(name, edit)]))
+    }
+}
+
+#[test]
+fn every_default_is_a_value_that_may_be_set() {
+    let mut cluster = Cluster::of(1);
+    cluster.create("t", 1).unwrap();
+    for (scope, resource) in [
+        (Scope::Topic, Resource::Topic("t")),
+        (Scope::Group, Resource::Group("g")),
+        (Scope::Broker, Resource::Cluster),
+    ] {
+        let defaults: Overrides =
+            scope.settings().map(|row| (row.name.clone(), row.default.clone())).collect();
+        cluster.run(|metadata, _| metadata.plan_settings(resource, &defaults)).unwrap();
+        assert_eq!(cluster.layers(resource).unwrap().own, &defaults);
+    }
+}
+
+#[test]
+fn a_topic_follows_the_broker_setting_unless_it_has_its_own() {
+    let mut cluster = Cluster::of(1);
+    cluster.create("own", 1).unwrap();
+    cluster.create("plain", 1).unwrap();
+    cluster.edit(Resource::Topic("own"), "retention.ms", Edit::Set("-1")).unwrap();
+    cluster.edit(Resource::Cluster, "log.retention.ms", Edit::Set("7")).unwrap();
+    let retention = |name| cluster.topic(name).unwrap().settings.retention_ms;
+    assert_eq!((retention("own"), retention("plain")), (None, Some(7)));
+}
+
+#[test]
+fn a_list_grows_and_shrinks_from_its_default() {
+    let mut cluster = Cluster::of(1);
+    cluster.create("t", 1).unwrap();
+    let mut policy_after = |edit| {
+        cluster.edit(Resource::Topic("t"), "cleanup.policy", edit).unwrap();
+        cluster.topic("t").unwrap().settings.cleanup_policy
+    };
+    assert_eq!(
+        policy_after(Edit::Append("compact")),
+        CleanupPolicy { delete: true, compact: true }
+    );
+    assert_eq!(
+        policy_after(Edit::Subtract("delete")),
+        CleanupPolicy { delete: false, compact: true }
+    );
+}
+
+#[test]
+fn a_bad_setting_is_refused_by_name() {
+    let mut cluster = Cluster::of(1);
+    cluster.create("t", 1).unwrap();
+    for (resource, name, edit) in [
+        (Resource::Topic("t"), "index.interval.bytes", Edit::Set("1")),
+        (Resource::Topic("t"), "retention.ms", Edit::Set("7d")),
+        (Resource::Topic("t"), "retention.ms", Edit::Append("1")),
+        (Resource::Topic("t"), "cleanup.policy", Edit::Append("shred")),
+        (Resource::Topic("t"), "min.cleanable.dirty.ratio", Edit::Set("NaN")),
+        (Resource::Topic("t"), "min.insync.replicas", Edit::Set("3")),
+        (Resource::Topic("t"), "unclean.leader.election.enable", Edit::Set("true")),
+        (Resource::Group("g"), "share.record.lock.duration.ms", Edit::Set("999")),
+        (Resource::Group("g"), "share.heartbeat.interval.ms", Edit::Set("45000")),
+        (Resource::Group("g"), "share.auto.offset.reset", Edit::Set("by_duration:-PT1H")),
+        (Resource::Group("g"), "share.auto.offset.reset", Edit::Set("by_duration:P1M")),
+        (Resource::Cluster, "default.replication.factor", Edit::Set("0")),
+    ] {
+        let refusal = cluster.edit(resource, name, edit).unwrap_err();
+        assert_eq!(refusal.code, ErrorCode::InvalidConfig);
+        assert!(refusal.message.contains(name), "{refusal}");
+    }
+}
+
+#[test]
+fn the_brokers_can_narrow_what_a_group_may_choose() {
+    let mut cluster = Cluster::of(1);
+    cluster
+        .edit(Resource::Cluster, "group.share.max.delivery.count.limit", Edit::Set("10"))
+        .unwrap();
+    let mut set =
+        |limit| cluster.edit(Resource::Group("g"), "share.delivery.count.limit", Edit::Set(limit));
+    assert_eq!(set("10"), Ok(true));
+    assert_eq!(set("11").unwrap_err().code, ErrorCode::InvalidConfig);
+}
+
+#[test]
+fn a_declaration_undoes_drift_but_leaves_a_moves_throttle() {
+    let mut cluster = Cluster::of(1);
+    cluster.edit(Resource::Cluster, "num.partitions", Edit::Set("4")).unwrap();
+    cluster.edit(Resource::Broker, "leader.replication.throttled.rate", Edit::Set("1000")).unwrap();
+    cluster.run(|metadata, _| metadata.plan_declared_settings(Overrides::new())).unwrap();
+    assert_eq!(
+        (cluster.settings().num_partitions, cluster.settings().move_bytes_per_second()),
+        (1, 1000)
+    );
+}
+
+#[test]
+fn one_broker_cannot_be_set_apart() {
+    let refusal = Cluster::of(1).edit(Resource::Broker, "num.partitions", Edit::Set("4"));
+    assert_eq!(refusal.unwrap_err().code, ErrorCode::InvalidRequest);
+}
