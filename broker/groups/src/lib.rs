@@ -1,1 +1,29 @@
 //! Group membership, assignment and committed offsets.
+//!
+//! A [`Coordinator`] is the state machine of one coordinator log. It serves three kinds of group:
+//! [`share`] groups, [`classic`] groups, whose members assign partitions among themselves, and
+//! [`consumer`] groups (KIP-848), which it assigns itself. The last two have committed [`offsets`].
+//!
+//! Every replica applies the log to a store. The leader also keeps a working copy of the groups,
+//! which runs ahead of the log and has the timers and the waiting requests. Members of every kind
+//! are stored, so a failover only restarts their sessions: nobody rejoins and no partition moves.
+
+mod catalog;
+pub mod classic;
+pub mod consumer;
+mod coordinator;
+mod directory;
+mod group;
+pub mod limits;
+pub mod offsets;
+mod serving;
+pub mod share;
+mod step;
+mod store;
+mod stored;
+
+pub use catalog::{Catalog, Settings, Topic};
+pub use coordinator::{Coordinator, Output};
+pub use directory::{Kind, State, Summary};
+pub use serving::Serving;
+pub use stored::{Client, FormatError};

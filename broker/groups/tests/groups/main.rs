@@ -1,0 +1,8 @@
+//! Stories and seeded simulations, told to a coordinator through its public interface.
+
+mod classic;
+mod consumer;
+mod offsets;
+mod share;
+mod simulation;
+mod world;

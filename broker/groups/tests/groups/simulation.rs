@@ -1,0 +1,273 @@
+//! Consumers of both protocols come, go, crash and lose replies while the topic grows and the
+//! coordinator fails over. No partition ever has two owners, and in the end each has one.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use guichet_groups::State;
+use guichet_groups::classic::{Answer, Join, Joined, Protocol, Ticket};
+use guichet_groups::consumer::{Assignor, Heartbeat};
+use guichet_model::ErrorCode;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::world::{self, GROUP, World, assignment, dynamic, numbers_in, subscription};
+
+const SLOTS: usize = 5;
+
+#[derive(Clone, Copy, Debug)]
+enum Event {
+    /// Stops what runs in the slot, without a word if it `crashes`, and starts a consumer there.
+    Restart {
+        slot: usize,
+        crashes: bool,
+        classic: bool,
+    },
+    Stop {
+        slot: usize,
+    },
+    Act {
+        slot: usize,
+        loses_reply: bool,
+    },
+    /// Every consumer acts, and then a second passes.
+    Round,
+    Grow,
+    FailOver,
+}
+
+#[derive(Default)]
+struct Consumer {
+    id: String,
+    owned: BTreeSet<i32>,
+    /// What it was last told to own. It gives up the rest only when it next acts.
+    told: BTreeSet<i32>,
+    protocol: Speech,
+}
+
+#[derive(Default)]
+enum Speech {
+    Modern {
+        epoch: i32,
+        assignor: Assignor,
+    },
+    #[default]
+    MustJoin,
+    Joining(Ticket),
+    Syncing(Ticket, Joined),
+    Working(Joined),
+}
+
+impl Consumer {
+    fn act(&mut self, world: &mut World, loses_reply: bool) {
+        let is_blocked = matches!(self.protocol, Speech::Joining(_) | Speech::Syncing(..));
+        if !is_blocked && !self.owned.is_subset(&self.told) {
+            // One at a time, so that the coordinator sees revocations that are half done.
+            let given_up = *self.owned.difference(&self.told).next().unwrap();
+            self.owned.remove(&given_up);
+            if self.owned.is_subset(&self.told) && matches!(self.protocol, Speech::Working(_)) {
+                self.protocol = Speech::MustJoin;
+            }
+        }
+        self.protocol = match std::mem::take(&mut self.protocol) {
+            Speech::Modern { epoch, assignor } => Speech::Modern {
+                epoch: self.heartbeat(world, epoch, assignor, loses_reply),
+                assignor,
+            },
+            Speech::MustJoin => {
+                let metadata = subscription(&Vec::from_iter(self.owned.iter().copied()));
+                let protocols = vec![Protocol { name: "cooperative".to_owned(), metadata }];
+                let session_timeout_ms = 45_000;
+                let join = Join {
+                    protocols,
+                    session_timeout_ms,
+                    takes_id_first: true,
+                    ..world::join(&self.id)
+                };
+                Speech::Joining(world.start_join(join))
+            }
+            Speech::Working(joined) => match world.classic_heartbeat(&joined) {
+                Ok(()) => Speech::Working(joined),
+                Err(code) => self.refused(code),
+            },
+            waiting @ (Speech::Joining(ticket) | Speech::Syncing(ticket, _)) => {
+                match (world.answers.remove(&ticket), waiting) {
+                    (None, waiting) => waiting,
+                    (Some(_), _) if loses_reply => Speech::MustJoin,
+                    (Some(answer), waiting) => self.answered(world, answer, waiting),
+                }
+            }
+        };
+    }
+
+    fn heartbeat(&mut self, world: &mut World, epoch: i32, assignor: Assignor, lost: bool) -> i32 {
+        let owned = world.partitions(&Vec::from_iter(self.owned.iter().copied()));
+        let (owned, assignor) = (Some(owned.into_iter().collect()), Some(assignor));
+        match world.consumer(Heartbeat { epoch, owned, assignor, ..world::consumer_join(&self.id) })
+        {
+            Ok(_) if lost => epoch,
+            Ok(reply) => {
+                self.take(reply.assignment.unwrap().iter().map(|p| p.partition));
+                reply.epoch
+            }
+            Err(ErrorCode::CoordinatorLoadInProgress) => epoch,
+            Err(ErrorCode::FencedMemberEpoch) => {
+                self.owned.clear();
+                0
+            }
+            Err(code) => panic!("a live member was told {code:?}"),
+        }
+    }
+
+    fn answered(&mut self, world: &mut World, answer: Answer, waiting: Speech) -> Speech {
+        match (answer, waiting) {
+            (Answer::MemberIdRequired(id), _) => {
+                self.id = id;
+                Speech::MustJoin
+            }
+            (Answer::Joined(joined), _) => {
+                let assignments =
+                    assign_cooperatively(&joined, world.cluster.topics["t"].partition_count);
+                Speech::Syncing(world.start_sync(&joined, assignments), joined)
+            }
+            (Answer::Synced(synced), Speech::Syncing(_, joined)) => {
+                self.take(numbers_in(&synced.assignment).into_iter());
+                Speech::Working(joined)
+            }
+            (Answer::Refused(refusal), _) => self.refused(refusal.code),
+            (answer, _) => panic!("unexpected {answer:?}"),
+        }
+    }
+
+    fn refused(&mut self, code: ErrorCode) -> Speech {
+        match code {
+            ErrorCode::RebalanceInProgress => {}
+            // Only an id that has not joined yet may be forgotten, in a failover.
+            ErrorCode::UnknownMemberId if self.owned.is_empty() => self.id.clear(),
+            _ => panic!("a live member was told {code:?}"),
+        }
+        Speech::MustJoin
+    }
+
+    fn take(&mut self, assigned: impl Iterator<Item = i32>) {
+        self.told = assigned.collect();
+        self.owned.extend(&self.told);
+    }
+
+    fn leave(self, world: &mut World) {
+        // Either is refused if the consumer had not joined yet.
+        if matches!(self.protocol, Speech::Modern { .. }) {
+            let _ = world.consumer(Heartbeat { epoch: -1, ..world::consumer_join(&self.id) });
+        } else {
+            world.serve(|s| s.leave(GROUP, &[dynamic(&self.id)])).unwrap();
+        }
+    }
+}
+
+/// Round robin, leaving out for now what another member still owns.
+fn assign_cooperatively(joined: &Joined, partition_count: i32) -> BTreeMap<String, Bytes> {
+    let owned: Vec<_> = joined.members.iter().map(|member| numbers_in(&member.metadata)).collect();
+    let parts = joined.members.iter().enumerate().map(|(rank, member)| {
+        let is_free = |n: &i32| owned[rank].contains(n) || !owned.iter().any(|o| o.contains(n));
+        let share = (rank as i32..partition_count).step_by(owned.len()).filter(is_free);
+        (member.identity.member_id.clone(), assignment(&share.collect::<Vec<_>>()))
+    });
+    parts.collect()
+}
+
+struct Run {
+    world: World,
+    slots: [Option<Consumer>; SLOTS],
+    started: usize,
+}
+
+impl Run {
+    fn play(&mut self, event: Event) {
+        let world = &mut self.world;
+        match event {
+            Event::Restart { slot, crashes, classic } => {
+                self.started += 1;
+                let mut new = Consumer::default();
+                if !classic {
+                    let assignor = [Assignor::Uniform, Assignor::Range][self.started % 2];
+                    new.id = format!("modern-{}", self.started);
+                    new.protocol = Speech::Modern { epoch: 0, assignor };
+                }
+                if let Some(old) = self.slots[slot].replace(new).filter(|_| !crashes) {
+                    old.leave(world);
+                }
+            }
+            Event::Stop { slot } => {
+                self.slots[slot].take().into_iter().for_each(|old| old.leave(world))
+            }
+            Event::Act { slot, loses_reply } => {
+                self.slots[slot].iter_mut().for_each(|consumer| consumer.act(world, loses_reply));
+            }
+            Event::Round => {
+                (0..SLOTS).for_each(|slot| self.play(Event::Act { slot, loses_reply: false }));
+                self.world.wait(1_000);
+            }
+            Event::Grow => {
+                world.set_topic("t", (world.cluster.topics["t"].partition_count + 1).min(9));
+                // A classic group's leader notices, and asks for a rebalance.
+                self.rejoin(|speech| matches!(speech, Speech::Working(_) | Speech::Syncing(..)));
+            }
+            Event::FailOver => {
+                world.fail_over();
+                self.rejoin(|speech| matches!(speech, Speech::Joining(_) | Speech::Syncing(..)));
+            }
+        }
+        let owned = self.owned();
+        assert!(owned.windows(2).all(|pair| pair[0] != pair[1]), "two owners in {owned:?}");
+    }
+
+    fn rejoin(&mut self, applies: impl Fn(&Speech) -> bool) {
+        let consumers = self.slots.iter_mut().flatten().filter(|c| applies(&c.protocol));
+        consumers.for_each(|consumer| consumer.protocol = Speech::MustJoin);
+    }
+
+    fn owned(&self) -> Vec<i32> {
+        let mut owned: Vec<i32> =
+            self.slots.iter().flatten().flat_map(|c| c.owned.clone()).collect();
+        owned.sort_unstable();
+        owned
+    }
+}
+
+fn event(classic_share: f64) -> impl Strategy<Value = Event> {
+    use proptest::bool::weighted;
+    prop_oneof![
+        3 => (0..SLOTS, weighted(0.2), weighted(classic_share))
+            .prop_map(|(slot, crashes, classic)| Event::Restart { slot, crashes, classic }),
+        1 => (0..SLOTS).prop_map(|slot| Event::Stop { slot }),
+        12 => (0..SLOTS, weighted(0.2)).prop_map(|(slot, loses_reply)| Event::Act { slot, loses_reply }),
+        16 => Just(Event::Round),
+        1 => Just(Event::Grow),
+        1 => Just(Event::FailOver),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(848),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_partition_ever_has_two_owners_and_each_ends_with_one(
+        events in prop_oneof![vec(event(0.0), 0..150), vec(event(0.7), 0..150), vec(event(1.0), 0..150)],
+    ) {
+        let mut run = Run { world: World::new(), slots: Default::default(), started: 0 };
+        events.into_iter().for_each(|event| run.play(event));
+        (0..130).for_each(|_| run.play(Event::Round));
+        let running = run.slots.iter().flatten().count();
+        if running > 0 {
+            prop_assert_eq!(run.world.state(), Some((State::Stable, running)));
+            prop_assert_eq!(run.owned(), Vec::from_iter(0..run.world.cluster.topics["t"].partition_count));
+        } else {
+            prop_assert!(matches!(run.world.state(), None | Some((State::Empty, 0))));
+        }
+    }
+}
