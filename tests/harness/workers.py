@@ -54,7 +54,10 @@ class Driver:
         self._input = self.process.stdin
 
     def send(self, work: Iterable[Job]) -> None:
-        self._input.writelines(job.line() for job in work)
+        self.write("".join(job.line() for job in work))
+
+    def write(self, text: str) -> None:
+        self._input.write(text)
         self._input.flush()
 
     def finish(self) -> None:

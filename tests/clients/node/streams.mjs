@@ -1,0 +1,99 @@
+// Drives KafkaJS by the commands of ../README.md.
+import { createInterface } from "node:readline";
+import kafkajs from "kafkajs";
+
+const { CompressionTypes, ConfigResourceTypes, Kafka, Partitioners, logLevel } = kafkajs;
+
+const kafka = new Kafka({ brokers: process.argv[2].split(","), logLevel: logLevel.NOTHING });
+const admin = kafka.admin();
+const createPartitioner = Partitioners.DefaultPartitioner;
+const producer = kafka.producer({ createPartitioner });
+/** @type {Map<string, import("kafkajs").Consumer>} */
+const members = new Map();
+// KafkaJS keeps order only if each send waits for the one before it.
+let sending = Promise.resolve();
+
+/**
+ * @param {string} topic
+ * @param {number} partitions
+ * @param {number[]} numbers
+ */
+async function send(topic, partitions, numbers) {
+  const headers = { topic };
+  for (let partition = 0; partition < partitions; partition++) {
+    const keys = numbers.filter((n) => n % partitions === partition).map(String);
+    const messages = keys.map((n) => ({ partition, key: n, value: n.repeat(40), headers }));
+    const [place] = await producer.send({ topic, messages, compression: CompressionTypes.GZIP });
+    keys.forEach((n, i) => console.log(`written ${partition} ${Number(place.baseOffset) + i} ${n}`));
+  }
+}
+
+/** @type {Record<string, (...words: string[]) => Promise<string | void>>} */
+const commands = {
+  async create(topic, partitions, replicas, name, value) {
+    const shape = { numPartitions: Number(partitions), replicationFactor: Number(replicas) };
+    await admin.createTopics({ topics: [{ topic, ...shape, configEntries: [{ name, value }] }] });
+  },
+  async describe(topic) {
+    const [{ partitions }] = (await admin.fetchTopicMetadata({ topics: [topic] })).topics;
+    return `${partitions.length} ${partitions[0].replicas.length}`;
+  },
+  async setting(name, setting) {
+    const resources = [{ type: ConfigResourceTypes.TOPIC, name, configNames: [setting] }];
+    const described = await admin.describeConfigs({ resources, includeSynonyms: false });
+    return described.resources[0].configEntries[0].configValue;
+  },
+  async "delete-topic"(topic) {
+    await admin.deleteTopics({ topics: [topic] });
+  },
+  async send(topic, partitions, first, count) {
+    const numbers = Array.from({ length: Number(count) }, (_, i) => Number(first) + i);
+    sending = sending
+      .then(() => send(topic, Number(partitions), numbers))
+      .catch((failure) => console.log(`failed ${failure}`));
+  },
+  async transact(transactionalId) {
+    const transactional = kafka.producer({ createPartitioner, transactionalId });
+    await transactional.connect();
+    await transactional.transaction();
+  },
+  async join(member, topic, groupId) {
+    const consumer = kafka.consumer({ groupId, maxWaitTimeInMs: 500 });
+    members.set(member, consumer);
+    consumer.on(consumer.events.CRASH, ({ payload }) =>
+      console.log(`${payload.restart ? "warning" : "failed"} ${payload.error}`),
+    );
+    await consumer.connect();
+    await consumer.subscribe({ topic, fromBeginning: true });
+    await consumer.run({
+      async eachMessage({ partition, message: { offset, key, headers, value } }) {
+        console.log(`read ${member} ${partition} ${offset} ${key} ${headers?.topic} ${value}`);
+      },
+    });
+  },
+  async leave(member) {
+    await members.get(member)?.disconnect();
+  },
+  async group(group) {
+    return String((await admin.describeGroups([group])).groups[0].members.length);
+  },
+  async committed(groupId, topic) {
+    const [{ partitions }] = await admin.fetchOffsets({ groupId, topics: [topic] });
+    partitions.sort((a, b) => a.partition - b.partition);
+    return partitions.map(({ offset }) => offset).join(" ");
+  },
+  async "delete-group"(group) {
+    await admin.deleteGroups([group]);
+  },
+};
+
+await Promise.all([admin.connect(), producer.connect()]);
+for await (const line of createInterface({ input: process.stdin })) {
+  const [command, ...words] = line.split(" ");
+  try {
+    console.log(`ok ${(await commands[command](...words)) ?? ""}`);
+  } catch (failure) {
+    console.log(`error ${failure}`);
+  }
+}
+process.exit(0);
