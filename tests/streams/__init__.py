@@ -1,0 +1,1 @@
+"""Topics as ordered logs: producers, consumer groups, administration and Kafka's own tools."""
