@@ -1,1 +1,56 @@
-//! Kafka record batches: validation, reading, cutting and building.
+//! Kafka record batches (format v2): validation, reading, cutting and building.
+//!
+//! A batch is checked once, by [`validate`], and from then on travels as the bytes that the client
+//! sent. Most code needs only its [`Header`]. [`Batch::open`] gives the records.
+
+mod batch;
+mod build;
+mod compression;
+mod header;
+mod opened;
+mod record;
+mod validate;
+mod varint;
+
+pub use batch::{Batch, split};
+pub use build::{BatchBuilder, NewRecord, Producer};
+pub use compression::{Compression, MAX_DECOMPRESSED_BYTES};
+pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP, place, stamp_log_append_time};
+pub use opened::Opened;
+pub use record::{Headers, Record, RecordHeader, Records};
+pub use validate::{OWN_HEADER_PREFIX, Rules, Validated, validate};
+
+use guichet_model::{ErrorCode, Refusal};
+
+/// Why some bytes are not a batch.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("the record batch is cut short, or its length is wrong")]
+    Length,
+    #[error("the record batch has format v{0}, and only v2 is supported")]
+    Magic(i8),
+    #[error("the record batch does not match its checksum")]
+    Checksum,
+    #[error("the record batch names the unknown compression codec {0}")]
+    Codec(u8),
+    #[error("the record batch cannot be decompressed: {0}")]
+    Compressed(String),
+    #[error("the record batch decompresses to more than {0} bytes")]
+    Inflated(usize),
+    #[error("the record batch contradicts itself: {0}")]
+    Record(&'static str),
+}
+
+impl From<Malformed> for Refusal {
+    fn from(malformed: Malformed) -> Self {
+        let code = match malformed {
+            Malformed::Length | Malformed::Checksum => ErrorCode::CorruptMessage,
+            Malformed::Codec(_) => ErrorCode::UnsupportedCompressionType,
+            Malformed::Inflated(_) => ErrorCode::MessageTooLarge,
+            Malformed::Magic(_) | Malformed::Compressed(_) | Malformed::Record(_) => {
+                ErrorCode::InvalidRecord
+            }
+        };
+        code.because(malformed.to_string())
+    }
+}

@@ -1,0 +1,101 @@
+//! Reading a batch's records, and making smaller batches out of them.
+
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+use guichet_model::Offset;
+
+use crate::header::{HEADER_BYTES, at, put};
+use crate::{Batch, Compression, Header, Malformed, NO_TIMESTAMP, Record, Records};
+
+/// A batch with its records decompressed. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Opened {
+    batch: Batch,
+    records: Bytes,
+}
+
+impl Opened {
+    pub(crate) fn new(batch: Batch, records: Bytes) -> Self {
+        Self { batch, records }
+    }
+
+    pub fn header(&self) -> Header<'_> {
+        self.batch.header()
+    }
+
+    /// What the records take without compression.
+    pub fn records_bytes(&self) -> usize {
+        self.records.len()
+    }
+
+    pub fn records(&self) -> Records<'_> {
+        Records::new(self.header(), &self.records)
+    }
+
+    /// An uncompressed batch of the records within `ranges`, which must ascend, or `None` if there
+    /// are none. Records are copied as they are and keep their offsets; the batch keeps its base
+    /// offset and ends at its last record.
+    pub fn cut(&self, ranges: &[RangeInclusive<Offset>]) -> Result<Option<Batch>, Malformed> {
+        let mut selection = Selection::new(&self.batch);
+        let mut ranges = ranges.iter().peekable();
+        for record in self.records() {
+            let record = record?;
+            while ranges.next_if(|range| *range.end() < record.offset).is_some() {}
+            match ranges.peek() {
+                Some(range) if range.contains(&record.offset) => selection.add(&record),
+                Some(_) => {}
+                None => break,
+            }
+        }
+        let Some(last_offset) = selection.last_offset else { return Ok(None) };
+        let delta = (last_offset - self.header().base_offset()) as i32;
+        put(&mut selection.bytes, at::LAST_OFFSET_DELTA, delta.to_be_bytes());
+        Ok(Some(selection.finish(Compression::None)))
+    }
+
+    /// The batch with only the records that `keep` chooses, which may be none. It covers the same
+    /// offsets and sequences as before, so that readers step over what is gone.
+    pub fn retain(&self, mut keep: impl FnMut(&Record<'_>) -> bool) -> Result<Batch, Malformed> {
+        let mut selection = Selection::new(&self.batch);
+        for record in self.records() {
+            let record = record?;
+            if keep(&record) {
+                selection.add(&record);
+            }
+        }
+        Ok(match selection.count {
+            all if all == self.header().record_count() => self.batch.clone(),
+            0 => selection.finish(Compression::None),
+            _ => selection.finish(self.header().compression()?),
+        })
+    }
+}
+
+/// Records under the header of the batch that they came from, so that their deltas still hold.
+struct Selection {
+    bytes: Vec<u8>,
+    count: i32,
+    last_offset: Option<Offset>,
+    max_timestamp: i64,
+}
+
+impl Selection {
+    fn new(source: &Batch) -> Self {
+        let bytes = source.bytes()[..HEADER_BYTES].to_vec();
+        Self { bytes, count: 0, last_offset: None, max_timestamp: NO_TIMESTAMP }
+    }
+
+    fn add(&mut self, record: &Record<'_>) {
+        self.bytes.extend_from_slice(record.encoded);
+        self.count += 1;
+        self.last_offset = Some(record.offset);
+        self.max_timestamp = self.max_timestamp.max(record.timestamp);
+    }
+
+    fn finish(mut self, compression: Compression) -> Batch {
+        put(&mut self.bytes, at::RECORD_COUNT, self.count.to_be_bytes());
+        put(&mut self.bytes, at::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());
+        Batch::assemble(self.bytes, compression)
+    }
+}
