@@ -1,0 +1,45 @@
+//! What replication keeps in a log's checkpoint, around the state machine's own part.
+
+use bytes::Bytes;
+use guichet_log::Checkpoint;
+use guichet_model::ReplicaId;
+use prost::Message;
+
+use crate::proto;
+
+pub(crate) const VERSION: u32 = 1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum UnreadableCheckpoint {
+    #[error("its checkpoint has format {0}, and this release reads only {VERSION}")]
+    Newer(u32),
+    #[error("its checkpoint does not decode: {0}")]
+    Malformed(#[from] prost::DecodeError),
+}
+
+pub(crate) fn decode(bytes: Bytes) -> Result<proto::Checkpoint, UnreadableCheckpoint> {
+    let contents = proto::Checkpoint::decode(bytes)?;
+    match contents.version {
+        VERSION => Ok(contents),
+        other => Err(UnreadableCheckpoint::Newer(other)),
+    }
+}
+
+/// What each founder of a log starts from.
+///
+/// It stands at index 1, so a replica that is added later can never be served from entries alone.
+/// It gets a snapshot, which tells it the members and which is throttled.
+pub fn founding_checkpoint(founders: &[ReplicaId], state: Bytes) -> Checkpoint {
+    let contents = proto::Checkpoint {
+        version: VERSION,
+        members: Some(proto::Members {
+            voters: founders.iter().map(|founder| founder.0).collect(),
+            learners: Vec::new(),
+            epoch: 0,
+            settled: true,
+        }),
+        terms: vec![proto::TermStart { index: 1, term: 1 }],
+        state,
+    };
+    Checkpoint { index: 1, term: 1, state: contents.encode_to_vec().into() }
+}

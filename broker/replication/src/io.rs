@@ -1,0 +1,170 @@
+//! What goes into and comes out of [`Replicas`](crate::Replicas).
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use guichet_log::{Checkpoint, Entry, Log, Staged, Vote};
+use guichet_model::{BrokerId, LogId, ReplicaId};
+
+use crate::proto;
+
+/// What the shell saw happen.
+pub enum Input {
+    /// `connection` rises with each new connection, so that a late word from an old one is ignored.
+    Received {
+        from: BrokerId,
+        connection: u64,
+        envelope: proto::Envelope,
+    },
+    Disconnected {
+        from: BrokerId,
+        connection: u64,
+    },
+    /// Our own connection to this peer is open again; what was sent before may be lost.
+    Reconnected {
+        to: BrokerId,
+    },
+    /// Disk jobs ran. `synced` is the number of the last write among them.
+    DiskDone {
+        log: LogId,
+        replica: ReplicaId,
+        synced: Option<u64>,
+        first_index: u64,
+    },
+    /// No entries means that a trim got there first, and `first_index` says how far.
+    EntriesRead {
+        log: LogId,
+        replica: ReplicaId,
+        low: u64,
+        entries: Vec<Entry>,
+        first_index: u64,
+    },
+    ReadFailed {
+        log: LogId,
+        replica: ReplicaId,
+        cause: String,
+    },
+    SnapshotSent {
+        log: LogId,
+        to: ReplicaId,
+        delivered: bool,
+    },
+    SnapshotReceived {
+        offer: proto::SnapshotOffer,
+        staged: Staged,
+    },
+}
+
+/// What the shell must do.
+pub enum Output {
+    Send(proto::Message),
+    Announce(proto::Claim),
+    /// Jobs of one log must run in order.
+    Disk {
+        log: LogId,
+        job: DiskJob,
+    },
+    ReadEntries {
+        log: LogId,
+        replica: ReplicaId,
+        indexes: Range<u64>,
+    },
+    SendSnapshot(proto::SnapshotOffer),
+}
+
+/// Work that needs a log's one writer. An error ends the process.
+pub type DiskTask = Box<dyn FnOnce(&mut Log) -> Result<(), guichet_log::Error> + Send>;
+
+pub enum DiskJob {
+    /// Stored in the order of the fields, and synced before `number` is reported.
+    Write {
+        number: u64,
+        vote: Option<Vote>,
+        snapshot: Option<Staged>,
+        entries: Vec<Entry>,
+    },
+    NoteCommit(u64),
+    Checkpoint(Checkpoint),
+    Run(DiskTask),
+}
+
+/// What the state machines must hear, in this order.
+pub enum Event {
+    /// Replace the log's state, which is empty for a new log.
+    Restored {
+        log: LogId,
+        index: u64,
+        state: Bytes,
+    },
+    Applied {
+        log: LogId,
+        entry: Entry,
+    },
+    /// This broker leads the log, and has applied all that was committed before.
+    Leading {
+        log: LogId,
+        term: u64,
+    },
+    /// It no longer does. What it proposed and has not applied may or may not be committed.
+    Resigned {
+        log: LogId,
+    },
+    /// A leadership check that was asked for has passed.
+    Confirmed {
+        log: LogId,
+    },
+    /// Answer with [`Replicas::supply_state`](crate::Replicas::supply_state) before the next event.
+    StateWanted(StateRequest),
+    /// The log's members are those of the placement of this epoch.
+    MoveFinished {
+        log: LogId,
+        epoch: u64,
+    },
+    /// The replica has lost synced data and is stopped. It must never run under its id again.
+    Lost {
+        log: LogId,
+        replica: ReplicaId,
+        cause: String,
+    },
+}
+
+/// A checkpoint that lacks only the state machine's part.
+pub struct StateRequest {
+    pub log: LogId,
+    pub(crate) index: u64,
+    pub(crate) term: u64,
+    pub(crate) contents: proto::Checkpoint,
+    pub(crate) purpose: StatePurpose,
+}
+
+pub(crate) enum StatePurpose {
+    Checkpoint { then: Option<DiskTask> },
+    Snapshot { from: ReplicaId, to: ReplicaId, leader_term: u64 },
+}
+
+/// A point in this broker's own order of events, such as the arrival of a fetch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub(crate) u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HandoverReason {
+    /// This broker is stopping, or this replica is moving away.
+    Leaving,
+    /// The preferred leader is back. Nothing is lost by waiting.
+    Rebalance,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProposeError {
+    #[error("this broker does not lead the log")]
+    NotLeader,
+    #[error("too much is waiting to be committed")]
+    Overloaded,
+}
+
+/// Where replicas leave their results.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    pub events: std::collections::VecDeque<Event>,
+    pub outputs: Vec<Output>,
+}

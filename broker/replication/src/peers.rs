@@ -1,0 +1,109 @@
+//! What this broker knows of the others: which are alive, and which logs each claims to lead.
+
+use std::collections::BTreeMap;
+
+use guichet_model::{BrokerId, LogId};
+
+use crate::proto;
+use crate::replicas::ticks;
+
+/// Counted in ticks, so a broker that was itself frozen suspects nobody when it thaws.
+const SILENCE_TICKS: u64 = ticks(1_500);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Leader {
+    pub broker: BrokerId,
+    /// Kafka's leader epoch.
+    pub term: u64,
+    /// The voters that are alive and keep up, the leader included.
+    pub in_sync: Vec<BrokerId>,
+}
+
+struct Peer {
+    connection: u64,
+    heard_at: u64,
+    /// `None` while it is silent or disconnected.
+    alive_since: Option<u64>,
+    stopping: bool,
+    claims: BTreeMap<LogId, Leader>,
+}
+
+#[derive(Default)]
+pub(crate) struct Peers(BTreeMap<BrokerId, Peer>);
+
+/// What an envelope changed.
+#[derive(Default)]
+pub(crate) struct News {
+    /// The peer is new, restarted, back from silence or stopping: all logs on it are concerned.
+    pub peer_changed: bool,
+    pub resigned: Vec<LogId>,
+}
+
+impl Peers {
+    /// Returns `None` for an envelope from a connection that has been replaced.
+    pub fn hear(
+        &mut self,
+        from: BrokerId,
+        connection: u64,
+        envelope: &proto::Envelope,
+        tick: u64,
+    ) -> Option<News> {
+        let fresh = || Peer {
+            connection,
+            heard_at: tick,
+            alive_since: None,
+            stopping: false,
+            claims: BTreeMap::new(),
+        };
+        let peer = self.0.entry(from).or_insert_with(fresh);
+        if connection < peer.connection {
+            return None;
+        } else if connection > peer.connection {
+            *peer = fresh();
+        }
+        let peer_changed = peer.alive_since.is_none() || peer.stopping != envelope.stopping;
+        peer.heard_at = tick;
+        peer.alive_since.get_or_insert(tick);
+        peer.stopping = envelope.stopping;
+
+        let mut news = News { peer_changed, resigned: Vec::new() };
+        for claim in &envelope.claims {
+            let log = LogId(claim.log);
+            if claim.term == 0 {
+                peer.claims.remove(&log);
+                news.resigned.push(log);
+            } else {
+                let in_sync = claim.in_sync.iter().map(|id| BrokerId(*id as u16)).collect();
+                peer.claims.insert(log, Leader { broker: from, term: claim.term, in_sync });
+            }
+        }
+        Some(news)
+    }
+
+    /// Returns whether that was the peer's current connection.
+    pub fn disconnect(&mut self, from: BrokerId, connection: u64) -> bool {
+        let peer = self.0.get_mut(&from).filter(|peer| peer.connection == connection);
+        peer.map(|peer| (peer.alive_since, peer.claims) = (None, BTreeMap::new())).is_some()
+    }
+
+    /// Marks and returns those that have just been silent for too long.
+    pub fn take_silent(&mut self, tick: u64) -> Vec<BrokerId> {
+        let overdue = self.0.iter_mut().filter(|(_, peer)| tick - peer.heard_at > SILENCE_TICKS);
+        overdue.filter_map(|(id, peer)| peer.alive_since.take().map(|_| *id)).collect()
+    }
+
+    pub fn is_alive(&self, broker: BrokerId) -> bool {
+        self.0.get(&broker).is_some_and(|peer| peer.alive_since.is_some())
+    }
+
+    /// Since when it has been alive, unless it is stopping.
+    pub fn may_lead_since(&self, broker: BrokerId) -> Option<u64> {
+        self.0.get(&broker).filter(|peer| !peer.stopping)?.alive_since
+    }
+
+    /// The newest claim among the peers that are alive.
+    pub fn leader(&self, log: LogId) -> Option<&Leader> {
+        let alive = self.0.values().filter(|peer| peer.alive_since.is_some());
+        alive.filter_map(|peer| peer.claims.get(&log)).max_by_key(|leader| leader.term)
+    }
+}

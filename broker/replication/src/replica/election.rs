@@ -1,0 +1,100 @@
+//! When a replica stands for election.
+//!
+//! Raft's own timer is never ticked on a follower. It would keep idle logs awake, wait a whole
+//! timeout after a leader is known to be gone, and draw from a random source that no seed replays.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use guichet_model::{BrokerId, ReplicaId};
+use raft::{INVALID_ID, StateRole};
+
+use super::{Replica, Surroundings};
+use crate::replicas::ticks;
+
+/// The wait after a vote or a word from a leader, which a slow disk may keep from saying more.
+const PATIENCE_TICKS: u64 = ticks(1_000);
+/// The head start of each candidate over the next, which avoids split votes.
+const STAGGER_TICKS: u64 = ticks(200);
+
+#[derive(Default)]
+pub(super) struct Election {
+    waited: u64,
+    patient: bool,
+    attempts: u32,
+}
+
+impl Election {
+    pub fn be_patient(&mut self) {
+        *self = Self { patient: true, ..Self::default() };
+    }
+
+    fn timeout(&self, id: ReplicaId, term: u64, rank: u64) -> u64 {
+        if self.attempts == 0 {
+            return u64::from(self.patient) * PATIENCE_TICKS + rank * STAGGER_TICKS;
+        }
+        // A pre-vote disturbs nobody, so the first retries are quick: peers of a new log may be
+        // only a moment from creating their replicas.
+        let backoff = if self.patient { PATIENCE_TICKS } else { 1 << (self.attempts / 2).min(5) };
+        let mut hasher = DefaultHasher::new();
+        (id, term, self.attempts).hash(&mut hasher);
+        backoff + hasher.finish() % backoff
+    }
+}
+
+impl Replica {
+    /// Returns whether the log still lacks a leader that its broker vouches for.
+    pub(super) fn tick_election(&mut self, around: &Surroundings) -> bool {
+        if self.is_vouched_for(around) {
+            self.election = Election::default();
+            return false;
+        }
+        // A replica that cannot write must not lead, and Raft asserts that a new leader has no
+        // unsynced entries.
+        if around.stopping || !self.node.raft.promotable() || !self.writes.is_empty() {
+            return false;
+        }
+        let timeout = self.election.timeout(self.id, self.node.raft.term, self.rank(around));
+        self.election.waited += 1;
+        if self.election.waited > timeout {
+            let patient = self.node.raft.state == StateRole::Candidate;
+            self.election = Election { waited: 0, patient, attempts: self.election.attempts + 1 };
+            self.node.campaign().expect("a campaign is a local message");
+        }
+        true
+    }
+
+    /// Acts on news that `broker` is gone, or has stopped leading this log.
+    pub fn doubt(&mut self, broker: BrokerId, around: &Surroundings) {
+        let leader = self.node.raft.leader_id;
+        let follows_it = leader != INVALID_ID && ReplicaId(leader).broker() == broker;
+        if follows_it && !self.is_vouched_for(around) {
+            // Until its lease runs out a follower refuses to vote, and asleep it never would.
+            self.node.raft.election_elapsed = self.node.raft.election_timeout();
+            self.election = Election::default();
+        }
+    }
+
+    /// Lets the preferred leader of a new log stand at once, rather than at the next tick.
+    pub fn campaign_if_first(&mut self, around: &Surroundings) {
+        let untried = self.election.attempts == 0 && self.election.waited == 0;
+        if untried && !self.election.patient && !self.is_raft_leader() {
+            self.tick_election(around);
+        }
+    }
+
+    fn is_vouched_for(&self, around: &Surroundings) -> bool {
+        around.peers.leader(self.log).is_some_and(|leader| leader.term >= self.node.raft.term)
+    }
+
+    /// How many live voters the placement prefers to this one.
+    fn rank(&self, around: &Surroundings) -> u64 {
+        let preference = |id: ReplicaId| {
+            (self.target.voters.iter().position(|voter| *voter == id).unwrap_or(usize::MAX), id)
+        };
+        let rivals = self.members().voter_ids().filter(|id| {
+            around.peers.may_lead_since(id.broker()).is_some()
+                && preference(*id) < preference(self.id)
+        });
+        rivals.count() as u64
+    }
+}

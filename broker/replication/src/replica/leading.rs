@@ -1,0 +1,306 @@
+//! What only a leader does: propose, prove that it still leads, move replicas and hand over.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use guichet_log::{Body, Entry};
+use guichet_model::{BrokerId, ReplicaId};
+use prost::Message as _;
+use raft::{ProgressState, ReadState, eraftpb};
+
+use super::{QUORUM_CHECK_TICKS, Replica, Surroundings};
+use crate::io::{Event, HandoverReason, Moment, Outbox, Output, ProposeError};
+use crate::members::Step;
+use crate::peers::Leader;
+use crate::replicas::ticks;
+use crate::{proto, wire};
+
+/// Proposed and not yet applied, per log.
+const MAX_UNAPPLIED_BYTES: usize = 64 << 20;
+/// A follower is in sync while it has all that was committed between one and two of these ago.
+const LAG_TICKS: u64 = ticks(1_000);
+const HUNG_DISK_TICKS: u64 = ticks(10_000);
+/// How long a preferred leader must have been back before it is given its logs again.
+const SETTLE_TICKS: u64 = ticks(5_000);
+
+pub(crate) struct Leading {
+    pub leader: Leader,
+    /// The latest moment that a majority is known to have followed this leader after.
+    pub confirmed: Moment,
+    pub wanted: Moment,
+    /// Wait here while a write is in flight, so that they share the next sync and message.
+    proposals: Vec<eraftpb::Entry>,
+    proposal_bytes: usize,
+    /// When each uncommitted run of entries was sent out, by its last index.
+    rounds: VecDeque<(u64, Moment)>,
+    read_in_flight: bool,
+    /// The commit index at the last two multiples of [`LAG_TICKS`], older first.
+    past_commits: [u64; 2],
+    reported_epoch: u64,
+    must_leave: bool,
+    handover: Option<Handover>,
+}
+
+struct Handover {
+    to: ReplicaId,
+    gives_up_at: u64,
+}
+
+impl Replica {
+    /// Returns the index that the entry will have, if it is ever committed.
+    pub fn propose(&mut self, data: Bytes) -> Result<u64, ProposeError> {
+        let raft = &self.node.raft;
+        let leading = self.leading.as_mut().ok_or(ProposeError::NotLeader)?;
+        if leading.proposal_bytes + raft.store().tail_bytes() > MAX_UNAPPLIED_BYTES {
+            return Err(ProposeError::Overloaded);
+        }
+        leading.proposal_bytes += data.len();
+        leading.proposals.push(eraftpb::Entry { data, ..Default::default() });
+        Ok(raft.raft_log.last_index() + leading.proposals.len() as u64)
+    }
+
+    pub(super) fn begin_leading(&mut self, around: &Surroundings, out: &mut Outbox) {
+        let term = self.node.raft.term;
+        tracing::debug!(log = %self.log, term, "leading");
+        self.leading = Some(Leading {
+            leader: Leader { broker: self.id.broker(), term, in_sync: Vec::new() },
+            confirmed: Moment::default(),
+            wanted: Moment::default(),
+            proposals: Vec::new(),
+            proposal_bytes: 0,
+            rounds: VecDeque::new(),
+            read_in_flight: false,
+            past_commits: [self.applied(); 2],
+            reported_epoch: 0,
+            must_leave: false,
+            handover: None,
+        });
+        self.announce_if_changed(around, out);
+        out.events.push_back(Event::Leading { log: self.log, term });
+    }
+
+    pub(super) fn check_still_leading(&mut self, out: &mut Outbox) {
+        let term = self.is_raft_leader().then_some(self.node.raft.term);
+        if self.leading.as_ref().is_some_and(|leading| Some(leading.leader.term) != term) {
+            self.resign(out);
+        }
+    }
+
+    pub fn resign(&mut self, out: &mut Outbox) {
+        if self.leading.take().is_some() {
+            tracing::debug!(log = %self.log, "no longer leading");
+            let claim = proto::Claim { log: self.log.0, ..Default::default() };
+            out.outputs.push(Output::Announce(claim));
+            out.events.push_back(Event::Resigned { log: self.log });
+        }
+    }
+
+    /// Gives Raft whatever is due: a handover, proposals, a change of members, a read index.
+    pub(super) fn lead(&mut self, around: &Surroundings, out: &mut Outbox) {
+        let Some(leading) = &self.leading else { return };
+        if leading.leader.in_sync.len() < self.members().voters.len() {
+            self.announce_if_changed(around, out);
+        }
+        if let Some(to) = self.leading.as_ref().and_then(|it| Some(it.handover.as_ref()?.to)) {
+            // With nothing in flight, every proposal's fate is known and no client has to guess.
+            if self.applied() == self.node.raft.raft_log.last_index() {
+                self.node.transfer_leader(to.0);
+            }
+        } else if self.writes.is_empty() {
+            self.submit_proposals(around);
+            self.move_toward_target(around, out);
+        }
+        self.start_read_if_needed(around);
+    }
+
+    fn submit_proposals(&mut self, around: &Surroundings) {
+        let Some(leading) = self.leading.as_mut().filter(|it| !it.proposals.is_empty()) else {
+            return;
+        };
+        let raft = &mut self.node.raft;
+        assert!(raft.append_entry(&mut leading.proposals), "Raft's own size limit is off");
+        raft.bcast_append();
+        leading.proposals.clear();
+        leading.proposal_bytes = 0;
+        leading.rounds.push_back((raft.raft_log.last_index(), around.moment));
+    }
+
+    fn move_toward_target(&mut self, around: &Surroundings, out: &mut Outbox) {
+        if self.node.raft.has_pending_conf() {
+            return;
+        }
+        let step = self.members().next_step(&self.target, self.id, |id| self.keeps_up(id, around));
+        let reached = self.target.moving && self.members().epoch == self.target.epoch;
+        let Some(leading) = &mut self.leading else { return };
+        leading.must_leave = step == Step::HandOver;
+        match step {
+            Step::Propose(members) => {
+                let data = Body::Members(members.encode_to_vec().into()).encode();
+                let entry = wire::to_raft(Entry { index: 0, term: 0, data });
+                let raft = &mut self.node.raft;
+                assert!(raft.append_entry(&mut [entry]), "Raft's own size limit is off");
+                raft.pending_conf_index = raft.raft_log.last_index();
+                raft.bcast_append();
+            }
+            Step::Done if reached && leading.reported_epoch < self.target.epoch => {
+                leading.reported_epoch = self.target.epoch;
+                out.events
+                    .push_back(Event::MoveFinished { log: self.log, epoch: self.target.epoch });
+            }
+            Step::Done | Step::Wait | Step::HandOver => {}
+        }
+    }
+
+    fn start_read_if_needed(&mut self, around: &Surroundings) {
+        let Some(leading) = &mut self.leading else { return };
+        let newest_round = leading.rounds.back().map_or(leading.confirmed, |(_, moment)| *moment);
+        if leading.wanted > newest_round.max(leading.confirmed) && !leading.read_in_flight {
+            leading.read_in_flight = true;
+            self.node.read_index(around.moment.0.to_le_bytes().to_vec());
+        }
+    }
+
+    pub(super) fn note_confirmations(&mut self, reads: &[ReadState], out: &mut Outbox) {
+        let Some(leading) = &mut self.leading else { return };
+        let before = leading.confirmed;
+        let committed = self.node.raft.raft_log.committed;
+        while let Some((_, moment)) = leading.rounds.pop_front_if(|(index, _)| *index <= committed)
+        {
+            leading.confirmed = leading.confirmed.max(moment);
+        }
+        for read in reads {
+            let moment = read.request_ctx.as_slice().try_into().expect("we wrote eight bytes");
+            leading.confirmed = leading.confirmed.max(Moment(u64::from_le_bytes(moment)));
+            leading.read_in_flight = false;
+        }
+        if leading.confirmed > before && leading.wanted > before {
+            out.events.push_back(Event::Confirmed { log: self.log });
+        }
+    }
+
+    /// Returns whether the leader has work left. Without any, it sends no heartbeats.
+    pub(super) fn tick_as_leader(&mut self, around: &Surroundings, out: &mut Outbox) -> bool {
+        let hung =
+            self.writes.front().is_some_and(|w| around.tick - w.started_at > HUNG_DISK_TICKS);
+        if hung && self.members().voters.len() > 1 {
+            tracing::warn!(log = %self.log, "the disk does not answer; giving up leadership");
+            self.step_down(out);
+            return true;
+        }
+        if let Some(leading) = &mut self.leading {
+            if around.tick.is_multiple_of(LAG_TICKS) {
+                leading.past_commits = [leading.past_commits[1], self.node.raft.raft_log.committed];
+            }
+            if leading.handover.take_if(|handover| around.tick >= handover.gives_up_at).is_some() {
+                self.node.raft.abort_leader_transfer();
+            }
+        }
+        self.announce_if_changed(around, out);
+        if self.is_quiet(around) {
+            // The next quorum check must come a whole period after heartbeats resume.
+            self.node.raft.election_elapsed = 0;
+            return self.wanted_successor(around, 0).is_some();
+        }
+        self.node.tick();
+        true
+    }
+
+    fn is_quiet(&self, around: &Surroundings) -> bool {
+        let raft = &self.node.raft;
+        let last_index = raft.raft_log.last_index();
+        let is_live = |id: ReplicaId| id == self.id || around.peers.is_alive(id.broker());
+        let knows_all = |(id, progress): (&u64, &raft::Progress)| {
+            *id == self.id.0 || !is_live(ReplicaId(*id)) || progress.committed_index == last_index
+        };
+        self.leading.as_ref().is_some_and(|it| it.handover.is_none() && !it.read_in_flight)
+            && self.applied() == last_index
+            && raft.prs().iter().all(knows_all)
+            && self.members().has_majority(is_live)
+    }
+
+    fn keeps_up(&self, id: ReplicaId, around: &Surroundings) -> bool {
+        let needed = self.leading.as_ref().map_or(u64::MAX, |leading| leading.past_commits[0]);
+        let matched = self.node.raft.prs().get(id.0).map_or(0, |progress| progress.matched);
+        id == self.id || (matched >= needed && around.peers.is_alive(id.broker()))
+    }
+
+    fn announce_if_changed(&mut self, around: &Surroundings, out: &mut Outbox) {
+        let Some(leading) = &self.leading else { return };
+        let voters = self.members().voter_ids();
+        let in_sync = voters.filter(|id| self.keeps_up(*id, around)).map(ReplicaId::broker);
+        let in_sync: Vec<BrokerId> = in_sync.collect();
+        if in_sync != leading.leader.in_sync {
+            let leader = &mut self.leading.as_mut().expect("checked above").leader;
+            out.outputs.push(Output::Announce(proto::Claim {
+                log: self.log.0,
+                term: leader.term,
+                in_sync: in_sync.iter().map(|broker| broker.0.into()).collect(),
+            }));
+            leader.in_sync = in_sync;
+        }
+    }
+
+    /// The index up to which no live follower needs entries from memory.
+    pub(super) fn sent_to_all_live(&self, around: &Surroundings) -> u64 {
+        if !self.is_raft_leader() {
+            return u64::MAX;
+        }
+        let followers = self.node.raft.prs().iter().filter(|(id, progress)| {
+            progress.state != ProgressState::Snapshot
+                && around.peers.is_alive(ReplicaId(**id).broker())
+        });
+        followers.map(|(_, progress)| progress.next_idx - 1).min().unwrap_or(u64::MAX)
+    }
+
+    /// Makes a leader find out afresh where the replicas on `broker` stand.
+    pub fn probe(&mut self, broker: BrokerId) {
+        if self.is_raft_leader() {
+            let there: Vec<_> = self.members().all().filter(|id| id.broker() == broker).collect();
+            for id in there.into_iter().filter(|id| *id != self.id) {
+                self.node.report_unreachable(id.0);
+                // It may have restarted, and forgotten how much is committed.
+                if let Some(progress) = self.node.raft.mut_prs().get_mut(id.0) {
+                    progress.committed_index = 0;
+                }
+            }
+        }
+    }
+
+    pub fn wanted_handover(&self, around: &Surroundings) -> Option<HandoverReason> {
+        self.wanted_successor(around, SETTLE_TICKS).map(|(_, reason)| reason)
+    }
+
+    fn wanted_successor(
+        &self,
+        around: &Surroundings,
+        settle_ticks: u64,
+    ) -> Option<(ReplicaId, HandoverReason)> {
+        let leading = self.leading.as_ref()?;
+        let fit_since = |id: ReplicaId| {
+            let able = self.members().voters.contains(&id.0) && self.keeps_up(id, around);
+            around.peers.may_lead_since(id.broker()).filter(|_| able)
+        };
+        if around.stopping || leading.must_leave {
+            // A broker that is only stopping may also give way to a voter that is moving away.
+            let others = self.members().voter_ids().filter(|_| around.stopping);
+            let mut candidates = self.target.voters.iter().copied().chain(others);
+            return Some((
+                candidates.find(|id| fit_since(*id).is_some())?,
+                HandoverReason::Leaving,
+            ));
+        }
+        let preferred = *self.target.voters.first()?;
+        let settled = around.tick - fit_since(preferred)? >= settle_ticks;
+        settled.then_some((preferred, HandoverReason::Rebalance))
+    }
+
+    /// Starts the handover that is wanted, if any. It ends in a resignation, or is given up.
+    pub fn hand_over(&mut self, around: &Surroundings) {
+        let Some((to, _)) = self.wanted_successor(around, 0) else { return };
+        if self.leading.as_ref().is_some_and(|leading| leading.handover.is_none()) {
+            self.submit_proposals(around);
+            let handover = Handover { to, gives_up_at: around.tick + QUORUM_CHECK_TICKS };
+            self.leading.as_mut().expect("checked above").handover = Some(handover);
+        }
+    }
+}

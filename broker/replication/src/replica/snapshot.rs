@@ -1,0 +1,66 @@
+//! A replica's part in a snapshot. The shell moves the bytes; Raft sees only where they end.
+
+use guichet_log::Staged;
+use guichet_model::ReplicaId;
+use raft::SnapshotStatus;
+use raft::eraftpb::{Message, MessageType};
+
+use super::Replica;
+use crate::checkpoint::{self, UnreadableCheckpoint};
+use crate::io::{Event, Outbox, StatePurpose};
+use crate::proto;
+use crate::store::Store;
+
+pub(super) struct Received {
+    index: u64,
+    contents: proto::Checkpoint,
+    staged: Staged,
+}
+
+impl Replica {
+    pub(super) fn offer_snapshot(&self, message: &Message, out: &mut Outbox) {
+        let (to, leader_term) = (ReplicaId(message.to), message.term);
+        self.request_state(StatePurpose::Snapshot { from: self.id, to, leader_term }, out);
+    }
+
+    pub fn on_snapshot_sent(&mut self, to: ReplicaId, delivered: bool) {
+        let status = if delivered { SnapshotStatus::Finish } else { SnapshotStatus::Failure };
+        self.node.report_snapshot(to.0, status);
+    }
+
+    pub fn on_snapshot_received(
+        &mut self,
+        offer: proto::SnapshotOffer,
+        staged: Staged,
+    ) -> Result<(), UnreadableCheckpoint> {
+        let contents = checkpoint::decode(offer.checkpoint)?;
+        let index = offer.checkpoint_index;
+        let mut message = Message {
+            msg_type: MessageType::MsgSnapshot,
+            from: offer.from,
+            to: offer.to,
+            term: offer.leader_term,
+            ..Default::default()
+        };
+        let metadata = message.mut_snapshot().mut_metadata();
+        (metadata.index, metadata.term) = (index, offer.checkpoint_term);
+        metadata.set_conf_state(contents.members.clone().unwrap_or_default().conf_state());
+        self.node.step(message).expect("a snapshot is neither local nor an answer");
+        // Raft turns down a snapshot that is stale, or that it can do without.
+        if self.node.snap().is_some_and(|accepted| accepted.get_metadata().index == index) {
+            self.snapshot = Some(Received { index, contents, staged });
+        }
+        Ok(())
+    }
+
+    /// Starts over from the snapshot that Raft accepted, and returns its files.
+    pub(super) fn restore(&mut self, out: &mut Outbox) -> Staged {
+        let Received { index, contents, staged } =
+            self.snapshot.take().expect("Raft restores only what it was offered");
+        tracing::debug!(log = %self.log, index, "installing a snapshot");
+        *self.node.mut_store() = Store::new(index, &contents);
+        self.replay_bytes = 0;
+        out.events.push_back(Event::Restored { log: self.log, index, state: contents.state });
+        staged
+    }
+}

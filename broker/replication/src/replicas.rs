@@ -1,0 +1,311 @@
+//! All the replicas of one broker.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bytes::Bytes;
+use guichet_log::{Checkpoint, Log, Recovered};
+use guichet_model::{BrokerId, LogId, ReplicaId};
+use prost::Message as _;
+
+use crate::checkpoint::UnreadableCheckpoint;
+use crate::io::{
+    DiskJob, DiskTask, Event, HandoverReason, Input, Moment, Outbox, Output, ProposeError,
+    StatePurpose, StateRequest,
+};
+use crate::members::Target;
+use crate::peers::{Leader, Peers};
+use crate::replica::{Replica, Surroundings};
+use crate::{proto, wire};
+
+/// How often [`Replicas::tick`] must be called. Ticks that were missed must not be made up for.
+pub const TICK: Duration = Duration::from_millis(50);
+
+pub(crate) const fn ticks(ms: u64) -> u64 {
+    ms / TICK.as_millis() as u64
+}
+
+/// After any call, take [`next_event`](Self::next_event) until there is none, then
+/// [`take_outputs`](Self::take_outputs).
+#[derive(Default)]
+pub struct Replicas {
+    replicas: BTreeMap<LogId, Box<Replica>>,
+    /// Those that get ticks.
+    awake: BTreeSet<LogId>,
+    /// Those that may have something to write, send or apply.
+    touched: BTreeSet<LogId>,
+    broker: Broker,
+    out: Outbox,
+}
+
+#[derive(Default)]
+struct Broker {
+    peers: Peers,
+    tick: u64,
+    moment: Moment,
+    stopping: bool,
+}
+
+impl Broker {
+    fn around(&self) -> Surroundings<'_> {
+        let Self { peers, tick, moment, stopping } = self;
+        Surroundings { peers, tick: *tick, moment: *moment, stopping: *stopping }
+    }
+}
+
+impl Replicas {
+    /// Runs a replica from what its files hold, and returns their writer for the disk threads.
+    pub fn start(&mut self, log: LogId, recovered: Recovered) -> Result<Log, UnreadableCheckpoint> {
+        let (replica, writer) = Replica::start(log, recovered, self.broker.tick, &mut self.out)?;
+        let earlier = self.replicas.insert(log, Box::new(replica));
+        assert!(earlier.is_none(), "log {log} already has a replica here");
+        self.touch(log, |_, _, _| ());
+        Ok(writer)
+    }
+
+    pub fn stop(&mut self, log: LogId) {
+        if let Some(mut replica) = self.replicas.remove(&log) {
+            replica.resign(&mut self.out);
+            self.awake.remove(&log);
+        }
+    }
+
+    pub fn replica_id(&self, log: LogId) -> Option<ReplicaId> {
+        self.replicas.get(&log).map(|replica| replica.id)
+    }
+
+    /// Every running replica, with the target that it was last given.
+    pub fn targets(&self) -> impl Iterator<Item = (LogId, &Target)> {
+        self.replicas.iter().map(|(log, replica)| (*log, &replica.target))
+    }
+
+    pub fn set_target(&mut self, log: LogId, target: Target) {
+        self.touch(log, |replica, around, _| {
+            replica.target = target;
+            replica.campaign_if_first(around);
+        });
+    }
+
+    /// Returns the index that the entry will be applied at, unless [`Event::Resigned`] comes first.
+    pub fn propose(&mut self, log: LogId, data: Bytes) -> Result<u64, ProposeError> {
+        let proposed = self.touch(log, |replica, _, _| replica.propose(data));
+        proposed.unwrap_or(Err(ProposeError::NotLeader))
+    }
+
+    /// Marks the arrival of a request whose answer a deposed leader must not give.
+    pub fn moment(&mut self) -> Moment {
+        self.broker.moment.0 += 1;
+        self.broker.moment
+    }
+
+    /// Whether this broker is known to have still led the log after `moment`.
+    ///
+    /// If not, a check is under way, which ends in [`Event::Confirmed`] or [`Event::Resigned`]. Any
+    /// commit serves as one, and otherwise all who wait share a round of heartbeats.
+    pub fn confirm(&mut self, log: LogId, moment: Moment) -> bool {
+        let Some(replica) = self.replicas.get_mut(&log) else { return false };
+        let alone = replica.members().voters.len() == 1;
+        let Some(leading) = &mut replica.leading else { return false };
+        if alone || leading.confirmed >= moment {
+            return true;
+        }
+        leading.wanted = leading.wanted.max(moment);
+        self.touch(log, |_, _, _| ());
+        false
+    }
+
+    /// Who serves the log, as far as this broker has heard.
+    pub fn leader(&self, log: LogId) -> Option<&Leader> {
+        let own = self.replicas.get(&log).and_then(|replica| replica.leading.as_ref());
+        let claims = own.map(|leading| &leading.leader).into_iter();
+        claims.chain(self.broker.peers.leader(log)).max_by_key(|leader| leader.term)
+    }
+
+    /// Whether a peer is being heard. This broker is not its own peer.
+    pub fn is_alive(&self, peer: BrokerId) -> bool {
+        self.broker.peers.is_alive(peer)
+    }
+
+    /// The logs that another replica should lead, and is able to.
+    pub fn wanted_handovers(&self) -> Vec<(LogId, HandoverReason)> {
+        let around = self.broker.around();
+        let wanted = |log: &LogId| Some((*log, self.replicas[log].wanted_handover(&around)?));
+        self.awake.iter().filter_map(wanted).collect()
+    }
+
+    pub fn hand_over(&mut self, log: LogId) {
+        self.touch(log, |replica, around, _| replica.hand_over(around));
+    }
+
+    /// From now on this broker wants to hand over all that it leads, and stands for no election.
+    pub fn prepare_to_stop(&mut self) {
+        self.broker.stopping = true;
+        self.touch_all(|_| true, |replica, _, out| replica.note_commit(out));
+    }
+
+    /// Runs `task` on the log's writer, after all that is already on its way to the disk.
+    pub fn run_on_disk(&mut self, log: LogId, task: DiskTask) {
+        self.touch(log, |_, _, out| {
+            out.outputs.push(Output::Disk { log, job: DiskJob::Run(task) })
+        });
+    }
+
+    /// Like [`run_on_disk`](Self::run_on_disk), after a checkpoint of all that is applied.
+    pub fn checkpoint_then(&mut self, log: LogId, task: DiskTask) {
+        self.touch(log, |replica, _, out| replica.checkpoint(Some(task), out));
+    }
+
+    pub fn supply_state(&mut self, request: StateRequest, state: Bytes) {
+        let StateRequest { log, index, term, contents, purpose } = request;
+        let encoded = proto::Checkpoint { state, ..contents }.encode_to_vec().into();
+        match purpose {
+            StatePurpose::Checkpoint { then } => {
+                let save = DiskJob::Checkpoint(Checkpoint { index, term, state: encoded });
+                let jobs = [save].into_iter().chain(then.map(DiskJob::Run));
+                self.out.outputs.extend(jobs.map(|job| Output::Disk { log, job }));
+            }
+            StatePurpose::Snapshot { from, to, leader_term } => {
+                self.out.outputs.push(Output::SendSnapshot(proto::SnapshotOffer {
+                    cluster_id: String::new(),
+                    log: log.0,
+                    from: from.0,
+                    to: to.0,
+                    leader_term,
+                    checkpoint_index: index,
+                    checkpoint_term: term,
+                    checkpoint: encoded,
+                }));
+            }
+        }
+    }
+
+    pub fn tick(&mut self) {
+        self.broker.tick += 1;
+        for silent in self.broker.peers.take_silent(self.broker.tick) {
+            tracing::warn!(peer = %silent, "a peer has fallen silent");
+            self.reconsider(silent);
+        }
+        let around = self.broker.around();
+        self.awake.retain(|log| {
+            let replica = self.replicas.get_mut(log).expect("only running replicas are awake");
+            let stays_awake = replica.tick(&around, &mut self.out);
+            replica.flush(&around, &mut self.out);
+            stays_awake
+        });
+    }
+
+    pub fn handle(&mut self, input: Input) {
+        match input {
+            Input::Received { from, connection, envelope } => {
+                self.receive(from, connection, envelope)
+            }
+            Input::Disconnected { from, connection } => {
+                if self.broker.peers.disconnect(from, connection) {
+                    self.reconsider(from);
+                }
+            }
+            Input::Reconnected { to } => self.reconsider(to),
+            Input::DiskDone { log, replica, synced, first_index } => {
+                // No wake-up: this may be the answer to going to rest.
+                if let Some(it) = self.replicas.get_mut(&log).filter(|it| it.id == replica) {
+                    it.on_disk_done(synced, first_index, &mut self.out);
+                    self.touched.insert(log);
+                }
+            }
+            Input::EntriesRead { log, replica, low, entries, first_index } => {
+                if self.replica_id(log) == Some(replica) {
+                    self.touch(log, |it, _, _| it.on_entries_read(low, entries, first_index));
+                }
+            }
+            Input::ReadFailed { log, replica, cause } => self.lose(log, replica, cause),
+            Input::SnapshotSent { log, to, delivered } => {
+                self.touch(log, |replica, _, _| replica.on_snapshot_sent(to, delivered));
+            }
+            Input::SnapshotReceived { offer, staged } => {
+                let log = LogId(offer.log);
+                if self.replica_id(log) == Some(ReplicaId(offer.to))
+                    && let Some(Err(error)) =
+                        self.touch(log, |replica, _, _| replica.on_snapshot_received(offer, staged))
+                {
+                    tracing::error!(%log, "refusing a snapshot: {error}");
+                }
+            }
+        }
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        while self.out.events.is_empty() {
+            let log = self.touched.pop_first()?;
+            if let Some(replica) = self.replicas.get_mut(&log) {
+                replica.flush(&self.broker.around(), &mut self.out);
+            }
+        }
+        self.out.events.pop_front()
+    }
+
+    pub fn take_outputs(&mut self) -> impl Iterator<Item = Output> + '_ {
+        self.out.outputs.drain(..)
+    }
+
+    fn receive(&mut self, from: BrokerId, connection: u64, envelope: proto::Envelope) {
+        let tick = self.broker.tick;
+        let Some(news) = self.broker.peers.hear(from, connection, &envelope, tick) else { return };
+        for message in envelope.messages {
+            let (log, to) = (LogId(message.log), ReplicaId(message.to));
+            // A message for another incarnation of the replica is not for us.
+            if self.replica_id(log) == Some(to)
+                && let Some(message) = wire::from_wire(message)
+                && let Some(Err(cause)) = self.touch(log, |it, around, _| it.step(message, around))
+            {
+                self.lose(log, to, cause);
+            }
+        }
+        if news.peer_changed {
+            self.reconsider(from);
+        }
+        for log in news.resigned {
+            self.touch(log, |replica, around, _| replica.doubt(from, around));
+        }
+    }
+
+    /// Wakes every log that has a replica on a peer which came, went or restarted.
+    fn reconsider(&mut self, peer: BrokerId) {
+        self.touch_all(
+            |replica| replica.members().all().any(|member| member.broker() == peer),
+            |replica, around, _| {
+                replica.doubt(peer, around);
+                replica.probe(peer);
+            },
+        );
+    }
+
+    fn lose(&mut self, log: LogId, replica: ReplicaId, cause: String) {
+        if self.replica_id(log) == Some(replica) {
+            self.stop(log);
+            self.out.events.push_back(Event::Lost { log, replica, cause });
+        }
+    }
+
+    fn touch<T>(
+        &mut self,
+        log: LogId,
+        act: impl FnOnce(&mut Replica, &Surroundings, &mut Outbox) -> T,
+    ) -> Option<T> {
+        let replica = self.replicas.get_mut(&log)?;
+        replica.wake(self.broker.tick);
+        self.awake.insert(log);
+        self.touched.insert(log);
+        Some(act(replica, &self.broker.around(), &mut self.out))
+    }
+
+    fn touch_all(
+        &mut self,
+        concerned: impl Fn(&Replica) -> bool,
+        act: impl Fn(&mut Replica, &Surroundings, &mut Outbox),
+    ) {
+        let replicas = self.replicas.values().filter(|replica| concerned(replica));
+        for log in replicas.map(|replica| replica.log).collect::<Vec<_>>() {
+            self.touch(log, &act);
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The one stream that carries all that this broker says to one peer.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use guichet_model::BrokerId;
+use parking_lot::Mutex;
+use prost::Message as _;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::Endpoint;
+
+use super::HostRef;
+use super::token::Present;
+use crate::io::Input;
+use crate::proto::replication_client::ReplicationClient;
+use crate::proto::{Claim, Envelope, Greeting, Message};
+
+const HEARTBEAT: Duration = Duration::from_millis(250);
+const FIRST_REDIAL: Duration = Duration::from_millis(20);
+const SLOWEST_REDIAL: Duration = Duration::from_millis(500);
+/// Messages past this are dropped, which Raft recovers from.
+const MAX_QUEUED_BYTES: usize = 32 << 20;
+const FULL_ENVELOPE_BYTES: usize = 1 << 20;
+
+/// What every peer must be told, however late it connects.
+#[derive(Default)]
+pub(super) struct Stance {
+    claims: BTreeMap<u64, Claim>,
+    pub stopping: bool,
+}
+
+impl Stance {
+    pub fn note(&mut self, claim: &Claim) {
+        match claim.term {
+            0 => self.claims.remove(&claim.log),
+            _ => self.claims.insert(claim.log, claim.clone()),
+        };
+    }
+}
+
+pub(super) struct Link {
+    peer: BrokerId,
+    greeting: Greeting,
+    stance: Arc<Mutex<Stance>>,
+    /// `None` while there is no connection.
+    queue: Mutex<Option<Queue>>,
+    queued: Notify,
+    redial: Notify,
+}
+
+#[derive(Default)]
+struct Queue {
+    messages: VecDeque<(Message, usize)>,
+    bytes: usize,
+    /// Never dropped: a newer one replaces an older.
+    claims: BTreeMap<u64, Claim>,
+    heartbeat_due: bool,
+}
+
+impl Link {
+    pub fn new(peer: BrokerId, greeting: Greeting, stance: Arc<Mutex<Stance>>) -> Self {
+        let (queued, redial) = (Notify::new(), Notify::new());
+        Self { peer, greeting, stance, queue: Mutex::new(None), queued, redial }
+    }
+
+    pub fn send(&self, message: Message) {
+        self.enqueue(|queue| {
+            if queue.bytes < MAX_QUEUED_BYTES {
+                let size = message.encoded_len();
+                queue.bytes += size;
+                queue.messages.push_back((message, size));
+            }
+        });
+    }
+
+    pub fn announce(&self, claim: Claim) {
+        self.enqueue(|queue| drop(queue.claims.insert(claim.log, claim)));
+    }
+
+    pub fn send_heartbeat(&self) {
+        self.enqueue(|queue| queue.heartbeat_due = true);
+    }
+
+    pub fn redial(&self) {
+        self.redial.notify_one();
+    }
+
+    fn enqueue(&self, add: impl FnOnce(&mut Queue)) {
+        if self.queue.lock().as_mut().map(add).is_some() {
+            self.queued.notify_one();
+        }
+    }
+
+    pub async fn keep_talking(self: Arc<Self>, endpoint: Endpoint, token: Present, host: HostRef) {
+        let mut pause = FIRST_REDIAL;
+        let mut last_cause = String::new();
+        loop {
+            let dialled_at = Instant::now();
+            let cause = match endpoint.connect().await {
+                Ok(channel) => {
+                    let mut client = ReplicationClient::with_interceptor(channel, token.clone());
+                    // The connection owns the stream, and would go on polling it after the call.
+                    let ended = CancellationToken::new();
+                    let _ends_stream = ended.clone().drop_guard();
+                    let envelopes = Arc::clone(&self).open().take_until(ended.cancelled_owned());
+                    host.deliver(Input::Reconnected { to: self.peer });
+                    let ending = client.talk(envelopes).await.err();
+                    ending.map_or("it hung up".into(), |status| status.message().to_owned())
+                }
+                Err(error) => root_cause(&error),
+            };
+            *self.queue.lock() = None;
+            if dialled_at.elapsed() > SLOWEST_REDIAL * 4 {
+                pause = FIRST_REDIAL;
+                last_cause.clear();
+            }
+            if cause != last_cause {
+                tracing::info!(peer = %self.peer, "no connection to a peer: {cause}");
+                last_cause = cause;
+            }
+            let _ = timeout(pause, self.redial.notified()).await;
+            pause = (pause * 2).min(SLOWEST_REDIAL);
+        }
+    }
+
+    fn open(self: Arc<Self>) -> impl futures::Stream<Item = Envelope> {
+        // The queue opens first, so a claim made in between is sent twice rather than never.
+        *self.queue.lock() = Some(Queue::default());
+        let first = {
+            let stance = self.stance.lock();
+            Envelope {
+                greeting: Some(self.greeting.clone()),
+                messages: Vec::new(),
+                claims: stance.claims.values().cloned().collect(),
+                stopping: stance.stopping,
+            }
+        };
+        let rest = futures::stream::unfold(self, |link| async {
+            Some((link.next_envelope().await, link))
+        });
+        futures::stream::iter([first]).chain(rest)
+    }
+
+    async fn next_envelope(&self) -> Envelope {
+        let heartbeat_at = Instant::now() + HEARTBEAT;
+        let mut envelope = loop {
+            if let Some(envelope) = self.queue.lock().as_mut().and_then(Queue::take) {
+                break envelope;
+            }
+            if timeout_at(heartbeat_at, self.queued.notified()).await.is_err() {
+                break Envelope::default();
+            }
+        };
+        envelope.stopping = self.stance.lock().stopping;
+        envelope
+    }
+}
+
+impl Queue {
+    fn take(&mut self) -> Option<Envelope> {
+        let mut envelope = Envelope::default();
+        let mut bytes = 0;
+        while let Some((message, size)) =
+            self.messages.pop_front_if(|_| bytes < FULL_ENVELOPE_BYTES)
+        {
+            bytes += size;
+            envelope.messages.push(message);
+        }
+        self.bytes -= bytes;
+        envelope.claims = std::mem::take(&mut self.claims).into_values().collect();
+        let due = std::mem::take(&mut self.heartbeat_due);
+        (due || bytes > 0 || !envelope.claims.is_empty()).then_some(envelope)
+    }
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,125 @@
+//! The I/O around [`Replicas`](crate::Replicas): disk threads, peer connections and snapshots.
+
+mod disk;
+mod link;
+mod service;
+mod snapshot;
+mod token;
+mod transport;
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use guichet_log::DataDir;
+use guichet_model::{BrokerId, LogId, ReplicaId};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+pub use disk::{Disks, run_jobs};
+pub use service::replication_service;
+pub use token::{Admit, Present, Token, TokenError};
+pub use transport::{PeerChannel, Transport};
+
+use crate::io::{Input, Output};
+use crate::proto::Greeting;
+use crate::replica::MAX_APPEND_BYTES;
+
+/// Above the largest record batch that a topic can be set to accept, and the largest checkpoint.
+pub const MAX_PEER_MESSAGE_BYTES: usize = 256 << 20;
+
+/// The broker that the shell works for. Its methods are called from any thread.
+pub trait Host: Send + Sync + 'static {
+    fn deliver(&self, input: Input);
+
+    /// A member of this broker's cluster, or of any if it is in none, has dialled it.
+    fn greeted(&self, greeting: Greeting);
+}
+
+#[derive(Clone)]
+struct HostRef(Weak<dyn Host>);
+
+impl HostRef {
+    fn deliver(&self, input: Input) {
+        if let Some(host) = self.0.upgrade() {
+            host.deliver(input);
+        }
+    }
+}
+
+pub struct Shell {
+    pub disks: Disks,
+    pub transport: Transport,
+    snapshots: snapshot::Limits,
+    data: DataDir,
+    host: HostRef,
+    runtime: Handle,
+    stop: CancellationToken,
+}
+
+impl Shell {
+    /// Must be called within a Tokio runtime. Cancelling `stop` cuts every connection.
+    pub fn new(
+        me: BrokerId,
+        data: DataDir,
+        token: Token,
+        host: Weak<dyn Host>,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
+        let host = HostRef(host);
+        Arc::new(Self {
+            disks: Disks::start(host.clone()),
+            transport: Transport::new(me, token, host.clone(), stop.clone()),
+            snapshots: snapshot::Limits::default(),
+            data,
+            host,
+            runtime: Handle::current(),
+            stop,
+        })
+    }
+
+    /// Never blocks, so it may be called under the lock that orders the outputs.
+    pub fn carry_out(self: &Arc<Self>, output: Output) {
+        match output {
+            Output::Send(message) => self.transport.send(message),
+            Output::Announce(claim) => self.transport.announce(claim),
+            Output::Disk { log, job } => self.disks.submit(log, job),
+            Output::ReadEntries { log, replica, indexes } => {
+                self.read_entries(log, replica, indexes)
+            }
+            Output::SendSnapshot(offer) => {
+                let sending = Arc::clone(self).send_snapshot(offer);
+                self.runtime.spawn(self.stop.clone().run_until_cancelled_owned(sending));
+            }
+        }
+    }
+
+    /// Caps what this broker sends to fill new replicas, all logs together.
+    pub fn set_snapshot_rate(&self, bytes_per_second: u64) {
+        self.snapshots.set_rate(bytes_per_second);
+    }
+
+    fn read_entries(&self, log: LogId, replica: ReplicaId, indexes: Range<u64>) {
+        let Some((_, reader)) = self.disks.reader(log) else { return };
+        let host = self.host.clone();
+        self.runtime.spawn_blocking(move || {
+            let low = indexes.start;
+            let read = reader.entries(indexes, MAX_APPEND_BYTES as usize);
+            // Looked at after the read, so that a trim which overtook it is seen.
+            let first_index = reader.first_index();
+            host.deliver(match read {
+                _ if low < first_index => {
+                    Input::EntriesRead { log, replica, low, entries: Vec::new(), first_index }
+                }
+                Ok(entries) => Input::EntriesRead { log, replica, low, entries, first_index },
+                Err(error) => {
+                    tracing::error!(%log, "cannot read entries for a follower: {error}");
+                    if error.is_damage() {
+                        Input::ReadFailed { log, replica, cause: error.to_string() }
+                    } else {
+                        Input::EntriesRead { log, replica, low, entries: Vec::new(), first_index }
+                    }
+                }
+            });
+        });
+    }
+}

@@ -1,0 +1,94 @@
+//! The receiving end of peers' connections.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use guichet_model::BrokerId;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{HostRef, MAX_PEER_MESSAGE_BYTES, Shell};
+use crate::io::Input;
+use crate::proto::replication_server::{Replication, ReplicationServer};
+use crate::proto::{Done, Envelope, Greeting, SnapshotPart};
+
+/// To be served behind [`Admit`](super::Admit).
+pub fn replication_service(shell: Arc<Shell>) -> ReplicationServer<impl Replication> {
+    ReplicationServer::new(Service { shell, connections: AtomicU64::new(0) })
+        .max_decoding_message_size(MAX_PEER_MESSAGE_BYTES)
+}
+
+struct Service {
+    shell: Arc<Shell>,
+    connections: AtomicU64,
+}
+
+/// Reports the end of a connection, also when the server drops its task.
+struct Connection {
+    host: HostRef,
+    from: BrokerId,
+    number: u64,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.host.deliver(Input::Disconnected { from: self.from, connection: self.number });
+    }
+}
+
+#[tonic::async_trait]
+impl Replication for Service {
+    async fn talk(&self, request: Request<Streaming<Envelope>>) -> Result<Response<Done>, Status> {
+        let mut envelopes = request.into_inner();
+        let mut next = envelopes.message().await?;
+        let greeting = next.as_mut().and_then(|first| first.greeting.take());
+        let from = self.admit(greeting.ok_or_else(|| Status::invalid_argument("no greeting"))?)?;
+        self.shell.transport.redial(from);
+
+        let number = self.connections.fetch_add(1, Ordering::Relaxed);
+        let connection = Connection { host: self.shell.host.clone(), from, number };
+        while let Some(envelope) = next {
+            connection.host.deliver(Input::Received { from, connection: number, envelope });
+            next = self
+                .shell
+                .stop
+                .run_until_cancelled(envelopes.message())
+                .await
+                .unwrap_or(Ok(None))?;
+        }
+        Ok(Response::new(Done {}))
+    }
+
+    async fn install_snapshot(
+        &self,
+        request: Request<Streaming<SnapshotPart>>,
+    ) -> Result<Response<Done>, Status> {
+        let receiving = self.shell.receive_snapshot(request.into_inner());
+        let received = self.shell.stop.run_until_cancelled(receiving).await;
+        received.unwrap_or_else(|| Err(Status::unavailable("the broker is stopping")))?;
+        Ok(Response::new(Done {}))
+    }
+}
+
+impl Service {
+    /// An address can outlive its broker, so both ends check whom they have reached.
+    fn admit(&self, greeting: Greeting) -> Result<BrokerId, Status> {
+        let me = self.shell.transport.me();
+        if greeting.to != u32::from(me.0) {
+            return Err(Status::failed_precondition(format!("broker {me} answers at its address")));
+        }
+        let from = u16::try_from(greeting.from).map(BrokerId);
+        let from = from.map_err(|_| Status::invalid_argument("no such broker id"))?;
+        if let Some(ours) = self.shell.data.identity().cluster_id
+            && ours != greeting.cluster_id
+        {
+            return Err(Status::failed_precondition(format!("its disk belongs to cluster {ours}")));
+        }
+        if let Some(host) = self.shell.host.0.upgrade() {
+            host.greeted(greeting);
+        }
+        match self.shell.transport.cluster_id() {
+            Some(_) => Ok(from),
+            None => Err(Status::unavailable("it has not joined yet")),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! This broker's outgoing connections.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use guichet_model::{BrokerId, ReplicaId};
+use parking_lot::{Mutex, RwLock};
+use tokio::runtime::Handle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Channel, Endpoint};
+
+use super::HostRef;
+use super::link::{Link, Stance};
+use super::token::{Present, Token};
+use crate::proto::{self, Greeting};
+
+pub type PeerChannel = InterceptedService<Channel, Present>;
+
+pub struct Transport {
+    me: BrokerId,
+    cluster_id: OnceLock<String>,
+    peers: RwLock<BTreeMap<BrokerId, Peer>>,
+    stance: Arc<Mutex<Stance>>,
+    token: Token,
+    host: HostRef,
+    runtime: Handle,
+    stop: CancellationToken,
+}
+
+struct Peer {
+    address: String,
+    link: Arc<Link>,
+    /// A connection of its own, so that a snapshot never delays a heartbeat.
+    calls: PeerChannel,
+    _ends_link: DropGuard,
+}
+
+impl Transport {
+    pub(super) fn new(me: BrokerId, token: Token, host: HostRef, stop: CancellationToken) -> Self {
+        Self {
+            me,
+            cluster_id: OnceLock::new(),
+            peers: RwLock::default(),
+            stance: Arc::default(),
+            token,
+            host,
+            runtime: Handle::current(),
+            stop,
+        }
+    }
+
+    pub(super) fn me(&self) -> BrokerId {
+        self.me
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        self.cluster_id.get().map(String::as_str)
+    }
+
+    /// Keeps a connection to each of these brokers, this one among them, and to no other.
+    pub fn connect(&self, cluster_id: &str, addresses: &BTreeMap<BrokerId, String>) {
+        let cluster_id = self.cluster_id.get_or_init(|| cluster_id.to_owned());
+        let _within_runtime = self.runtime.enter();
+        let mut peers = self.peers.write();
+        peers.retain(|id, peer| addresses.get(id) == Some(&peer.address));
+        for (&id, address) in addresses {
+            if id == self.me || peers.contains_key(&id) {
+                continue;
+            }
+            let endpoint = match endpoint(address) {
+                Ok(endpoint) => endpoint,
+                Err(error) => {
+                    tracing::error!(peer = %id, address, "cannot dial this address: {error}");
+                    continue;
+                }
+            };
+            let greeting = Greeting {
+                cluster_id: cluster_id.clone(),
+                from: self.me.0.into(),
+                to: id.0.into(),
+                from_address: addresses.get(&self.me).cloned().unwrap_or_default(),
+            };
+            let link = Arc::new(Link::new(id, greeting, Arc::clone(&self.stance)));
+            let calls = InterceptedService::new(endpoint.connect_lazy(), self.present());
+            let talking =
+                Arc::clone(&link).keep_talking(endpoint, self.present(), self.host.clone());
+            let stop = self.stop.child_token();
+            self.runtime.spawn(stop.clone().run_until_cancelled_owned(talking));
+            let peer =
+                Peer { address: address.clone(), link, calls, _ends_link: stop.drop_guard() };
+            peers.insert(id, peer);
+        }
+    }
+
+    /// For calls to a peer. The caller sets the deadline.
+    pub fn channel(&self, peer: BrokerId) -> Option<PeerChannel> {
+        self.peers.read().get(&peer).map(|peer| peer.calls.clone())
+    }
+
+    /// For calls to a broker that is not a peer yet.
+    pub fn channel_to(&self, address: &str) -> Result<PeerChannel, tonic::transport::Error> {
+        Ok(InterceptedService::new(endpoint(address)?.connect_lazy(), self.present()))
+    }
+
+    /// Tells the peers to give this broker no leadership.
+    pub fn announce_stopping(&self) {
+        self.stance.lock().stopping = true;
+        self.peers.read().values().for_each(|peer| peer.link.send_heartbeat());
+    }
+
+    pub(super) fn send(&self, message: proto::Message) {
+        if let Some(peer) = self.peers.read().get(&ReplicaId(message.to).broker()) {
+            peer.link.send(message);
+        }
+    }
+
+    pub(super) fn announce(&self, claim: proto::Claim) {
+        self.stance.lock().note(&claim);
+        self.peers.read().values().for_each(|peer| peer.link.announce(claim.clone()));
+    }
+
+    /// A peer that has just dialled us is worth dialling without the usual pause.
+    pub(super) fn redial(&self, peer: BrokerId) {
+        if let Some(peer) = self.peers.read().get(&peer) {
+            peer.link.redial();
+        }
+    }
+
+    fn present(&self) -> Present {
+        Present(self.token.clone())
+    }
+}
+
+/// The name is resolved at each connection, since pods come back under new addresses.
+fn endpoint(address: &str) -> Result<Endpoint, tonic::transport::Error> {
+    Ok(Endpoint::from_shared(format!("http://{address}"))?
+        .connect_timeout(Duration::from_secs(1))
+        .http2_keep_alive_interval(Duration::from_secs(2))
+        .keep_alive_timeout(Duration::from_secs(4))
+        .keep_alive_while_idle(true))
+}
