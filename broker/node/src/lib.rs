@@ -1,1 +1,16 @@
 //! One broker: the state machines it hosts and the tasks that drive them.
+//!
+//! [`Core`](core::Core) is all of a broker's state, with no I/O and no clock. [`Broker`] is the shell
+//! around it: it takes the lock, passes the time in, and carries out what the core decided.
+
+mod broker;
+mod core;
+mod partition;
+
+mod proto {
+    tonic::include_proto!("guichet.node.v1");
+}
+
+pub use broker::{Broker, Config, Fetched, Listeners, StartError};
+pub use guichet_replication::Leader;
+pub use partition::{Appended, Bounds};

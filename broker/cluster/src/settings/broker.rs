@@ -19,7 +19,7 @@ settings! {
         /// How often retention and compaction look for work.
         retention_check_interval_ms: u64 = ("log.retention.check.interval.ms", "300000", POSITIVE);
         /// How long a partition remembers a producer that has stopped writing.
-        producer_id_expiration_ms: i64 = ("producer.id.expiration.ms", "86400000", POSITIVE_INT);
+        producer_id_expiration_ms: i64 = ("producer.id.expiration.ms", "86400000", Int(1, 86_400_000));
 
         /// How long committed offsets outlive their group's last member.
         offsets_retention_minutes: i64 = ("offsets.retention.minutes", "10080", POSITIVE_INT);

@@ -1,0 +1,51 @@
+//! Carries out the core's effects. This runs under the core's lock, so it only starts things.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use guichet_cluster::Command;
+use guichet_model::{LogId, Offset};
+
+use super::{Broker, halt};
+use crate::core::{Core, Effect};
+
+const READ_AHEAD_BYTES: usize = 256 << 10;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+impl Broker {
+    pub(super) fn carry_out(&self, effect: Effect, core: &Core) {
+        match effect {
+            Effect::LoadBatches { log, offsets, through_index } => {
+                self.spawn(self.clone().load_batches(log, offsets, through_index));
+            }
+            Effect::ReportMoveFinished { log, epoch } => {
+                self.spawn(self.clone().report_move_finished(log, epoch));
+            }
+            Effect::GiveUpReplica { log: LogId::METADATA, .. } => self.0.membership.note_loss(),
+            Effect::GiveUpReplica { log, replica } => self.0.hosting.note_loss(log, replica),
+            Effect::MetadataChanged => {
+                drop(self.0.metadata.send_replace(Arc::clone(&core.metadata)))
+            }
+            Effect::Halt(cause) => halt(cause),
+        }
+    }
+
+    async fn load_batches(self, log: LogId, offsets: Range<Offset>, through_index: u64) {
+        let found = self.read_batches(log, offsets.start, through_index, READ_AHEAD_BYTES).await;
+        if found.is_err() {
+            // Whoever waits will ask again at once.
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        self.with(|core, now| core.on_batches_loaded(log, offsets, found.ok(), now));
+    }
+
+    async fn report_move_finished(self, log: LogId, epoch: u64) {
+        while self.metadata().log(log).is_some_and(|it| it.moving && it.epoch == epoch) {
+            if self.propose_metadata(Command::move_finished(log, epoch)).await.is_ok() {
+                return;
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}

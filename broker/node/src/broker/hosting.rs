@@ -1,0 +1,244 @@
+//! Opens, creates and removes replicas as the metadata places them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use guichet_cluster::{Command, Metadata, Purpose};
+use guichet_log::{Checkpoint, Identity, Recovered};
+use guichet_model::{LogId, ReplicaId};
+use guichet_replication::founding_checkpoint;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Broker, StartError, halt};
+use crate::core::{Chore, Held, plan_hosting};
+
+/// Each mostly waits for syncs, which the file system can share between them.
+const CHORES_AT_ONCE: usize = 16;
+const REPLACE_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Hosting {
+    held: Mutex<BTreeMap<LogId, Held>>,
+    /// Replicas that the core has stopped, whose files are still in place.
+    losses: Mutex<Vec<(LogId, ReplicaId)>>,
+    lost: Notify,
+}
+
+impl Hosting {
+    pub fn note_found(&self, logs: impl Iterator<Item = LogId>) {
+        self.held.lock().extend(logs.map(|log| (log, Held::Unopened)));
+    }
+
+    pub fn note_loss(&self, log: LogId, replica: ReplicaId) {
+        self.losses.lock().push((log, replica));
+        self.lost.notify_one();
+    }
+}
+
+impl Broker {
+    pub(super) async fn keep_hosting(self) {
+        let mut changes = self.watch_metadata();
+        loop {
+            let metadata = changes.borrow_and_update().clone();
+            self.follow_metadata(&metadata);
+            let unreplaced = self.host(&metadata).await.unwrap_or_else(|error| halt(error));
+            let retry = !unreplaced.is_empty();
+            let replace = async {
+                let commands = unreplaced.into_iter();
+                let commands =
+                    commands.map(|(log, replica)| Command::replace_replica(log, replica));
+                let proposals =
+                    stream::iter(commands).map(|command| self.propose_metadata(command));
+                proposals.buffer_unordered(CHORES_AT_ONCE).count().await;
+                tokio::time::sleep(REPLACE_RETRY).await;
+            };
+            drop(metadata);
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = self.0.hosting.lost.notified() => {}
+                () = replace, if retry => {}
+            }
+        }
+    }
+
+    /// Does all that can be done here, and returns the replicas that need a new incarnation.
+    async fn host(&self, metadata: &Metadata) -> Result<Vec<(LogId, ReplicaId)>, StartError> {
+        let identity = self.0.data.identity();
+        // What the metadata places on this broker was placed on the disk that it names.
+        let Some(entry) =
+            metadata.broker(self.id()).filter(|it| it.disk_id == Some(identity.disk_id))
+        else {
+            return Ok(Vec::new());
+        };
+        self.set_aside_losses(metadata).await?;
+        loop {
+            let created_through =
+                self.0.data.identity().created_through.max(entry.disk_since.saturating_sub(1));
+            let chores =
+                plan_hosting(metadata, self.id(), created_through, &self.0.hosting.held.lock());
+            let (mut creations, mut replacements, mut others) =
+                (Vec::new(), Vec::new(), Vec::new());
+            for (log, chore) in chores {
+                match chore {
+                    Chore::Create { replica, founders } => creations.push((log, replica, founders)),
+                    Chore::Replace(replica) => replacements.push((log, replica)),
+                    other => others.push((log, other)),
+                }
+            }
+            // These can make room for more creations, and the watermark must wait for all of those.
+            if !others.is_empty() {
+                let doing =
+                    stream::iter(others).map(|(log, chore)| self.do_chore(metadata, log, chore));
+                doing.buffer_unordered(CHORES_AT_ONCE).try_collect::<()>().await?;
+                continue;
+            }
+            self.create_all(metadata, creations).await?;
+            let config = &self.0.config;
+            let reachable = entry.kafka_address.as_ref().is_some_and(|address| {
+                address.host == config.advertised_host && address.port == config.advertised_port
+            });
+            if reachable && !self.0.serving.send_replace(true) {
+                tracing::info!(cluster = metadata.cluster_id(), "serving");
+            }
+            return Ok(replacements);
+        }
+    }
+
+    async fn do_chore(
+        &self,
+        metadata: &Metadata,
+        log: LogId,
+        chore: Chore,
+    ) -> Result<(), StartError> {
+        let data = self.0.data.clone();
+        if let Chore::Open(placed) = chore {
+            return match self.blocking(move || data.recover(log)).await {
+                Ok(recovered) => self.run_placed(metadata, log, recovered),
+                Err(error) if error.is_damage() => {
+                    tracing::error!(%log, "a replica is damaged, and stays stopped: {error}");
+                    self.0.hosting.held.lock().insert(log, Held::Lost(placed));
+                    Ok(())
+                }
+                Err(error) => Err(error.into()),
+            };
+        }
+        self.stop_replica(log).await;
+        let keep = chore == Chore::SetAside;
+        self.blocking(move || if keep { data.set_aside(log) } else { data.remove(log) }).await?;
+        self.0.hosting.held.lock().remove(&log);
+        Ok(())
+    }
+
+    async fn create_all(
+        &self,
+        metadata: &Metadata,
+        creations: Vec<(LogId, ReplicaId, Vec<ReplicaId>)>,
+    ) -> Result<(), StartError> {
+        if creations.is_empty() {
+            return Ok(());
+        }
+        let creating = stream::iter(creations).map(|(log, replica, founders)| async move {
+            let checkpoint =
+                (!founders.is_empty()).then(|| founding_checkpoint(&founders, Bytes::new()));
+            Ok::<_, StartError>((log, self.create_replica(log, replica, checkpoint).await?))
+        });
+        let created: Vec<_> = creating.buffer_unordered(CHORES_AT_ONCE).try_collect().await?;
+        // No replica runs before the disk would notice its loss.
+        let created_through = metadata.index();
+        self.update_identity(move |identity| {
+            identity.created_through = identity.created_through.max(created_through);
+        })
+        .await?;
+        created.into_iter().try_for_each(|(log, files)| self.run_placed(metadata, log, files))
+    }
+
+    /// Their files would open again after a restart, as if nothing were missing.
+    async fn set_aside_losses(&self, metadata: &Metadata) -> Result<(), StartError> {
+        let losses = std::mem::take(&mut *self.0.hosting.losses.lock());
+        for (log, replica) in losses {
+            if self.0.hosting.held.lock().get(&log) != Some(&Held::Running(replica)) {
+                continue;
+            }
+            if metadata.log(log).is_some_and(|placement| placement.hosted().eq([replica])) {
+                // The only copy: its files stay as they are, for a person to look at.
+                self.stop_replica(log).await;
+                self.0.hosting.held.lock().insert(log, Held::Lost(replica));
+            } else {
+                self.do_chore(metadata, log, Chore::SetAside).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_placed(
+        &self,
+        metadata: &Metadata,
+        log: LogId,
+        files: Recovered,
+    ) -> Result<(), StartError> {
+        self.0.hosting.held.lock().insert(log, Held::Running(files.replica));
+        self.run_replica(log, metadata.purpose(log).expect("a placed log has a purpose"), files)
+    }
+
+    pub(super) fn run_replica(
+        &self,
+        log: LogId,
+        purpose: Purpose,
+        files: Recovered,
+    ) -> Result<(), StartError> {
+        let replica = files.replica;
+        let started = self.with(|core, _| {
+            let writer = core.start_replica(log, purpose, files)?;
+            self.0.shell.disks.attach(log, replica, writer);
+            Ok(())
+        });
+        started.map_err(|error| StartError::Checkpoint(log, error))
+    }
+
+    pub(super) async fn create_replica(
+        &self,
+        log: LogId,
+        replica: ReplicaId,
+        checkpoint: Option<Checkpoint>,
+    ) -> Result<Recovered, guichet_log::Error> {
+        let data = self.0.data.clone();
+        self.blocking(move || {
+            let mut log = data.create(log, replica, checkpoint.clone())?;
+            log.release_files();
+            Ok(Recovered {
+                log,
+                replica,
+                vote: Default::default(),
+                commit: 0,
+                checkpoint,
+                tail: Vec::new(),
+            })
+        })
+        .await
+    }
+
+    /// Returns once nothing uses the replica's files.
+    pub(super) async fn stop_replica(&self, log: LogId) {
+        self.with(|core, now| core.stop_replica(log, now));
+        let broker = self.clone();
+        self.blocking(move || broker.0.shell.disks.detach(log)).await;
+    }
+
+    pub(super) async fn update_identity(
+        &self,
+        change: impl FnOnce(&mut Identity) + Send + 'static,
+    ) -> Result<(), guichet_log::Error> {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let data = self.0.data.clone();
+        self.blocking(move || {
+            let _turn = ONE_AT_A_TIME.lock();
+            let mut identity = data.identity();
+            change(&mut identity);
+            data.save_identity(identity)
+        })
+        .await
+    }
+}

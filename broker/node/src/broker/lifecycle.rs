@@ -1,0 +1,165 @@
+//! Starting and stopping a broker.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use guichet_log::DataDir;
+use guichet_model::{BrokerId, LogId};
+use guichet_replication::shell::{Admit, Host, Shell, Token, TokenError, replication_service};
+use guichet_replication::{TICK, UnreadableCheckpoint};
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tonic::service::InterceptorLayer;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+
+use super::{Broker, Driven, Inner, halt, health, metadata_log};
+use crate::core::Core;
+
+const TOKEN_RELOAD: Duration = Duration::from_secs(2);
+/// What the changes of leader themselves may take, once held records have been waited for.
+const HANDOVER_GRACE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub id: BrokerId,
+    pub data_dir: PathBuf,
+    /// Holds the secret of peers and administrators. Read again while running.
+    pub token_file: PathBuf,
+    /// Where Kafka clients reach this broker.
+    pub advertised_host: String,
+    pub advertised_port: u16,
+}
+
+pub struct Listeners {
+    /// For peers and the admin API.
+    pub grpc: TcpListener,
+    pub health: Option<TcpListener>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error(transparent)]
+    Storage(#[from] guichet_log::Error),
+    #[error("cannot open log {0}: {1}")]
+    Checkpoint(LogId, UnreadableCheckpoint),
+}
+
+impl Broker {
+    /// Returns once the data directory is open. See [`Broker::until_serving`].
+    pub async fn start(config: Config, listeners: Listeners) -> Result<Self, StartError> {
+        let token = Token::load(&config.token_file)?;
+        let data = DataDir::open(&config.data_dir, config.id)?;
+        let stop = CancellationToken::new();
+        let broker = Self(Arc::new_cyclic(|this: &Weak<Inner>| Inner {
+            core: Mutex::new(Driven { core: Core::new(config.id), wakes_at: 0 }),
+            shell: {
+                let host: Weak<dyn Host> = this.clone();
+                Shell::new(config.id, data.clone(), token.clone(), host, stop.clone())
+            },
+            config,
+            data,
+            started: Instant::now(),
+            metadata: watch::Sender::default(),
+            serving: watch::Sender::new(false),
+            membership: Default::default(),
+            hosting: Default::default(),
+            producer_ids: Default::default(),
+            timer_moved: Notify::new(),
+            runtime: tokio::runtime::Handle::current(),
+            tasks: TaskTracker::new(),
+            stop,
+            this: this.clone(),
+        }));
+        if let Err(error) = broker.open_disk().await {
+            broker.stop().await;
+            return Err(error);
+        }
+        broker.serve(listeners, token.clone());
+        broker.spawn(broker.clone().keep_time());
+        broker.spawn(broker.clone().keep_membership());
+        broker.spawn(broker.clone().keep_hosting());
+        broker.spawn(keep_reloading(token));
+        Ok(broker)
+    }
+
+    /// Passes every leadership on that another replica can take, waiting for held records first.
+    pub async fn hand_over(&self) {
+        self.with(|core, _| core.replicas.prepare_to_stop());
+        self.0.shell.transport.announce_stopping();
+        let timeout = Duration::from_millis(self.metadata().settings().handover_timeout_ms);
+        let handed_over = async {
+            while self.look(|core| !core.replicas.wanted_handovers().is_empty()) {
+                tokio::time::sleep(TICK).await;
+            }
+        };
+        if tokio::time::timeout(timeout + HANDOVER_GRACE, handed_over).await.is_err() {
+            tracing::warn!("stopping with logs still led; their replicas will elect a leader");
+        }
+    }
+
+    /// Ends every task and thread at once. The data directory is free when the last clone is dropped.
+    pub async fn stop(&self) {
+        self.0.stop.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+        self.with(|core, now| core.stop_all_replicas(now));
+        let shell = Arc::clone(&self.0.shell);
+        self.blocking(move || shell.disks.close()).await;
+    }
+
+    async fn open_disk(&self) -> Result<(), StartError> {
+        let logs = self.0.data.logs()?;
+        self.0.hosting.note_found(logs.iter().copied().filter(|log| *log != LogId::METADATA));
+        if logs.contains(&LogId::METADATA) {
+            self.open_metadata().await?;
+        }
+        Ok(())
+    }
+
+    fn serve(&self, listeners: Listeners, token: Token) {
+        let grpc = Server::builder()
+            .http2_keepalive_interval(Some(Duration::from_secs(10)))
+            .layer(InterceptorLayer::new(Admit(token)))
+            .add_service(replication_service(Arc::clone(&self.0.shell)))
+            .add_service(metadata_log::service(self.clone()));
+        // Each connection is a task of its own, so only a graceful shutdown ends them all.
+        let incoming = TcpIncoming::from(listeners.grpc).with_nodelay(Some(true));
+        let serving =
+            grpc.serve_with_incoming_shutdown(incoming, self.0.stop.clone().cancelled_owned());
+        let stop = self.0.stop.clone();
+        self.0.tasks.spawn(async move {
+            let patience_ends = async {
+                stop.cancelled().await;
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            };
+            tokio::select! {
+                served = serving => served.unwrap_or_else(|error| halt(error)),
+                () = patience_ends => {}
+            }
+        });
+        if let Some(listener) = listeners.health {
+            let serving = axum::serve(listener, health::router(self.clone()));
+            self.spawn(async { serving.await.unwrap_or_else(|error| halt(error)) });
+        }
+    }
+}
+
+async fn keep_reloading(token: Token) {
+    let mut failing = false;
+    loop {
+        tokio::time::sleep(TOKEN_RELOAD).await;
+        let reloaded = token.reload();
+        if let (Err(error), false) = (&reloaded, failing) {
+            tracing::warn!("keeping the old token: {error}");
+        }
+        failing = reloaded.is_err();
+    }
+}

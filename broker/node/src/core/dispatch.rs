@@ -1,0 +1,195 @@
+//! Routes what replication reports, and timers that fall due, to the state machines.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use guichet_cluster::{Command, Metadata};
+use guichet_log::{Body, Entry};
+use guichet_model::{LogId, Now, Offset, Refusal};
+use guichet_replication::Event;
+use prost::Message as _;
+
+use super::{Core, Effect, Timer};
+use crate::partition::StoredBatch;
+use crate::proto::{PartitionCommand, partition_command::Kind};
+
+/// Stored bytes that this release cannot read. Skipping them would make replicas differ.
+pub(crate) struct Unreadable(String);
+
+impl<E: std::fmt::Display> From<E> for Unreadable {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl Core {
+    pub fn settle(&mut self, now: Now) {
+        loop {
+            while let Some(event) = self.replicas.next_event() {
+                if let Err((log, Unreadable(cause))) = self.on_event(event, now) {
+                    let cause =
+                        format!("log {log} holds data that this release cannot read: {cause}");
+                    return self.effects.push(Effect::Halt(cause));
+                }
+            }
+            if !std::mem::take(&mut self.metadata_changed) {
+                break;
+            }
+            self.on_metadata_changed(now);
+        }
+        self.cache.evict(now);
+    }
+
+    pub fn fire_timers(&mut self, now: Now) {
+        for timer in self.timers.take_due(now.uptime_ms) {
+            match timer {
+                Timer::Queues(_log) => {}
+                Timer::Coordinator(_log) => {}
+            }
+        }
+    }
+
+    pub fn on_batches_loaded(
+        &mut self,
+        log: LogId,
+        asked: Range<Offset>,
+        found: Option<Vec<StoredBatch>>,
+        now: Now,
+    ) {
+        self.cache.finish_load(log, asked, found, now);
+        self.on_records_available(log, now);
+    }
+
+    /// Records were committed or read into the cache, or a handover was called off.
+    pub(super) fn on_records_available(&mut self, _log: LogId, _now: Now) {}
+
+    /// Whether workers hold records of this log, which a change of leader would take from them.
+    pub(super) fn has_held_records(&self, _log: LogId) -> bool {
+        false
+    }
+
+    fn on_metadata_changed(&mut self, _now: Now) {
+        self.update_targets();
+        self.effects.push(Effect::MetadataChanged);
+    }
+
+    fn on_event(&mut self, event: Event, now: Now) -> Result<(), (LogId, Unreadable)> {
+        match event {
+            Event::Restored { log, index, state } => {
+                self.restore(log, index, state).map_err(|cause| (log, cause))?;
+            }
+            Event::Applied { log, entry } => {
+                let outcome = self.apply(log, &entry, now).map_err(|cause| (log, cause))?;
+                self.waiters.on_applied(log, entry.index, &outcome);
+            }
+            Event::StateWanted(request) => {
+                if let Some(state) = self.checkpoint(request.log) {
+                    self.replicas.supply_state(request, state);
+                }
+            }
+            Event::Leading { log, term } => {
+                self.led.insert(log, term);
+                self.on_leading(log, term, now);
+            }
+            Event::Resigned { log } => {
+                self.led.remove(&log);
+                self.waiters.on_resigned(log);
+                self.handovers.on_resigned(log);
+                self.on_resigned(log, now);
+            }
+            Event::Confirmed { log } => {
+                self.waiters.on_confirmed(log, |moment| self.replicas.confirm(log, moment));
+            }
+            Event::MoveFinished { log, epoch } => {
+                self.effects.push(Effect::ReportMoveFinished { log, epoch });
+            }
+            Event::Lost { log, replica, cause } => {
+                tracing::error!(%log, %replica, "a replica has lost data, and is stopped: {cause}");
+                self.forget_state(log);
+                self.effects.push(Effect::GiveUpReplica { log, replica });
+            }
+        }
+        Ok(())
+    }
+
+    fn on_leading(&mut self, log: LogId, term: u64, _now: Now) {
+        if let Some(partition) = self.partitions.get_mut(&log) {
+            partition.lead(term);
+        }
+    }
+
+    fn on_resigned(&mut self, log: LogId, _now: Now) {
+        if let Some(partition) = self.partitions.get_mut(&log) {
+            partition.resign();
+        }
+    }
+
+    fn restore(&mut self, log: LogId, index: u64, state: Bytes) -> Result<(), Unreadable> {
+        if log == LogId::METADATA {
+            // A replica that waits for its first snapshot goes on with what was known before.
+            if index > 0 {
+                self.metadata = Arc::new(Metadata::decode(&state)?);
+                self.metadata_changed = true;
+            }
+        } else if let Some(partition) = self.partitions.get_mut(&log) {
+            let _queues = partition.restore(index, state)?;
+        }
+        Ok(())
+    }
+
+    fn checkpoint(&self, log: LogId) -> Option<Bytes> {
+        if log == LogId::METADATA {
+            return Some(self.metadata.encode());
+        }
+        self.partitions.get(&log).map(|partition| partition.checkpoint(Bytes::new()))
+    }
+
+    /// Returns what to tell whoever proposed the entry.
+    fn apply(
+        &mut self,
+        log: LogId,
+        entry: &Entry,
+        now: Now,
+    ) -> Result<Result<(), Refusal>, Unreadable> {
+        if self.partitions.contains_key(&log) {
+            return self.apply_to_partition(log, entry, now).map(Ok);
+        }
+        let Body::Command(command) = Body::decode(&entry.data)? else { return Ok(Ok(())) };
+        if log == LogId::METADATA {
+            self.metadata_changed = true;
+            let command = Command::decode(&command)?;
+            return Ok(Arc::make_mut(&mut self.metadata).apply(entry.index, command));
+        }
+        Ok(Ok(()))
+    }
+
+    fn apply_to_partition(
+        &mut self,
+        log: LogId,
+        entry: &Entry,
+        now: Now,
+    ) -> Result<(), Unreadable> {
+        let leads = self.leads(log);
+        let partition = self.partitions.get_mut(&log).expect("checked by the caller");
+        partition.applied = entry.index;
+        match Body::decode(&entry.data)? {
+            Body::Empty | Body::Members(_) => {}
+            Body::Records { appended_ms, flags, batch } => {
+                let batch = guichet_records::Batch::new(batch)?;
+                partition.apply_records(entry.term, batch.header(), appended_ms);
+                if leads {
+                    self.cache.add(log, StoredBatch { batch, appended_ms, flags }, now);
+                    self.on_records_available(log, now);
+                }
+            }
+            Body::Command(command) => {
+                match PartitionCommand::decode(command)?.kind.ok_or("an unknown command")? {
+                    Kind::StartAt(offset) => partition.apply_start_at(offset),
+                    Kind::Queue(_change) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! Committed batches in memory: those just appended, and those read ahead for a backlog.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use guichet_log::{Body, Entry};
+use guichet_model::{LogId, Now, Offset};
+use guichet_records::Batch;
+
+const MAX_BYTES: usize = 16 << 20;
+const MAX_AGE_MS: u64 = 10_000;
+/// What holding a batch costs beyond its own bytes.
+const BYTES_PER_SLOT: usize = 200;
+
+#[derive(Clone)]
+pub(crate) struct StoredBatch {
+    pub batch: Batch,
+    pub appended_ms: i64,
+    pub flags: u8,
+}
+
+impl StoredBatch {
+    pub fn of(entry: &Entry) -> Option<Self> {
+        match Body::decode(&entry.data) {
+            Ok(Body::Records { appended_ms, flags, batch }) => {
+                Some(Self { batch: Batch::new(batch).ok()?, appended_ms, flags })
+            }
+            _ => None,
+        }
+    }
+}
+
+/// What there is at one offset.
+pub(crate) enum Cached {
+    Batch(StoredBatch),
+    /// Compaction left nothing from here to just before this offset.
+    Gap {
+        next_offset: Offset,
+    },
+}
+
+struct Slot {
+    first_offset: Offset,
+    cached: Cached,
+}
+
+struct Arrival {
+    key: (LogId, Offset),
+    bytes: usize,
+    at_ms: u64,
+}
+
+/// Shared by all partitions. What is at an offset never changes, so nothing is ever invalidated.
+#[derive(Default)]
+pub(crate) struct BatchCache {
+    /// By last offset.
+    slots: BTreeMap<(LogId, Offset), Slot>,
+    arrivals: VecDeque<Arrival>,
+    bytes: usize,
+    /// One read at a time for each log.
+    loading: BTreeSet<LogId>,
+}
+
+impl BatchCache {
+    pub fn get(&self, log: LogId, offset: Offset) -> Option<&Cached> {
+        let (_, slot) = self.slots.range((log, offset)..=(log, Offset::MAX)).next()?;
+        (slot.first_offset <= offset).then_some(&slot.cached)
+    }
+
+    pub fn add(&mut self, log: LogId, stored: StoredBatch, now: Now) {
+        let header = stored.batch.header();
+        let offsets = header.base_offset()..header.next_offset();
+        self.insert(log, offsets, stored.batch.bytes().len(), Cached::Batch(stored), now);
+    }
+
+    /// Returns false if a read of this log is already under way.
+    pub fn begin_load(&mut self, log: LogId) -> bool {
+        self.loading.insert(log)
+    }
+
+    /// Takes what a read found within `asked`, or `None` if it failed.
+    pub fn finish_load(
+        &mut self,
+        log: LogId,
+        asked: std::ops::Range<Offset>,
+        found: Option<Vec<StoredBatch>>,
+        now: Now,
+    ) {
+        self.loading.remove(&log);
+        let Some(found) = found else { return };
+        if found.is_empty() {
+            self.add_gap(log, asked.clone(), now);
+        }
+        let mut offset = asked.start;
+        for stored in found {
+            self.add_gap(log, offset..stored.batch.header().base_offset(), now);
+            offset = stored.batch.header().next_offset();
+            self.add(log, stored, now);
+        }
+    }
+
+    /// Kept apart from adding, so that even a batch larger than the cache is there to be used once.
+    pub fn evict(&mut self, now: Now) {
+        while let Some(oldest) = self
+            .arrivals
+            .pop_front_if(|it| self.bytes > MAX_BYTES || now.uptime_ms - it.at_ms > MAX_AGE_MS)
+        {
+            self.bytes -= oldest.bytes;
+            self.slots.remove(&oldest.key);
+        }
+    }
+
+    fn add_gap(&mut self, log: LogId, offsets: std::ops::Range<Offset>, now: Now) {
+        if !offsets.is_empty() {
+            let gap = Cached::Gap { next_offset: offsets.end };
+            self.insert(log, offsets, 0, gap, now);
+        }
+    }
+
+    fn insert(
+        &mut self,
+        log: LogId,
+        offsets: std::ops::Range<Offset>,
+        bytes: usize,
+        cached: Cached,
+        now: Now,
+    ) {
+        // A gap may span batches that were cached before compaction. They would hide its start.
+        let within = (log, offsets.start)..(log, offsets.end - 1);
+        while let Some((&stale, _)) = self.slots.range(within.clone()).next() {
+            self.slots.remove(&stale);
+        }
+        let (key, bytes) = (within.end, bytes + BYTES_PER_SLOT);
+        self.slots.insert(key, Slot { first_offset: offsets.start, cached });
+        self.bytes += bytes;
+        self.arrivals.push_back(Arrival { key, bytes, at_ms: now.uptime_ms });
+    }
+}

@@ -1,0 +1,167 @@
+//! A partition's replicated state: its offsets, leader epochs and producers.
+
+mod appender;
+mod cache;
+mod produce;
+mod producers;
+
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use guichet_model::{Offset, TopicPartition};
+use guichet_records::Header;
+use prost::Message as _;
+use tokio::sync::Notify;
+
+use crate::proto::{EpochStart, PartitionState};
+use appender::Appender;
+pub(crate) use cache::{BatchCache, Cached, StoredBatch};
+pub use produce::Appended;
+pub(crate) use produce::{Production, Stumbles};
+use producers::{Producers, Sequenced};
+
+const STATE_VERSION: u32 = 1;
+
+/// Set in an entry's flags if one of its records has a header that the broker acts on.
+pub(crate) const HAS_OWN_HEADERS: u8 = 1;
+
+/// A partition as its leader sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub start_offset: Offset,
+    /// The high watermark: the offset after the last committed record.
+    pub end_offset: Offset,
+    pub leader_epoch: i32,
+}
+
+pub(crate) struct Partition {
+    pub id: TopicPartition,
+    pub start_offset: Offset,
+    pub end_offset: Offset,
+    /// The index of the last entry applied. Reads must not go past it.
+    pub applied: u64,
+    /// Where the records of each term that has any begin.
+    epochs: Vec<EpochStart>,
+    producers: Producers,
+    /// Set while this broker leads.
+    appender: Option<Appender>,
+    /// Long polls, woken once by new records or a resignation.
+    watchers: Vec<Weak<Notify>>,
+}
+
+impl Partition {
+    pub fn new(id: TopicPartition) -> Self {
+        Self {
+            id,
+            start_offset: 0,
+            end_offset: 0,
+            applied: 0,
+            epochs: Vec::new(),
+            producers: Producers::default(),
+            appender: None,
+            watchers: Vec::new(),
+        }
+    }
+
+    /// Returns the share groups' part of the state.
+    pub fn restore(&mut self, index: u64, state: Bytes) -> Result<Bytes, String> {
+        let state = PartitionState::decode(state).map_err(|error| error.to_string())?;
+        if state.version > STATE_VERSION {
+            return Err(format!("format {} is newer than this release", state.version));
+        }
+        self.applied = index;
+        (self.start_offset, self.end_offset) = (state.start_offset, state.end_offset);
+        self.epochs = state.epochs;
+        self.producers = Producers::restore(state.producers);
+        Ok(state.queues)
+    }
+
+    pub fn checkpoint(&self, queues: Bytes) -> Bytes {
+        let state = PartitionState {
+            version: STATE_VERSION,
+            start_offset: self.start_offset,
+            end_offset: self.end_offset,
+            epochs: self.epochs.clone(),
+            producers: self.producers.stored(),
+            queues,
+        };
+        state.encode_to_vec().into()
+    }
+
+    pub fn apply_records(&mut self, term: u64, header: Header<'_>, appended_ms: i64) {
+        let base_offset = header.base_offset();
+        assert_eq!(base_offset, self.end_offset, "offsets in {:?} must be gapless", self.id);
+        self.end_offset = header.next_offset();
+        if self.epochs.last().is_none_or(|newest| newest.term != term) {
+            self.epochs.push(EpochStart { term, offset: base_offset });
+        }
+        if let Some(batch) = Sequenced::of(header) {
+            self.producers.note(batch, base_offset, appended_ms);
+            if let Some(appender) = &mut self.appender {
+                appender.note_applied(batch.producer, base_offset);
+            }
+        }
+        self.wake_watchers();
+    }
+
+    pub fn apply_start_at(&mut self, offset: Offset) {
+        self.start_offset = offset.clamp(self.start_offset, self.end_offset);
+        let begun = self.epochs.partition_point(|epoch| epoch.offset <= self.start_offset);
+        self.epochs.drain(..begun.saturating_sub(1));
+        self.wake_watchers();
+    }
+
+    pub fn lead(&mut self, term: u64) {
+        self.appender = Some(Appender::new(term, self.end_offset));
+    }
+
+    pub fn resign(&mut self) {
+        self.appender = None;
+        self.wake_watchers();
+    }
+
+    /// `None` unless this broker leads.
+    pub fn bounds(&self) -> Option<Bounds> {
+        self.appender.as_ref().map(|appender| Bounds {
+            start_offset: self.start_offset,
+            end_offset: self.end_offset,
+            leader_epoch: leader_epoch(appender.term),
+        })
+    }
+
+    /// The leader epoch in which a stored record was written, or the current one for the end.
+    pub fn epoch_at(&self, offset: Offset) -> Option<i32> {
+        if offset >= self.end_offset {
+            return self.bounds().map(|bounds| bounds.leader_epoch);
+        }
+        let begun = self.epochs.partition_point(|epoch| epoch.offset <= offset);
+        self.epochs[..begun].last().map(|epoch| leader_epoch(epoch.term))
+    }
+
+    /// The newest epoch that is no later than `epoch`, and the offset at which it ended.
+    pub fn end_of_epoch(&self, epoch: i32) -> Option<(i32, Offset)> {
+        let current = self.bounds()?.leader_epoch;
+        if !(0..current).contains(&epoch) {
+            return (epoch == current).then_some((current, self.end_offset));
+        }
+        let begun = self.epochs.partition_point(|start| leader_epoch(start.term) <= epoch);
+        let found = self.epochs[..begun].last().map_or(epoch, |start| leader_epoch(start.term));
+        let end = self.epochs.get(begun).map_or(self.end_offset, |next| next.offset);
+        Some((found, end.max(self.start_offset)))
+    }
+
+    pub fn watch(&mut self, watcher: &Arc<Notify>) {
+        if self.watchers.len() == self.watchers.capacity() {
+            self.watchers.retain(|watcher| watcher.strong_count() > 0);
+        }
+        self.watchers.push(Arc::downgrade(watcher));
+    }
+
+    fn wake_watchers(&mut self) {
+        self.watchers.drain(..).filter_map(|it| it.upgrade()).for_each(|it| it.notify_one());
+    }
+}
+
+pub(crate) fn leader_epoch(term: u64) -> i32 {
+    i32::try_from(term).unwrap_or(i32::MAX)
+}

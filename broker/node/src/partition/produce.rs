@@ -1,0 +1,130 @@
+//! Gives a validated batch its offsets, and proposes it.
+
+use std::collections::BTreeMap;
+
+use guichet_log::UnplacedRecords;
+use guichet_model::{ErrorCode, Now, Offset, Refusal, TopicPartition};
+use guichet_records::Validated;
+
+use super::producers::{Sequenced, out_of_order};
+use super::{HAS_OWN_HEADERS, leader_epoch};
+use crate::core::{Applied, Core, not_leader};
+
+const MAX_STUMBLES: usize = 4_096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub base_offset: Offset,
+    /// Set on topics whose records carry the time of their append.
+    pub log_append_time: Option<i64>,
+    pub start_offset: Offset,
+}
+
+/// A batch made ready outside the core's lock, since that copies it.
+pub(crate) struct Production {
+    records: UnplacedRecords,
+    offsets: i64,
+    sequenced: Option<Sequenced>,
+    log_append_time: Option<i64>,
+}
+
+impl Production {
+    pub fn new(validated: &Validated) -> Self {
+        let header = validated.batch.header();
+        let flags = if validated.has_own_headers { HAS_OWN_HEADERS } else { 0 };
+        Self {
+            records: UnplacedRecords::new(validated.batch.bytes(), flags),
+            offsets: i64::from(header.last_offset_delta()) + 1,
+            sequenced: Sequenced::of(header),
+            log_append_time: header.has_log_append_time().then(|| header.max_timestamp()),
+        }
+    }
+}
+
+/// Producers whose very first batch was turned away for a passing reason.
+///
+/// An unknown producer may start at any sequence. So if this broker became the leader between two
+/// pipelined batches, it would store the second, and the first could only ever come after it.
+#[derive(Default)]
+pub(crate) struct Stumbles(BTreeMap<(i64, TopicPartition), i16>);
+
+impl Stumbles {
+    fn note(&mut self, partition: TopicPartition, batch: Sequenced) {
+        if batch.first == 0 {
+            self.0.insert((batch.producer, partition), batch.epoch);
+            // Producer ids rise with time, so the lowest is the stalest.
+            if self.0.len() > MAX_STUMBLES {
+                self.0.pop_first();
+            }
+        }
+    }
+
+    fn check(&mut self, partition: TopicPartition, batch: Sequenced) -> Result<(), Refusal> {
+        let key = (batch.producer, partition);
+        if batch.first != 0 && self.0.get(&key) == Some(&batch.epoch) {
+            return Err(out_of_order(batch, 0));
+        }
+        self.0.remove(&key);
+        Ok(())
+    }
+}
+
+impl Core {
+    /// Returns where the batch will be, and what to wait for before telling the producer.
+    pub(crate) fn produce(
+        &mut self,
+        id: TopicPartition,
+        production: Production,
+        now: Now,
+    ) -> Result<(Appended, Option<Applied>), Refusal> {
+        let sequenced = production.sequenced;
+        self.try_produce(id, production, now).inspect_err(|refusal| {
+            use ErrorCode::{InvalidProducerEpoch, OutOfOrderSequenceNumber};
+            if let Some(batch) = sequenced
+                && !matches!(refusal.code, InvalidProducerEpoch | OutOfOrderSequenceNumber)
+            {
+                self.stumbles.note(id, batch);
+            }
+        })
+    }
+
+    fn try_produce(
+        &mut self,
+        id: TopicPartition,
+        production: Production,
+        now: Now,
+    ) -> Result<(Appended, Option<Applied>), Refusal> {
+        let Production { records, offsets, sequenced, log_append_time } = production;
+        let log = self.partition_log(id)?;
+        let partition = self.partitions.get_mut(&log).ok_or_else(not_leader)?;
+        let appender = partition.appender.as_mut().ok_or_else(not_leader)?;
+        let start_offset = partition.start_offset;
+
+        if let Some(batch) = sequenced {
+            if !appender.knows(&partition.producers, batch.producer) {
+                self.stumbles.check(id, batch)?;
+            }
+            let expired_ms = now.unix_ms - self.metadata.settings().producer_id_expiration_ms;
+            if let Some(earlier) = appender.check(&partition.producers, batch, expired_ms)? {
+                let base_offset = earlier.base_offset;
+                let log_append_time = log_append_time.and(Some(earlier.appended_ms));
+                let uncommitted =
+                    (base_offset >= partition.end_offset).then_some(appender.last_index);
+                let applied = uncommitted.map(|index| self.when_applied(log, index));
+                return Ok((Appended { base_offset, log_append_time, start_offset }, applied));
+            }
+        }
+
+        let base_offset = appender.next_offset;
+        let appended_ms = log_append_time.unwrap_or(now.unix_ms);
+        let data = records.place(base_offset, leader_epoch(appender.term), appended_ms);
+        let index = self.replicas.propose(log, data).map_err(crate::core::refusal)?;
+        if let Some(batch) = sequenced {
+            appender.note_proposed(&partition.producers, batch, appended_ms);
+        }
+        appender.next_offset += offsets;
+        appender.last_index = index;
+        let appended = Appended { base_offset, log_append_time, start_offset };
+        Ok((appended, Some(self.when_applied(log, index))))
+    }
+}
