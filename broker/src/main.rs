@@ -1,3 +1,54 @@
-//! The Guichet broker and its command line.
+//! The `guichet` command: the broker, and the tools that found, declare and inspect a cluster.
 
-fn main() {}
+mod apply;
+mod dev;
+mod init;
+mod output;
+mod process;
+mod serve;
+mod status;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A queue broker for Kafka clients
+#[derive(Parser)]
+#[command(name = "guichet", version)]
+enum Command {
+    /// Run a cluster on this machine, from the same manifests as on Kubernetes
+    Dev(dev::Args),
+    /// Run one broker
+    Serve(serve::Args),
+    /// Found a cluster from running brokers, or adopt the one on their disks
+    Init(init::Args),
+    /// Declare the settings, topics and share groups of manifests to a running cluster
+    Apply(apply::Args),
+    /// Describe a running cluster, or one of its topics or share groups
+    Status(status::Args),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Dev(args) => dev::run(args).await,
+            Self::Serve(args) => serve::run(args).await,
+            Self::Init(args) => init::run(args).await,
+            Self::Apply(args) => apply::run(args).await,
+            Self::Status(args) => status::run(args).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    match process::block_on(command.run()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("guichet: {}", output::printable(format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -7,6 +7,7 @@ mod row;
 
 use kacrab_protocol::generated::*;
 
+use crate::codec::produce::{ProduceRequest, ProduceResponse};
 use crate::handlers::*;
 use crate::limits::*;
 use row::apis;
@@ -19,6 +20,18 @@ apis! {
         0..=4, SMALL, Brief, api_versions::handle;
 
     // Records.
+    Metadata(MetadataRequestData => MetadataResponseData)
+        0..=13, LISTS, Brief, metadata::handle;
+    InitProducerId(InitProducerIdRequestData => InitProducerIdResponseData)
+        0..=5, SMALL, Brief, init_producer_id::handle;
+    Produce(ProduceRequest => ProduceResponse)
+        0..=13, RECORDS, Pipelined, produce::handle;
+    Fetch(FetchRequestData => FetchResponseData)
+        4..=18, LISTS, LongPoll, fetch::handle;
+    ListOffsets(ListOffsetsRequestData => ListOffsetsResponseData)
+        1..=11, LISTS, Brief, list_offsets::handle;
+    OffsetForLeaderEpoch(OffsetForLeaderEpochRequestData => OffsetForLeaderEpochResponseData)
+        2..=4, LISTS, Brief, offset_for_leader_epoch::handle;
 
     // Share consumers.
 

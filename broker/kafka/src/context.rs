@@ -1,10 +1,9 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::server::Budgets;
+use guichet_node::Broker;
 
-#[derive(Clone)]
-pub struct Broker;
+use crate::server::Budgets;
 
 /// What a handler knows besides its request.
 #[derive(Clone)]

@@ -10,6 +10,8 @@ pub const SMALL: usize = 128 * KIB;
 pub const LISTS: usize = 2 * MIB;
 /// The largest request that carries records.
 pub const RECORDS: usize = 64 * MIB;
+/// Topics and partitions in one produce.
+pub const MAX_PRODUCE_ENTRIES: usize = 100_000;
 
 /// What all Kafka connections of one broker may take together.
 #[derive(Clone, Copy, Debug)]

@@ -35,6 +35,7 @@ pub enum Pace {
 /// A request as a client sends it.
 pub trait Request {
     const KEY: ApiKey;
+    const VERSIONS: RangeInclusive<i16>;
     type Response;
 
     fn encode(&self, out: &mut BytesMut, version: i16) -> Result<()>;
@@ -42,7 +43,6 @@ pub trait Request {
 }
 
 /// What a handler returns, if not always its response.
-#[allow(dead_code)]
 pub(crate) enum Reply<T> {
     Send(T),
     Nothing,
@@ -117,6 +117,7 @@ macro_rules! apis {
 
         $(impl Request for $request {
             const KEY: ApiKey = ApiKey::$key;
+            const VERSIONS: std::ops::RangeInclusive<i16> = $versions;
             type Response = $response;
 
             fn encode(

@@ -1,11 +1,15 @@
 //! The few things that we read ourselves, because the codec reserves memory for as many tagged
 //! fields and list entries as a client claims.
 
+pub mod produce;
+
 use bytes::Bytes;
 use kacrab_protocol::ProtocolError;
 use kacrab_protocol::generated::ApiKey;
 use kacrab_protocol::primitives::{PrimitiveError, read_i16, read_unsigned_varint};
 use kacrab_protocol::version::request_header_version;
+
+use crate::limits::MAX_PRODUCE_ENTRIES;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Malformed {
@@ -15,6 +19,8 @@ pub enum Malformed {
     Primitive(#[from] PrimitiveError),
     #[error("a field runs past the end")]
     Truncated,
+    #[error("it names more than {MAX_PRODUCE_ENTRIES} topics and partitions")]
+    TooManyEntries,
 }
 
 /// Reads what follows the correlation id in a request's header, and returns the client id.

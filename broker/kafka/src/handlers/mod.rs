@@ -3,6 +3,13 @@
 pub(crate) mod api_versions;
 
 // Records.
+pub(crate) mod fetch;
+pub(crate) mod init_producer_id;
+pub(crate) mod list_offsets;
+pub(crate) mod metadata;
+pub(crate) mod offset_for_leader_epoch;
+pub(crate) mod partitions;
+pub(crate) mod produce;
 
 // Share consumers.
 

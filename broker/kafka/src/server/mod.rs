@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use guichet_node::Broker;
 use kacrab_protocol::ProtocolError;
 use kacrab_protocol::generated::ApiKey;
 use socket2::{SockRef, TcpKeepalive};
@@ -17,7 +18,6 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use crate::codec::Malformed;
-use crate::context::Broker;
 use crate::{Context, Limits};
 pub(crate) use budgets::Budgets;
 
@@ -82,7 +82,8 @@ pub async fn serve(listener: TcpListener, broker: Broker, limits: Limits) {
         if refusing && !was_refusing {
             warn!(limit = limits.connections, "refusing Kafka connections: too many are open");
         }
-        if refusing || configure(&stream).is_err() {
+        // Turned away by a broker that has not joined yet, a client tries another.
+        if refusing || !broker.is_serving() || configure(&stream).is_err() {
             continue;
         }
 

@@ -1,5 +1,6 @@
 //! The shell around the core: the lock, the clock, and the tasks that do its I/O.
 
+mod by_time;
 mod effects;
 mod health;
 mod hosting;

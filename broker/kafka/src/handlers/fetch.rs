@@ -1,0 +1,193 @@
+//! Fetch, without sessions: the broker declines to open one, so every request lists all it wants.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use guichet_model::{ErrorCode, Refusal, TopicPartition};
+use guichet_node::Fetched;
+use guichet_records::Header;
+use kacrab_protocol::generated::fetch_request::FetchPartition;
+use kacrab_protocol::generated::fetch_response::{
+    FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+};
+use kacrab_protocol::generated::{FetchRequestData, FetchResponseData};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+use super::partitions::{Endpoint, Named, Redirects, check_leader_epoch};
+use super::produce::is_zstd;
+use crate::Context;
+use crate::convert::{Outcome, millis};
+
+const FIRST_WITH_ZSTD: i16 = 10;
+const FIRST_WITH_TOPIC_IDS: i16 = 13;
+const FIRST_WITH_REDIRECTS: i16 = 16;
+const READ_COMMITTED: i8 = 1;
+
+pub(crate) async fn handle(context: Context, request: FetchRequestData) -> FetchResponseData {
+    // 0 asks for a new session and -1 for none. Any other continues one.
+    if !matches!(request.session_epoch, -1 | 0) {
+        let error_code = ErrorCode::FetchSessionIdNotFound.into();
+        return FetchResponseData { error_code, ..Default::default() };
+    }
+    let deadline = Instant::now() + millis(request.max_wait_ms);
+    let min_bytes = usize::try_from(request.min_bytes).unwrap_or(0);
+    loop {
+        let mut pass = Pass::new(&context, &request);
+        pass.read_all().await;
+        let is_enough = pass.bytes >= min_bytes || pass.is_final || pass.reads.is_empty();
+        if is_enough || Instant::now() >= deadline {
+            return pass.respond();
+        }
+        // What a waiting fetch has read is in no budget, so it is read again rather than kept.
+        let changed = Arc::clone(&pass.changed);
+        let unchanged = (pass.bytes == 0).then_some(pass);
+        if let (Err(_), Some(pass)) = (timeout_at(deadline, changed.notified()).await, unchanged) {
+            return pass.respond();
+        }
+    }
+}
+
+/// One look at all the partitions of a request.
+struct Pass<'a> {
+    context: &'a Context,
+    request: &'a FetchRequestData,
+    /// In the order of the request.
+    reads: Vec<(Option<TopicPartition>, Result<Fetched, Refusal>)>,
+    bytes: usize,
+    /// How many more bytes the reply may take.
+    room: usize,
+    /// Waiting cannot improve on this: there is an error, or more records than fit.
+    is_final: bool,
+    changed: Arc<Notify>,
+}
+
+impl<'a> Pass<'a> {
+    fn new(context: &'a Context, request: &'a FetchRequestData) -> Self {
+        let room = context.reply_allowance(request.max_bytes);
+        Self {
+            context,
+            request,
+            reads: Vec::new(),
+            bytes: 0,
+            room,
+            is_final: false,
+            changed: Arc::default(),
+        }
+    }
+
+    async fn read_all(&mut self) {
+        let metadata = self.context.broker.metadata();
+        let by_id = self.context.version >= FIRST_WITH_TOPIC_IDS;
+        for topic in &self.request.topics {
+            let named = Named::new(by_id, &topic.topic, topic.topic_id);
+            for wanted in &topic.partitions {
+                let read = match named.find(&metadata, wanted.partition) {
+                    Ok((_, id)) => (Some(id), self.read(id, wanted).await),
+                    Err(refusal) => (None, Err(refusal)),
+                };
+                self.is_final |= read.1.is_err();
+                self.reads.push(read);
+            }
+        }
+    }
+
+    async fn read(
+        &mut self,
+        id: TopicPartition,
+        wanted: &FetchPartition,
+    ) -> Result<Fetched, Refusal> {
+        let broker = &self.context.broker;
+        let bounds = broker.bounds(id)?;
+        check_leader_epoch(wanted.current_leader_epoch, bounds.leader_epoch)?;
+        // The first batch of a reply goes out whatever its size, or it would block its reader.
+        let is_first = self.bytes == 0;
+        if self.room == 0 && !is_first {
+            self.is_final = true;
+            return Ok(Fetched { batches: Vec::new(), bounds });
+        }
+
+        let max_bytes = usize::try_from(wanted.partition_max_bytes).unwrap_or(0).min(self.room);
+        let mut fetched =
+            broker.read(id, wanted.fetch_offset, max_bytes, Some(&self.changed)).await?;
+        if self.context.version < FIRST_WITH_ZSTD && fetched.batches.iter().any(|it| is_zstd(it)) {
+            return Err(
+                ErrorCode::UnsupportedCompressionType.because("zstd needs Fetch version 10")
+            );
+        }
+        let last = fetched.batches.last().and_then(|batch| Header::parse(batch).ok());
+        self.is_final |= last.is_some_and(|last| last.next_offset() < fetched.bounds.end_offset);
+
+        let bytes = fetched.batches.iter().map(Bytes::len).sum();
+        if is_first || bytes <= max_bytes {
+            self.bytes += bytes;
+            self.room = self.room.saturating_sub(bytes);
+        } else {
+            fetched.batches.clear();
+            self.is_final = true;
+            // Or each further partition would be read from disk only to be left out.
+            if bytes > self.room {
+                self.room = 0;
+            }
+        }
+        Ok(fetched)
+    }
+
+    fn respond(self) -> FetchResponseData {
+        let Self { context, request, reads, .. } = self;
+        let mut redirects = Redirects::default();
+        let mut reads = reads.into_iter();
+        let mut responses = Vec::with_capacity(request.topics.len());
+        for topic in &request.topics {
+            let partitions = topic.partitions.iter().zip(&mut reads).map(|(wanted, (id, read))| {
+                let mut response = partition(wanted.partition, &read);
+                // Without transactions nothing is ever aborted.
+                response.aborted_transactions =
+                    (request.isolation_level == READ_COMMITTED).then(Vec::new);
+                if let (Err(refusal), Some(id), FIRST_WITH_REDIRECTS..) =
+                    (&read, id, context.version)
+                    && let Some((leader_id, leader_epoch)) =
+                        redirects.after(refusal, &context.broker, id)
+                {
+                    response.current_leader =
+                        LeaderIdAndEpoch { leader_id, leader_epoch, ..Default::default() };
+                }
+                response
+            });
+            responses.push(FetchableTopicResponse {
+                topic: topic.topic.clone(),
+                topic_id: topic.topic_id,
+                partitions: partitions.collect(),
+                ..Default::default()
+            });
+        }
+        let node_endpoints = (redirects.endpoints())
+            .map(|Endpoint { node_id, host, port, rack }| NodeEndpoint {
+                node_id,
+                host,
+                port,
+                rack,
+                ..Default::default()
+            })
+            .collect();
+        FetchResponseData { responses, node_endpoints, ..Default::default() }
+    }
+}
+
+fn partition(partition_index: i32, read: &Result<Fetched, Refusal>) -> PartitionData {
+    let bounds = read.as_ref().ok().map(|fetched| fetched.bounds);
+    let records = match read.as_ref().map_or(&[][..], |fetched| &fetched.batches) {
+        [only] => only.clone(),
+        batches => batches.concat().into(),
+    };
+    PartitionData {
+        partition_index,
+        error_code: read.error_code(),
+        high_watermark: bounds.map_or(-1, |it| it.end_offset),
+        last_stable_offset: bounds.map_or(-1, |it| it.end_offset),
+        log_start_offset: bounds.map_or(-1, |it| it.start_offset),
+        // Never null, which librdkafka cannot read.
+        records: Some(records),
+        ..Default::default()
+    }
+}

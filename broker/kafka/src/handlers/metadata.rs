@@ -1,0 +1,204 @@
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+use guichet_cluster::{Metadata, NewTopic, Placement, Topic, check_topic_name};
+use guichet_model::{BrokerId, ErrorCode};
+use guichet_node::Broker;
+use kacrab_protocol::KafkaString;
+use kacrab_protocol::generated::metadata_request::MetadataRequestTopic;
+use kacrab_protocol::generated::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kacrab_protocol::generated::{MetadataRequestData, MetadataResponseData};
+use tokio::time::{sleep, timeout};
+
+use super::partitions::{Endpoint, Named, leader_epoch};
+use crate::Context;
+use crate::convert::{text, topic_id, topic_uuid};
+
+/// Clients depend on this reply to get over a failure, so it never waits long for the metadata.
+const CATCH_UP_WAIT: Duration = Duration::from_millis(250);
+const CREATION_WAIT: Duration = Duration::from_secs(1);
+/// The rest are created when the client asks again.
+const MAX_CREATIONS: usize = 100;
+
+/// Kafka's bit sets of every operation on a topic and on the cluster: nothing is restricted.
+const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+const NOT_ASKED: i32 = i32::MIN;
+
+pub(crate) async fn handle(context: Context, request: MetadataRequestData) -> MetadataResponseData {
+    let broker = &context.broker;
+    // Version 0 has no null, and means all topics by an empty list.
+    let mut wanted = request.topics.filter(|topics| context.version > 0 || !topics.is_empty());
+    let mut refused = Vec::new();
+    if let Some(wanted) = &mut wanted {
+        let mut seen = HashSet::new();
+        wanted.retain(|topic| seen.insert((topic.name.clone(), topic.topic_id)));
+        refused = find_or_create(broker, wanted, request.allow_auto_topic_creation).await;
+    }
+
+    let metadata = broker.metadata();
+    let live: BTreeSet<_> = (metadata.brokers())
+        .filter(|it| it.kafka_address.is_some() && broker.is_alive(it.id))
+        .map(|it| it.id)
+        .collect();
+    let operations = |asked, all| if asked { all } else { NOT_ASKED };
+    let describe = |topic: &Topic| MetadataResponseTopic {
+        name: Some(text(&*topic.name)),
+        topic_id: topic_uuid(topic.id),
+        partitions: topic
+            .placements()
+            .map(|(index, it)| partition(broker, &live, index, it))
+            .collect(),
+        topic_authorized_operations: operations(
+            request.include_topic_authorized_operations,
+            TOPIC_OPERATIONS,
+        ),
+        ..Default::default()
+    };
+    let topics = match wanted {
+        None => metadata.topics().map(|topic| describe(topic)).collect(),
+        Some(wanted) => (wanted.iter())
+            .map(|wanted| match find(&metadata, wanted) {
+                Some(topic) => describe(topic),
+                None => missing(wanted, &refused, context.version),
+            })
+            .collect(),
+    };
+
+    let brokers = live.iter().filter_map(|&id| Endpoint::of(metadata.broker(id)?));
+    let brokers = brokers.map(|Endpoint { node_id, host, port, rack }| MetadataResponseBroker {
+        node_id,
+        host,
+        port,
+        rack,
+        ..Default::default()
+    });
+    MetadataResponseData {
+        brokers: brokers.collect(),
+        cluster_id: metadata.cluster_id().map(text),
+        // Every broker takes the requests that Kafka's clients send to the controller.
+        controller_id: broker.id().into(),
+        topics,
+        cluster_authorized_operations: operations(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        ),
+        ..Default::default()
+    }
+}
+
+fn named(wanted: &MetadataRequestTopic) -> Named<'_> {
+    match &wanted.name {
+        Some(name) if wanted.topic_id.is_nil() => Named::ByName(name),
+        _ => Named::ById(wanted.topic_id),
+    }
+}
+
+fn find<'a>(metadata: &'a Metadata, wanted: &MetadataRequestTopic) -> Option<&'a Topic> {
+    let topic = match named(wanted) {
+        Named::ByName(name) => metadata.topic(name.as_str()),
+        Named::ById(id) => metadata.topic_by_id(topic_id(id)),
+    };
+    topic.map(AsRef::as_ref)
+}
+
+/// Brings the missing topics into this broker's metadata, as far as can be. Returns why some could
+/// not be created.
+async fn find_or_create(
+    broker: &Broker,
+    wanted: &[MetadataRequestTopic],
+    may_create: bool,
+) -> Vec<(KafkaString, ErrorCode)> {
+    let metadata = broker.metadata();
+    if wanted.iter().all(|wanted| find(&metadata, wanted).is_some()) {
+        return Vec::new();
+    }
+    // The client may have just created it through another broker.
+    let Ok(Ok(metadata)) = timeout(CATCH_UP_WAIT, broker.sync_metadata()).await else {
+        return Vec::new();
+    };
+    if !may_create || !metadata.settings().auto_create_topics {
+        return Vec::new();
+    }
+    let missing = wanted.iter().filter_map(|wanted| match named(wanted) {
+        Named::ByName(name) if metadata.topic(name.as_str()).is_none() => Some(name),
+        _ => None,
+    });
+    let legal = missing.filter(|name| check_topic_name(name.as_str()).is_ok());
+    let creations: Vec<_> =
+        legal.take(MAX_CREATIONS).map(|name| create(broker, name.clone())).collect();
+    join_all(creations).await.into_iter().flatten().collect()
+}
+
+/// Waits for the leaders too, which spares the client a pause before its next try.
+async fn create(broker: &Broker, name: KafkaString) -> Option<(KafkaString, ErrorCode)> {
+    let creation = async {
+        let new = NewTopic { name: name.to_string(), ..Default::default() };
+        let metadata = broker.metadata();
+        let around = guichet_cluster::Surroundings {
+            live: metadata.brokers().map(|it| it.id).filter(|&id| broker.is_alive(id)).collect(),
+            unix_ms: broker.now().unix_ms,
+            fresh_id: uuid::Uuid::new_v4(),
+        };
+        match metadata.plan_topic(new, &around) {
+            Ok(command) => drop(broker.propose_metadata(command).await),
+            Err(refusal) => return Some(refusal.code),
+        }
+        let topic = broker.metadata().topic(name.as_str())?.clone();
+        while topic.partitions.iter().any(|it| broker.leader(it.log).is_none()) {
+            sleep(Duration::from_millis(10)).await;
+        }
+        None
+    };
+    let refused = timeout(CREATION_WAIT, creation).await.ok()??;
+    Some((name, refused))
+}
+
+fn missing(
+    wanted: &MetadataRequestTopic,
+    refused: &[(KafkaString, ErrorCode)],
+    version: i16,
+) -> MetadataResponseTopic {
+    let (name, error) = match named(wanted) {
+        // A null name came with version 12.
+        Named::ById(_) => ((version < 12).then(KafkaString::default), ErrorCode::UnknownTopicId),
+        Named::ByName(name) => {
+            let illegal = check_topic_name(name.as_str()).err().map(|refusal| refusal.code);
+            let refused = refused.iter().find(|(it, _)| it == name).map(|(_, code)| *code);
+            (Some(name.clone()), illegal.or(refused).unwrap_or(ErrorCode::UnknownTopicOrPartition))
+        }
+    };
+    MetadataResponseTopic {
+        error_code: error.into(),
+        name,
+        topic_id: wanted.topic_id,
+        ..Default::default()
+    }
+}
+
+fn partition(
+    broker: &Broker,
+    live: &BTreeSet<BrokerId>,
+    partition_index: i32,
+    placement: &Placement,
+) -> MetadataResponsePartition {
+    let leader = broker.leader(placement.log).filter(|leader| live.contains(&leader.broker));
+    let replicas = |chosen: &dyn Fn(&BrokerId) -> bool| {
+        placement.hosted().map(|replica| replica.broker()).filter(chosen).map(i32::from).collect()
+    };
+    MetadataResponsePartition {
+        error_code: if leader.is_some() { 0 } else { ErrorCode::LeaderNotAvailable.into() },
+        partition_index,
+        leader_id: leader.as_ref().map_or(-1, |leader| leader.broker.into()),
+        leader_epoch: leader.as_ref().map_or(-1, leader_epoch),
+        replica_nodes: replicas(&|_| true),
+        isr_nodes: replicas(&|id| {
+            leader.as_ref().is_some_and(|leader| leader.in_sync.contains(id))
+        }),
+        offline_replicas: replicas(&|id| !live.contains(id)),
+        ..Default::default()
+    }
+}

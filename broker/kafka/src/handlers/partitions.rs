@@ -1,0 +1,102 @@
+//! What the APIs about records share: finding a partition, and pointing a client to its leader.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use guichet_cluster::{Metadata, Topic};
+use guichet_model::{BrokerId, ErrorCode, Refusal, TopicPartition};
+use guichet_node::{Broker, Leader};
+use kacrab_protocol::{KafkaString, KafkaUuid};
+
+use crate::convert::{text, topic_id};
+
+/// Requests name a topic by its id from some version on, and by its name before.
+#[derive(Clone, Copy)]
+pub(crate) enum Named<'a> {
+    ByName(&'a KafkaString),
+    ById(KafkaUuid),
+}
+
+impl<'a> Named<'a> {
+    pub(crate) fn new(by_id: bool, name: &'a KafkaString, id: KafkaUuid) -> Self {
+        if by_id { Self::ById(id) } else { Self::ByName(name) }
+    }
+
+    pub(crate) fn find(
+        self,
+        metadata: &Metadata,
+        partition: i32,
+    ) -> Result<(&Topic, TopicPartition), Refusal> {
+        let unknown = || ErrorCode::UnknownTopicOrPartition.because("no such topic or partition");
+        let topic = match self {
+            Self::ByName(name) => metadata.topic(name.as_str()).ok_or_else(unknown)?,
+            Self::ById(id) => (metadata.topic_by_id(topic_id(id)))
+                .ok_or_else(|| ErrorCode::UnknownTopicId.because("no topic has this id"))?,
+        };
+        topic.partition(partition).ok_or_else(unknown)?;
+        Ok((topic, TopicPartition { topic: topic.id, partition }))
+    }
+}
+
+pub(crate) fn leader_epoch(leader: &Leader) -> i32 {
+    i32::try_from(leader.term).unwrap_or(i32::MAX)
+}
+
+/// A client that does not know the epoch sends -1.
+pub(crate) fn check_leader_epoch(claimed: i32, actual: i32) -> Result<(), Refusal> {
+    match claimed.cmp(&actual) {
+        Ordering::Less if claimed >= 0 => {
+            Err(ErrorCode::FencedLeaderEpoch.because("the partition has a newer leader epoch"))
+        }
+        Ordering::Greater => {
+            Err(ErrorCode::UnknownLeaderEpoch.because("this broker has not seen that leader epoch"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Where clients reach a broker.
+pub(crate) struct Endpoint {
+    pub node_id: i32,
+    pub host: KafkaString,
+    pub port: i32,
+    pub rack: Option<KafkaString>,
+}
+
+impl Endpoint {
+    /// `None` until it has joined.
+    pub(crate) fn of(broker: &guichet_cluster::Broker) -> Option<Self> {
+        let address = broker.kafka_address.as_ref()?;
+        Some(Self {
+            node_id: broker.id.into(),
+            host: text(&address.host),
+            port: address.port.into(),
+            rack: broker.rack.as_ref().map(text),
+        })
+    }
+}
+
+/// The leaders that one reply points to, which spares the client a Metadata request.
+#[derive(Default)]
+pub(crate) struct Redirects(BTreeMap<BrokerId, Endpoint>);
+
+impl Redirects {
+    /// The id and epoch of the partition's leader, if the refusal calls for them.
+    pub(crate) fn after(
+        &mut self,
+        refusal: &Refusal,
+        broker: &Broker,
+        partition: TopicPartition,
+    ) -> Option<(i32, i32)> {
+        if !matches!(refusal.code, ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch) {
+            return None;
+        }
+        let leader = broker.partition_leader(partition)?;
+        self.0.insert(leader.broker, Endpoint::of(broker.metadata().broker(leader.broker)?)?);
+        Some((leader.broker.into(), leader_epoch(&leader)))
+    }
+
+    pub(crate) fn endpoints(self) -> impl Iterator<Item = Endpoint> {
+        self.0.into_values()
+    }
+}

@@ -1,0 +1,188 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use guichet_cluster::TopicSettings;
+use guichet_cluster::settings::TimestampType;
+use guichet_model::{ErrorCode, Refusal, TopicPartition};
+use guichet_node::{Appended, Broker};
+use guichet_records::{Compression, Header, Rules, validate};
+use kacrab_protocol::generated::produce_response::{
+    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
+use kacrab_protocol::generated::{ProduceRequestData, ProduceResponseData};
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::time::{Instant, timeout_at};
+
+use super::partitions::{Endpoint, Named, Redirects};
+use crate::Context;
+use crate::apis::Reply;
+use crate::codec::produce::{
+    FIRST_WITH_BATCHES, FIRST_WITH_TOPIC_IDS, ProduceRequest, ProduceResponse,
+};
+use crate::convert::{Outcome, millis, text};
+
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_REDIRECTS: i16 = 10;
+/// Kafka ignores the timeout unless acks is all, so other producers may send none.
+const MIN_TIMEOUT: Duration = Duration::from_secs(5);
+/// More than this takes long enough to inflate that other connections would notice.
+const INLINE_COMPRESSED_BYTES: usize = 64 * 1024;
+
+/// One partition's part of a request, on its way into the log.
+struct Proposal<F> {
+    /// Its topic's position in the request.
+    topic: usize,
+    index: i32,
+    id: Option<TopicPartition>,
+    committed: Result<F, Refusal>,
+}
+
+/// Proposes every batch before it returns, and keeps nothing of the request's frame. Whatever
+/// `acks` says, a reply waits for a majority.
+pub(crate) fn handle(
+    context: Context,
+    ProduceRequest(request): ProduceRequest,
+) -> impl Future<Output = Reply<ProduceResponse>> {
+    let deadline = Instant::now() + millis(request.timeout_ms).max(MIN_TIMEOUT);
+    let proposals = if is_slow_to_check(&request) {
+        tokio::task::block_in_place(|| propose_all(&context, &request))
+    } else {
+        propose_all(&context, &request)
+    };
+    let acks = request.acks;
+    let mut responses: Vec<_> = (request.topic_data.iter())
+        .map(|topic| TopicProduceResponse {
+            name: text(topic.name.as_str()),
+            topic_id: topic.topic_id,
+            ..Default::default()
+        })
+        .collect();
+
+    async move {
+        let mut redirects = Redirects::default();
+        let mut all_stored = true;
+        for Proposal { topic, index, id, committed } in proposals {
+            let outcome = match committed {
+                Ok(committed) => {
+                    timeout_at(deadline, committed).await.unwrap_or_else(|_| Err(timed_out()))
+                }
+                Err(refusal) => Err(refusal),
+            };
+            all_stored &= outcome.is_ok();
+            let mut response = respond(index, &outcome);
+            if let (Err(refusal), Some(id), FIRST_WITH_REDIRECTS..) =
+                (&outcome, id, context.version)
+                && let Some((leader_id, leader_epoch)) =
+                    redirects.after(refusal, &context.broker, id)
+            {
+                response.current_leader =
+                    LeaderIdAndEpoch { leader_id, leader_epoch, ..Default::default() };
+            }
+            responses[topic].partition_responses.push(response);
+        }
+        if acks == 0 {
+            return if all_stored { Reply::Nothing } else { Reply::Disconnect };
+        }
+        let node_endpoints = (redirects.endpoints())
+            .map(|Endpoint { node_id, host, port, rack }| NodeEndpoint {
+                node_id,
+                host,
+                port,
+                rack,
+                ..Default::default()
+            })
+            .collect();
+        Reply::Send(ProduceResponse(ProduceResponseData {
+            responses,
+            node_endpoints,
+            ..Default::default()
+        }))
+    }
+}
+
+fn is_slow_to_check(request: &ProduceRequestData) -> bool {
+    let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
+    let compressed = partitions
+        .filter_map(|partition| partition.records.as_ref())
+        .filter(|batch| Header::parse(batch).is_ok_and(Header::is_compressed));
+    compressed.map(Bytes::len).sum::<usize>() > INLINE_COMPRESSED_BYTES
+        && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
+}
+
+fn propose_all(
+    context: &Context,
+    request: &ProduceRequestData,
+) -> Vec<Proposal<impl Future<Output = Result<Appended, Refusal>> + use<>>> {
+    let Context { broker, version, .. } = context;
+    let metadata = broker.metadata();
+    let mut proposals = Vec::new();
+    for (position, topic) in request.topic_data.iter().enumerate() {
+        let named = Named::new(*version >= FIRST_WITH_TOPIC_IDS, &topic.name, topic.topic_id);
+        for partition in &topic.partition_data {
+            let found = check_request(request, *version)
+                .and_then(|()| named.find(&metadata, partition.index));
+            let id = found.as_ref().ok().map(|(_, id)| *id);
+            let committed = found.and_then(|(topic, id)| {
+                let batch = partition.records.clone().unwrap_or_default();
+                check_codec(&batch, *version)?;
+                Ok(broker.produce(id, validate(batch, &rules(&topic.settings, broker))?))
+            });
+            proposals.push(Proposal { topic: position, index: partition.index, id, committed });
+        }
+    }
+    proposals
+}
+
+fn check_request(request: &ProduceRequestData, version: i16) -> Result<(), Refusal> {
+    if version < FIRST_WITH_BATCHES {
+        Err(ErrorCode::UnsupportedVersion.because("message sets are not supported"))
+    } else if !matches!(request.acks, -1..=1) {
+        Err(ErrorCode::InvalidRequiredAcks.because("acks must be 0, 1 or all"))
+    } else {
+        Ok(())
+    }
+}
+
+fn check_codec(batch: &[u8], version: i16) -> Result<(), Refusal> {
+    if version < FIRST_WITH_ZSTD && is_zstd(batch) {
+        return Err(ErrorCode::UnsupportedCompressionType.because("zstd needs Produce version 7"));
+    }
+    Ok(())
+}
+
+pub(super) fn is_zstd(batch: &[u8]) -> bool {
+    Header::parse(batch).and_then(Header::compression) == Ok(Compression::Zstd)
+}
+
+fn rules(settings: &TopicSettings, broker: &Broker) -> Rules {
+    let now_ms = broker.now().unix_ms;
+    let timestamps = match settings.timestamp_type {
+        TimestampType::LogAppendTime => i64::MIN..=i64::MAX,
+        TimestampType::CreateTime => {
+            now_ms.saturating_sub(settings.timestamp_before_max_ms)
+                ..=now_ms.saturating_add(settings.timestamp_after_max_ms)
+        }
+    };
+    Rules {
+        max_bytes: settings.max_message_bytes,
+        key_required: settings.cleanup_policy.compact,
+        timestamps,
+    }
+}
+
+fn timed_out() -> Refusal {
+    ErrorCode::RequestTimedOut.because("a majority of the replicas has not confirmed the batch yet")
+}
+
+fn respond(index: i32, outcome: &Result<Appended, Refusal>) -> PartitionProduceResponse {
+    let appended = outcome.as_ref().ok();
+    PartitionProduceResponse {
+        index,
+        error_code: outcome.error_code(),
+        error_message: outcome.error_message(),
+        base_offset: appended.map_or(-1, |it| it.base_offset),
+        log_append_time_ms: appended.and_then(|it| it.log_append_time).unwrap_or(-1),
+        log_start_offset: appended.map_or(-1, |it| it.start_offset),
+        ..Default::default()
+    }
+}

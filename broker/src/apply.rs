@@ -1,0 +1,160 @@
+//! `guichet apply`: declares manifests to the brokers, as the operator does with resources.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use guichet_admin::proto::DescribeRequest;
+use guichet_admin::{AdminClient, AdminError};
+use guichet_crds::manifest::Manifests;
+use guichet_crds::{ShareGroup, Topic};
+use tokio::time::{Instant, sleep};
+
+use crate::output::say;
+use crate::target::Target;
+
+/// Declarations that are under way together share a sync of the metadata.
+const AT_ONCE: usize = 32;
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A manifest in YAML or JSON, or a directory of them
+    #[arg(short, long = "filename", value_name = "FILE|DIR", required = true)]
+    files: Vec<PathBuf>,
+    /// How long to wait until all that they declare is usable
+    #[arg(long, value_name = "SECONDS", default_value_t = 60)]
+    timeout: u32,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let manifests = read(&args.files)?;
+    let admin = args.target.connect()?;
+    // Fails at once if the cluster is not there, which is not worth waiting for.
+    let brokers = admin.describe_cluster().await?.brokers.len();
+    if let Some(cluster) = &manifests.cluster
+        && cluster.spec.replicas.get() as usize != brokers
+    {
+        eprintln!(
+            "note: spec.replicas is for the operator; the cluster keeps its {brokers} brokers"
+        );
+    }
+    declare(&admin, &manifests, Duration::from_secs(args.timeout.into())).await?;
+    for topic in &manifests.topics {
+        say(format_args!("topic {} is ready", topic.topic_name()))?;
+    }
+    for group in &manifests.share_groups {
+        say(format_args!("share group {} is ready", group.group_id().escape_debug()))?;
+    }
+    Ok(())
+}
+
+pub fn read(files: &[PathBuf]) -> anyhow::Result<Manifests> {
+    let manifests = Manifests::read(files)?;
+    if let (Some(file), true) = (files.first(), manifests.is_empty()) {
+        bail!("{}: there is no BrokerCluster, Topic or ShareGroup in it", file.display());
+    }
+    Ok(manifests)
+}
+
+/// Returns once a client can use everything declared.
+pub async fn declare(
+    admin: &AdminClient,
+    manifests: &Manifests,
+    patience: Duration,
+) -> anyhow::Result<()> {
+    let deadline = Instant::now() + patience;
+    let origin = |kind, name: &str| match manifests.file_of(kind, name) {
+        Some(file) => format!("{}: {kind} {name:?}", file.display()),
+        None => format!("{kind} {name:?}"),
+    };
+
+    if let Some(cluster) = &manifests.cluster {
+        let name = cluster.metadata.name.as_deref().unwrap_or_default();
+        persist(deadline, || admin.declare_settings(cluster.declaration()))
+            .await
+            .with_context(|| format!("{}: spec.config", origin("BrokerCluster", name)))?;
+    }
+    stream::iter(&manifests.topics)
+        .map(|topic| async move {
+            let outcome = declare_topic(admin, topic, deadline).await;
+            outcome.with_context(|| origin("Topic", topic.topic_name()))
+        })
+        .buffered(AT_ONCE)
+        .try_collect::<()>()
+        .await?;
+    stream::iter(&manifests.share_groups)
+        .map(|group| async move {
+            let outcome = declare_group(admin, group, deadline).await;
+            outcome.with_context(|| origin("ShareGroup", group.group_id()))
+        })
+        .buffered(AT_ONCE)
+        .try_collect()
+        .await
+}
+
+async fn declare_topic(
+    admin: &AdminClient,
+    topic: &Topic,
+    deadline: Instant,
+) -> anyhow::Result<()> {
+    let request = topic.declaration();
+    let mut seen = persist(deadline, || admin.declare_topic(request.clone())).await?;
+    ensure!(
+        seen.partitions == request.partitions,
+        "spec.partitions: the topic has {} partitions, and they can only grow",
+        seen.partitions
+    );
+    while !seen.usable {
+        let leaderless = seen.health.and_then(|health| health.leaderless).unwrap_or_default();
+        ensure!(Instant::now() < deadline, "these partitions have no leader: {leaderless}");
+        sleep(POLL_INTERVAL).await;
+        let describe = || admin.describe_topic(DescribeRequest { name: request.name.clone() });
+        seen = persist(deadline, describe).await?;
+    }
+    Ok(())
+}
+
+async fn declare_group(
+    admin: &AdminClient,
+    group: &ShareGroup,
+    deadline: Instant,
+) -> anyhow::Result<()> {
+    let request = group.declaration();
+    let mut seen = persist(deadline, || admin.declare_share_group(request.clone())).await?;
+    for topic in &seen.missing_topics {
+        eprintln!(
+            "note: share group {:?} waits for the topic {topic} to be made",
+            request.group_id
+        );
+    }
+    while !seen.usable {
+        if Instant::now() >= deadline {
+            ensure!(seen.members.is_some(), "its coordinator does not answer");
+            bail!("these partitions do not answer: {}", seen.unanswered.unwrap_or_default());
+        }
+        sleep(POLL_INTERVAL).await;
+        let describe =
+            || admin.describe_share_group(DescribeRequest { name: request.group_id.clone() });
+        seen = persist(deadline, describe).await?;
+    }
+    Ok(())
+}
+
+/// Repeats a call while its trouble may pass.
+pub async fn persist<T, F>(deadline: Instant, call: impl Fn() -> F) -> Result<T, AdminError>
+where
+    F: Future<Output = Result<T, AdminError>>,
+{
+    loop {
+        match call().await {
+            Err(error) if error.is_transient() && Instant::now() < deadline => {
+                sleep(5 * POLL_INTERVAL).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}

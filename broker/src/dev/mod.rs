@@ -1,0 +1,76 @@
+//! `guichet dev`: the real brokers, in one process on loopback.
+
+mod cluster;
+mod home;
+mod note;
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use guichet_crds::manifest::Manifests;
+use tracing::level_filters::LevelFilter;
+
+use crate::apply;
+use crate::output::say;
+use crate::process::{self, StopSignals};
+pub use cluster::LocalCluster;
+pub use home::Home;
+pub use note::Note;
+
+pub const DEFAULT_PORT: u16 = 9092;
+const MAX_BROKERS: u16 = 32;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A manifest in YAML or JSON, or a directory of them
+    #[arg(short, long = "filename", value_name = "FILE|DIR")]
+    files: Vec<PathBuf>,
+    /// How many brokers to run [default: the BrokerCluster's replicas, or as before, or 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_BROKERS)))]
+    brokers: Option<u16>,
+    /// The Kafka port of the first broker, or 0 for any. The others take free ports
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    port: u16,
+    /// Keep the data here, and resume from it [default: a temporary directory, removed at the end]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let mut signals = StopSignals::listen()?;
+    process::prepare(LevelFilter::WARN)?;
+    let manifests = apply::read(&args.files)?;
+    let brokers = args.brokers.map(Ok).or_else(|| declared_brokers(&manifests)).transpose()?;
+    let home = match &args.data_dir {
+        Some(directory) => Home::open(directory)?,
+        None => Home::temporary()?,
+    };
+
+    let cluster = LocalCluster::start(home, brokers, args.port).await?;
+    let outcome = tokio::select! {
+        () = signals.next() => Ok(()),
+        failed = serve(&cluster, &manifests) => failed,
+    };
+    cluster.stop().await;
+    outcome
+}
+
+/// Returns only with an error.
+async fn serve(cluster: &LocalCluster, manifests: &Manifests) -> anyhow::Result<()> {
+    cluster.declare(manifests).await?;
+    let address = cluster.kafka_addresses()[0];
+    let _note = cluster.note().post(address.port()).inspect_err(|error| {
+        tracing::warn!("other commands will not find this cluster by themselves: {error:#}");
+    });
+    say(format_args!("ready: {address}"))?;
+    std::future::pending().await
+}
+
+fn declared_brokers(manifests: &Manifests) -> Option<anyhow::Result<u16>> {
+    let replicas = manifests.cluster.as_ref()?.spec.replicas.get();
+    Some(u16::try_from(replicas).ok().filter(|&count| count <= MAX_BROKERS).with_context(|| {
+        format!(
+            "spec.replicas is {replicas}, and one process runs at most {MAX_BROKERS}; use --brokers"
+        )
+    }))
+}

@@ -1,0 +1,49 @@
+//! Which cluster a command talks to.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use guichet_admin::AdminClient;
+
+use crate::dev::{self, Note};
+
+/// Where a broker's pod has its own admin API.
+const LOCAL_ADMIN: &str = "127.0.0.1:9091";
+
+#[derive(clap::Args)]
+#[command(
+    next_help_heading = "Cluster (no flag is needed in a broker's pod, or beside `guichet dev`)"
+)]
+pub struct Target {
+    /// A broker's admin address; give several to fail over [default: 127.0.0.1:9091]
+    #[arg(long, env = "GUICHET_ADMIN", value_name = "HOST:PORT", value_delimiter = ',')]
+    admin: Vec<String>,
+    /// The file that holds the cluster's token
+    #[arg(long, env = "GUICHET_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The `guichet dev` that serves on this Kafka port [default without a token file: 9092]
+    #[arg(long, env = "GUICHET_DEV", value_name = "PORT")]
+    dev: Option<u16>,
+}
+
+impl Target {
+    pub fn connect(&self) -> anyhow::Result<AdminClient> {
+        if let (Some(token_file), None) = (&self.token_file, self.dev) {
+            let local = [LOCAL_ADMIN.to_owned()];
+            let addresses = if self.admin.is_empty() { &local[..] } else { &self.admin };
+            return Ok(AdminClient::new(addresses, &read_token(token_file)?)?);
+        }
+        ensure!(self.admin.is_empty() || self.dev.is_some(), "--admin needs --token-file");
+        ensure!(self.admin.is_empty(), "give either --admin or --dev");
+        let note = Note::find(self.dev.unwrap_or(dev::DEFAULT_PORT))?;
+        Ok(AdminClient::new(note.admin_addresses, &read_token(&note.token_file)?)?)
+    }
+}
+
+pub fn read_token(file: &Path) -> anyhow::Result<String> {
+    let token = fs::read_to_string(file)
+        .with_context(|| format!("cannot read the token file {}", file.display()))?;
+    ensure!(!token.trim().is_empty(), "the token file {} is empty", file.display());
+    Ok(token.trim().to_owned())
+}
