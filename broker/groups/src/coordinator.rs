@@ -14,7 +14,7 @@ use crate::{Catalog, Serving};
 /// The groups of one coordinator log, on one replica.
 ///
 /// The caller's duties on the leader, after each use of [`Self::serve`]:
-/// 1. Propose the changes of [`Self::take_output`], in order. If one cannot be, [`Self::resign`].
+/// 1. Propose the changes of [`Self::take_output`], in order and leaving none out.
 /// 2. Hold back every result and answer until all changes taken so far are applied.
 /// 3. For a result that no change of its own vouches for, such as fetched offsets, also have a
 ///    quorum confirm the leadership.
@@ -98,6 +98,11 @@ impl Coordinator {
                 .because("The coordinator is catching up with the cluster's metadata.")),
             Role::Leader(leader) => Ok(Serving { leader, catalog, now, full }),
         }
+    }
+
+    /// It leads, and will serve once the catalog has caught up.
+    pub fn is_loading(&self) -> bool {
+        matches!(self.role, Role::Loading)
     }
 
     pub fn take_output(&mut self) -> Output {

@@ -74,6 +74,10 @@ impl Serving<'_> {
         Ok(())
     }
 
+    pub fn check_kind(&self, group_id: &str, kind: Kind) -> Result<(), Refusal> {
+        if self.kind(group_id) == Some(kind) { Ok(()) } else { Err(self.not_found(group_id, kind)) }
+    }
+
     pub fn check_empty(&self, group_id: &str) -> Result<Kind, Refusal> {
         match self.summary(group_id) {
             None => Err(self.not_found(group_id, Kind::Classic)),

@@ -36,6 +36,36 @@ apis! {
     // Share consumers.
 
     // Groups.
+    FindCoordinator(FindCoordinatorRequestData => FindCoordinatorResponseData)
+        0..=6, LISTS, Brief, groups::find_coordinator::handle;
+    ShareGroupHeartbeat(ShareGroupHeartbeatRequestData => ShareGroupHeartbeatResponseData)
+        1..=1, LISTS, Brief, groups::heartbeats::share;
+    ConsumerGroupHeartbeat(ConsumerGroupHeartbeatRequestData => ConsumerGroupHeartbeatResponseData)
+        0..=1, LISTS, Brief, groups::heartbeats::consumer;
+    JoinGroup(JoinGroupRequestData => JoinGroupResponseData)
+        0..=9, LISTS, LongPoll, groups::classic::join;
+    SyncGroup(SyncGroupRequestData => SyncGroupResponseData)
+        0..=5, LISTS, LongPoll, groups::classic::sync;
+    Heartbeat(HeartbeatRequestData => HeartbeatResponseData)
+        0..=4, SMALL, Brief, groups::classic::heartbeat;
+    LeaveGroup(LeaveGroupRequestData => LeaveGroupResponseData)
+        0..=5, LISTS, Brief, groups::classic::leave;
+    OffsetCommit(OffsetCommitRequestData => OffsetCommitResponseData)
+        2..=10, LISTS, Brief, groups::offsets::commit;
+    OffsetFetch(OffsetFetchRequestData => OffsetFetchResponseData)
+        1..=10, LISTS, Brief, groups::offset_fetch::handle;
+    OffsetDelete(OffsetDeleteRequestData => OffsetDeleteResponseData)
+        0..=0, LISTS, Brief, groups::offsets::delete;
+    ListGroups(ListGroupsRequestData => ListGroupsResponseData)
+        0..=5, SMALL, Brief, groups::directory::list;
+    DeleteGroups(DeleteGroupsRequestData => DeleteGroupsResponseData)
+        0..=2, LISTS, Brief, groups::directory::delete;
+    DescribeGroups(DescribeGroupsRequestData => DescribeGroupsResponseData)
+        0..=6, LISTS, Brief, groups::describe::classic;
+    ConsumerGroupDescribe(ConsumerGroupDescribeRequestData => ConsumerGroupDescribeResponseData)
+        0..=1, LISTS, Brief, groups::describe::consumer;
+    ShareGroupDescribe(ShareGroupDescribeRequestData => ShareGroupDescribeResponseData)
+        1..=1, LISTS, Brief, groups::describe::share;
 
     // Administration.
 }

@@ -4,6 +4,7 @@
 //! around it: it takes the lock, passes the time in, and carries out what the core decided.
 
 mod broker;
+mod coordinator;
 mod core;
 mod partition;
 
@@ -12,5 +13,6 @@ mod proto {
 }
 
 pub use broker::{Broker, Config, Fetched, Listeners, StartError};
+pub use coordinator::{Headcount, ShareGroupCheck};
 pub use guichet_replication::Leader;
 pub use partition::{Appended, Bounds};

@@ -14,6 +14,7 @@ pub(crate) mod produce;
 // Share consumers.
 
 // Groups.
+pub(crate) mod groups;
 
 // Administration.
 

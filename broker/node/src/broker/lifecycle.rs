@@ -129,6 +129,7 @@ impl Broker {
             .http2_keepalive_interval(Some(Duration::from_secs(10)))
             .layer(InterceptorLayer::new(Admit(token)))
             .add_service(replication_service(Arc::clone(&self.0.shell)))
+            .add_service(crate::coordinator::service(self.clone()))
             .add_service(metadata_log::service(self.clone()));
         // Each connection is a task of its own, so only a graceful shutdown ends them all.
         let incoming = TcpIncoming::from(listeners.grpc).with_nodelay(Some(true));

@@ -45,7 +45,7 @@ impl Core {
         for timer in self.timers.take_due(now.uptime_ms) {
             match timer {
                 Timer::Queues(_log) => {}
-                Timer::Coordinator(_log) => {}
+                Timer::Coordinator(log) => self.run_coordinator(log, now),
             }
         }
     }
@@ -69,8 +69,11 @@ impl Core {
         false
     }
 
-    fn on_metadata_changed(&mut self, _now: Now) {
+    fn on_metadata_changed(&mut self, now: Now) {
         self.update_targets();
+        for log in self.metadata.coordinators() {
+            self.run_coordinator(log, now);
+        }
         self.effects.push(Effect::MetadataChanged);
     }
 
@@ -113,15 +116,20 @@ impl Core {
         Ok(())
     }
 
-    fn on_leading(&mut self, log: LogId, term: u64, _now: Now) {
+    fn on_leading(&mut self, log: LogId, term: u64, now: Now) {
         if let Some(partition) = self.partitions.get_mut(&log) {
             partition.lead(term);
+        } else if let Some(coordinator) = self.coordinators.get_mut(&log) {
+            coordinator.lead(now);
+            self.run_coordinator(log, now);
         }
     }
 
     fn on_resigned(&mut self, log: LogId, _now: Now) {
         if let Some(partition) = self.partitions.get_mut(&log) {
             partition.resign();
+        } else if let Some(coordinator) = self.coordinators.get_mut(&log) {
+            coordinator.resign();
         }
     }
 
@@ -132,6 +140,8 @@ impl Core {
                 self.metadata = Arc::new(Metadata::decode(&state)?);
                 self.metadata_changed = true;
             }
+        } else if let Some(coordinator) = self.coordinators.get_mut(&log) {
+            coordinator.restore(&state)?;
         } else if let Some(partition) = self.partitions.get_mut(&log) {
             let _queues = partition.restore(index, state)?;
         }
@@ -141,6 +151,9 @@ impl Core {
     fn checkpoint(&self, log: LogId) -> Option<Bytes> {
         if log == LogId::METADATA {
             return Some(self.metadata.encode());
+        }
+        if let Some(coordinator) = self.coordinators.get(&log) {
+            return Some(coordinator.checkpoint());
         }
         self.partitions.get(&log).map(|partition| partition.checkpoint(Bytes::new()))
     }
@@ -160,6 +173,9 @@ impl Core {
             self.metadata_changed = true;
             let command = Command::decode(&command)?;
             return Ok(Arc::make_mut(&mut self.metadata).apply(entry.index, command));
+        }
+        if let Some(coordinator) = self.coordinators.get_mut(&log) {
+            coordinator.apply(&command)?;
         }
         Ok(Ok(()))
     }

@@ -8,6 +8,7 @@ use guichet_model::{BrokerId, LogId, Now, ReplicaId};
 use guichet_replication::{Target, UnreadableCheckpoint};
 
 use super::Core;
+use crate::coordinator::Hosted;
 use crate::partition::Partition;
 
 /// What the disk holds of one log.
@@ -83,7 +84,7 @@ impl Core {
         let writer = self.replicas.start(log, recovered)?;
         match purpose {
             Purpose::Metadata => {}
-            Purpose::Coordinator => {}
+            Purpose::Coordinator => drop(self.coordinators.insert(log, Hosted::default())),
             Purpose::Partition(id) => drop(self.partitions.insert(log, Partition::new(id))),
         }
         if let Some(placement) = self.metadata.log(log) {
@@ -106,6 +107,7 @@ impl Core {
 
     pub(super) fn forget_state(&mut self, log: LogId) {
         self.partitions.remove(&log);
+        self.coordinators.remove(&log);
     }
 
     pub(super) fn update_targets(&mut self) {

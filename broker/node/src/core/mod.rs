@@ -17,6 +17,7 @@ use guichet_model::{BrokerId, ErrorCode, LogId, Now, Offset, Refusal, ReplicaId,
 use guichet_replication::{ProposeError, Replicas};
 use prost::Message as _;
 
+use crate::coordinator::Hosted;
 use crate::partition::{BatchCache, Cached, Partition, Stumbles};
 use crate::proto::{PartitionCommand, partition_command};
 pub(crate) use hosting::{Chore, Held, plan_hosting};
@@ -44,6 +45,7 @@ pub(crate) struct Core {
     pub metadata: Arc<Metadata>,
     /// Every partition that has a replica here.
     pub partitions: BTreeMap<LogId, Partition>,
+    pub coordinators: BTreeMap<LogId, Hosted>,
     pub timers: Timers,
     pub effects: Vec<Effect>,
     pub stumbles: Stumbles,
@@ -62,6 +64,7 @@ impl Core {
             replicas: Replicas::default(),
             metadata: Arc::default(),
             partitions: BTreeMap::new(),
+            coordinators: BTreeMap::new(),
             timers: Timers::default(),
             effects: Vec::new(),
             stumbles: Stumbles::default(),

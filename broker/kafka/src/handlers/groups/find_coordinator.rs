@@ -1,0 +1,76 @@
+use guichet_model::{ErrorCode, Refusal};
+use kacrab_protocol::KafkaString;
+use kacrab_protocol::generated::find_coordinator_response::Coordinator;
+use kacrab_protocol::generated::{FindCoordinatorRequestData, FindCoordinatorResponseData};
+
+use crate::Context;
+use crate::convert::{Outcome, text};
+
+const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
+const FIRST_BATCHED_VERSION: i16 = 4;
+
+pub(crate) async fn handle(
+    context: Context,
+    request: FindCoordinatorRequestData,
+) -> FindCoordinatorResponseData {
+    let find = |key| find(&context, request.key_type, key);
+    if context.version >= FIRST_BATCHED_VERSION {
+        let coordinators = request.coordinator_keys.into_iter().map(find).collect();
+        return FindCoordinatorResponseData { coordinators, ..Default::default() };
+    }
+    let Coordinator { node_id, host, port, error_code, error_message, .. } = find(request.key);
+    FindCoordinatorResponseData {
+        node_id,
+        host,
+        port,
+        error_code,
+        error_message,
+        ..Default::default()
+    }
+}
+
+fn find(context: &Context, key_type: i8, key: KafkaString) -> Coordinator {
+    let found = match key_type {
+        GROUP_KEY => of_group(context, key.as_str()),
+        TRANSACTION_KEY => Err(no_transactions(context.version)),
+        _ => Err(ErrorCode::InvalidRequest.because("Only groups have a coordinator.")),
+    };
+    let coordinator = found.unwrap_or_else(|refusal| Coordinator {
+        node_id: -1,
+        port: -1,
+        error_code: refusal.error_code(),
+        error_message: refusal.error_message(),
+        ..Default::default()
+    });
+    Coordinator { key, ..coordinator }
+}
+
+fn of_group(context: &Context, group_id: &str) -> Result<Coordinator, Refusal> {
+    let metadata = context.broker.metadata();
+    let leader = context.broker.leader(metadata.coordinator_of(group_id));
+    let found = leader.and_then(|leader| {
+        let address = metadata.broker(leader.broker)?.kafka_address.as_ref()?;
+        Some(Coordinator {
+            node_id: leader.broker.into(),
+            host: text(&address.host),
+            port: address.port.into(),
+            ..Default::default()
+        })
+    });
+    found.ok_or_else(|| {
+        ErrorCode::CoordinatorNotAvailable.because("The coordinator is being elected.")
+    })
+}
+
+/// librdkafka, which stops at version 2, retries on every code but an authorization failure. Java
+/// gives up on any code, but shows the message only with one that it does not expect.
+fn no_transactions(version: i16) -> Refusal {
+    let code = match version {
+        ..=2 => ErrorCode::TransactionalIdAuthorizationFailed,
+        _ => ErrorCode::UnsupportedVersion,
+    };
+    code.because(
+        "Guichet does not support transactions. Remove transactional.id from the producer.",
+    )
+}
