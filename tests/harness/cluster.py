@@ -66,11 +66,19 @@ class Broker:
 
     def kill(self) -> None:
         """SIGKILL: no handover and no goodbye."""
-        self._end(signal.SIGKILL)
+        self._signal(signal.SIGKILL)
+        self.await_exit(-signal.SIGKILL)
 
     def stop(self) -> None:
         """SIGTERM, after which the broker must exit with success."""
-        assert self._end(signal.SIGTERM) == 0, processes.tail(self.log)
+        self._signal(signal.SIGTERM)
+        self.await_exit()
+
+    def await_exit(self, expected: int = 0) -> None:
+        assert self.process is not None
+        status = self.process.wait(wait.DEADLINE_S)
+        self.process, self.paused = None, False
+        assert status == expected, processes.tail(self.log)
 
     def pause(self) -> None:
         """Freezes the process. Its connections stay open, as when a node loses power."""
@@ -94,16 +102,10 @@ class Broker:
             self.kill()
         shutil.rmtree(self.data)
 
-    def _signal(self, number: int) -> subprocess.Popen[bytes]:
+    def _signal(self, number: int) -> None:
         assert self.process is not None, f"broker {self.id} is not running"
         self.assert_alive()
         self.process.send_signal(number)
-        return self.process
-
-    def _end(self, number: int) -> int:
-        status = self._signal(number).wait(wait.DEADLINE_S)
-        self.process, self.paused = None, False
-        return status
 
 
 class Cluster:
@@ -210,5 +212,13 @@ class Cluster:
             files[-1].write_text(yaml.safe_dump_all(inline))
         self.guichet("apply", *(word for file in files for word in ("-f", str(file))))
 
-    def status(self, via: Broker | None = None) -> Any:
-        return json.loads(self.guichet("status", "--json", via=via).stdout)
+    def status(self, *arguments: str, via: Broker | None = None) -> Any:
+        return json.loads(self.guichet("status", "--json", *arguments, via=via).stdout)
+
+    def await_in_sync(self) -> None:
+        """Waits until any one broker can be lost."""
+
+        def safe() -> bool:
+            return all(broker["safe_to_restart"] for broker in self.status()["brokers"])
+
+        wait.until("every replica to be in sync", safe, every=0.3)

@@ -92,11 +92,15 @@ class Ledger:
             if len(positions | {self.sent.get(job, history[0].position)}) > 1:
                 broken.append(f"{job} was written at {self.sent.get(job)} and read at {positions}")
             settled_ms = min(
-                (each.decided_ms or 0 for each in history if each.confirmed == "accept"),
+                (
+                    each.decided_ms or 0
+                    for each in history
+                    if each.confirmed in ("accept", "reject")
+                ),
                 default=None,
             )
             # A client may hold a record from a dead leader in its buffer, and show it late. That
             # is no new delivery, and the broker proves it by refusing the acknowledgement.
             if settled_ms and any(each.at_ms > settled_ms and not each.error for each in history):
-                broken.append(f"{job} came back after a confirmed accept: {history}")
+                broken.append(f"{job} came back after it was settled: {history}")
         return broken

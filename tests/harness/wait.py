@@ -1,12 +1,13 @@
 """Waiting for conditions. Deadlines are generous: they end a hang, and measure nothing."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 T = TypeVar("T")
 
-DEADLINE_S = 90.0
+DEADLINE_S = float(os.environ.get("GUICHET_TEST_DEADLINE", 90))
 
 
 def until(
