@@ -219,6 +219,6 @@ class Cluster:
         """Waits until any one broker can be lost."""
 
         def safe() -> bool:
-            return all(broker["safe_to_restart"] for broker in self.status()["brokers"])
+            return all(broker["safeToRestart"] for broker in self.status()["brokers"])
 
         wait.until("every replica to be in sync", safe, every=0.3)

@@ -1,5 +1,6 @@
 """Apache Kafka on loopback: one process that is both broker and controller."""
 
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -53,12 +54,14 @@ class Kafka:
         processes.run(
             java.command("kafka.tools.StorageTool", "format", "-t", "A" * 21 + "g", "-c", file)
         )
+        spawned = time.monotonic()
         self.process = processes.spawn(java.command("kafka.Kafka", file, options=options), self.log)
         try:
-            wait.until("Kafka to start", self._serves, timeout=240, every=0.5, ignoring=UNSETTLED)
+            wait.until("Kafka to start", self._serves, timeout=240, ignoring=UNSETTLED)
         except BaseException:
             self.close()
             raise
+        self.start_s = time.monotonic() - spawned
 
     def _serves(self) -> bool:
         assert self.process.poll() is None, processes.tail(self.log)

@@ -155,7 +155,11 @@ class Member:
 
     def _send(self, api: str, epoch: int | None, fields: Message) -> None:
         self._sent_epoch = self.session_epoch if epoch is None else epoch
-        common = {"GroupId": self.group, "MemberId": self.id, "ShareSessionEpoch": self._sent_epoch}
+        common: Message = {
+            "GroupId": self.group,
+            "MemberId": self.id,
+            "ShareSessionEpoch": self._sent_epoch,
+        }
         self.connection.send(api, self.version, **common | fields)
 
     def receive(self) -> Reply:

@@ -115,7 +115,7 @@ def test_a_declared_group_tracks_its_topics_before_any_worker_joins(declare, clu
     recent = declare("recent", startFrom="2h")
     latest.write(3)
     latest.kill_leader()
-    assert everything.await_figures(backlog=8, available=8)["oldest_unsettled_unix_ms"] > 0
+    assert everything.await_figures(backlog=8, available=8)["oldestUnsettledUnixMs"] > 0
     recent.await_figures(backlog=8)
     latest.await_figures(backlog=3)
     assert min(latest.member().next().held) == 5

@@ -1,0 +1,115 @@
+"""The brokers under measurement, and the reading of their processes."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from harness import java, kafka
+from harness.client import BROKER, Client, ok, unique_name
+from harness.cluster import Cluster, resource
+from harness.share import Queue
+from harness.workers import Crew
+
+T = TypeVar("T")
+
+# As kafka-server-start.sh has them.
+KAFKA_JVM = ("-Xms1g", "-Xmx1g", "-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20")
+CLIENT_JVM = (*java.QUICK, "-Xmx2g")
+ROOM = {"group.share.max.size": "1000"}
+
+
+@dataclass
+class Figure:
+    name: str
+    values: Mapping[str, object]
+    """By broker."""
+    target: str = ""
+
+    def __str__(self) -> str:
+        cells = [self.name, *(self.values.get(n, "") for n in ("guichet", "kafka")), self.target]
+        return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def memory_mib(pid: int, field: str = "VmRSS") -> float:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all its threads."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+class Peer(Client):
+    """One broker of either kind."""
+
+    def __init__(self, bootstrap: str, pid: int, directory: Path, cluster: Cluster | None = None):
+        super().__init__(bootstrap)
+        self.pid, self.directory, self.cluster = pid, directory, cluster
+
+    def queue(self, partitions: int = 1, *, topic: str | None = None, **spec: Any) -> str:
+        """A group that reads from the start, and unless one is given a topic of the same name."""
+        name = unique_name()
+        if self.cluster is None:
+            return Queue.create(self, name, partitions=partitions).group
+        topics = [] if topic else [resource("Topic", name, partitions=partitions)]
+        self.cluster.apply(*topics, resource("ShareGroup", name, topics=[topic or name], **spec))
+        return name
+
+    def crew(self) -> Crew:
+        return Crew(self.directory / unique_name(), self.bootstrap, java_options=CLIENT_JVM)
+
+    def repeat(self, topic: str, batch: bytes, times: int) -> Sequence[float]:
+        """Writes one batch over and over, and returns when each write began, in epoch ms."""
+        data = [{"Name": topic, "PartitionData": [{"Index": 0, "Records": batch}]}]
+        began = []
+        with self.connect() as connection:
+            for _ in range(times):
+                began.append(time.time_ns() // 1_000_000)
+                reply = connection.call("Produce", 9, Acks=-1, TimeoutMs=60_000, TopicData=data)
+                ok(reply["Responses"][0]["PartitionResponses"][0])
+        return began
+
+
+class Bench:
+    def __init__(self, directory: Path, stack: ExitStack, with_kafka: bool, divisor: int):
+        self.directory, self.with_kafka = directory, with_kafka
+        self._stack, self._divisor = stack, divisor
+        self._kafka: Peer | None = None
+        self.kafka_start_s = 0.0
+
+    def size(self, full: int) -> int:
+        return full // self._divisor
+
+    def kafka(self) -> Peer:
+        """One JVM for the whole run, so that each part finds it warmer."""
+        if self._kafka is None:
+            directory, settings = self.directory / "kafka", kafka.SETTINGS | ROOM
+            server = kafka.Kafka(directory, settings=settings, options=KAFKA_JVM)
+            self._stack.callback(server.close)
+            self._kafka = Peer(server.bootstrap, server.process.pid, directory)
+            self.kafka_start_s = server.start_s
+        return self._kafka
+
+    @contextmanager
+    def guichet(self) -> Iterator[Peer]:
+        """A new broker each time, so that no part inherits another's memory."""
+        directory = self.directory / unique_name()
+        with Cluster(directory, size=1) as cluster:
+            cluster.client.configure(BROKER, "", ROOM)
+            [process] = [broker.process for broker in cluster.brokers if broker.process]
+            yield Peer(cluster.bootstrap, process.pid, directory, cluster)
+        shutil.rmtree(directory)
+
+    def on_both(self, measure: Callable[[Peer], T]) -> dict[str, T]:
+        with self.guichet() as peer:
+            results = {"guichet": measure(peer)}
+        if self.with_kafka:
+            results["kafka"] = measure(self.kafka())
+        return results

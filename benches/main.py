@@ -1,0 +1,68 @@
+"""Runs the chosen parts, and prints their figures as a Markdown table."""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import cost
+import queues
+import scale
+from bench import Bench, Figure
+from harness import paths
+
+Part = Callable[[Bench], Iterator[Figure]]
+PARTS: dict[str, Part] = {
+    part.__name__: part
+    for part in (
+        cost.start,
+        cost.cpu,
+        scale.crowd,
+        scale.backlog,
+        scale.first_record,
+        queues.spread,
+        queues.delayed,
+        queues.key_order,
+    )
+}
+
+
+def machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    processor = models[0] if models else os.uname().machine
+    return f"{len(os.sched_getaffinity(0))} cores of {processor}; load {os.getloadavg()[0]:.1f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="benches/run",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="parts:\n" + "\n".join(f"  {name:14}{part.__doc__}" for name, part in PARTS.items()),
+    )
+    parser.add_argument("parts", nargs="*", metavar="PART", help="all by default")
+    parser.add_argument("--without-kafka", action="store_true", help="measure Guichet alone")
+    parser.add_argument("--tenth", action="store_true", help="a tenth of each size, as a trial")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - PARTS.keys():
+        parser.error(f"no such part: {', '.join(unknown)}")
+
+    print(f"{paths.BINARIES.name} build{', a tenth of each size' * options.tenth}; {machine()}\n")
+    print("| Figure | Guichet | Kafka 4.4 | Target |\n|---|---|---|---|", flush=True)
+    with ExitStack() as stack:
+        # Not the temporary directory, which may be in memory and make syncs free.
+        directory = stack.enter_context(tempfile.TemporaryDirectory(dir=paths.ROOT / "target"))
+        bench = Bench(Path(directory), stack, not options.without_kafka, 10 if options.tenth else 1)
+        for name in options.parts or PARTS:
+            started = time.monotonic()
+            for figure in PARTS[name](bench):
+                print(figure, flush=True)
+            print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
