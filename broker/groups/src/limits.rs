@@ -19,7 +19,9 @@ pub const MAX_SUBSCRIBED_TOPICS: usize = 10_000;
 pub const MAX_PROTOCOLS: usize = 32;
 /// The text of one regular expression.
 pub const MAX_PATTERN_BYTES: usize = 4_096;
-/// Different regular expressions in one group. Each is tried on every topic's name.
+/// Different subscriptions in one KIP-848 group. The assignors' time grows with them.
+pub const MAX_SUBSCRIPTIONS: usize = 1_000;
+/// Those of them that have a regular expression, and so may cover every topic.
 pub const MAX_PATTERNS: usize = 16;
 
 pub(crate) fn check_id(what: &str, id: &str) -> Result<(), Refusal> {

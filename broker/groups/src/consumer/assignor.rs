@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::iter::successors;
 
 use guichet_model::{ErrorCode, Refusal, TopicId, TopicPartition};
 
@@ -133,7 +134,11 @@ impl Board<'_> {
         let mut moved = false;
         while let Some((_, Reverse(giver))) = givers.pop() {
             let load = self.targets[giver].len();
-            let gift = self.targets[giver].iter().rev().find_map(|&partition| {
+            let target = &self.targets[giver];
+            let topic_before = |p: &&TopicPartition| {
+                target.range(..TopicPartition { partition: 0, ..**p }).next_back()
+            };
+            let gift = successors(target.last(), topic_before).find_map(|&partition| {
                 let (lightest, taker) = self.lightest_reader(partition.topic)?;
                 (lightest + 1 < load).then_some((partition, taker))
             });

@@ -7,7 +7,7 @@ use super::member::Member;
 use super::subscription::Subscriptions;
 use super::{Assignor, Description, Heartbeat, JOIN, LEAVE, Pattern, Reply, STEP_OUT, assignor};
 use crate::classic::{Identity, fenced_instance, illegal_generation};
-use crate::limits::{MAX_PATTERNS, check_subscription_bytes};
+use crate::limits::{MAX_PATTERNS, MAX_SUBSCRIPTIONS, check_subscription_bytes};
 use crate::offsets::Commit;
 use crate::step::{Step, fenced_epoch, unknown_member};
 use crate::stored::{ConsumerHead, ConsumerProfile, KindMember};
@@ -181,10 +181,14 @@ impl ConsumerGroup {
         }
         let others = self.members.iter().filter(|(other, _)| *other != id);
         let profiles = others.map(|(_, member)| &member.profile).chain([profile]);
-        let patterns = profiles.clone().map(|p| &p.pattern).filter(|text| !text.is_empty());
-        if patterns.collect::<BTreeSet<_>>().len() > MAX_PATTERNS {
-            let message = format!("A group may use at most {MAX_PATTERNS} different patterns.");
-            return Err(ErrorCode::InvalidRegularExpression.because(message));
+        let distinct: BTreeSet<_> =
+            profiles.clone().map(|p| (&p.pattern, &p.topic_names)).collect();
+        let patterns = distinct.iter().filter(|(pattern, _)| !pattern.is_empty()).count();
+        if distinct.len() > MAX_SUBSCRIPTIONS || patterns > MAX_PATTERNS {
+            return Err(ErrorCode::GroupMaxSizeReached.because(format!(
+                "A group may have {MAX_SUBSCRIPTIONS} different subscriptions, {MAX_PATTERNS} of \
+                 them with a pattern."
+            )));
         }
         check_subscription_bytes(profiles.map(Message::encoded_len).sum())
     }

@@ -158,3 +158,14 @@ fn members_that_join_within_the_assignment_interval_share_one_assignment() {
     world.wait(1_000);
     assert_eq!(beat(&mut world, "a", 2, &[0, 1, 2, 3]), told(2, &[0, 1]));
 }
+
+#[test]
+fn a_group_takes_so_many_different_patterns() {
+    let mut world = World::new();
+    let mut join = |id: usize, text: usize| {
+        let pattern = Some(Pattern::new(&format!("t{text}")).unwrap());
+        world.consumer(Heartbeat { pattern, ..consumer_join(&id.to_string()) }).err()
+    };
+    assert!((0..16).all(|n| join(n, n).is_none()));
+    assert_eq!((join(16, 16), join(17, 0)), (Some(GroupMaxSizeReached), None));
+}
