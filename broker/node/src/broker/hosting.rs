@@ -237,7 +237,7 @@ impl Broker {
             let _turn = ONE_AT_A_TIME.lock();
             let mut identity = data.identity();
             change(&mut identity);
-            data.save_identity(identity)
+            data.save_identity(&identity)
         })
         .await
     }

@@ -1,0 +1,192 @@
+//! A broker's directory: its identity and its logs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use guichet_model::{BrokerId, LogId, ReplicaId};
+use parking_lot::Mutex;
+use uuid::Uuid;
+
+use crate::disk::{self, File};
+use crate::manifest::{self, Manifest};
+use crate::scratch::Scratch;
+use crate::state::{Mark, State};
+use crate::{Checkpoint, Error, Identity, Log, Recovered, Result, Staging};
+use crate::{recovery, segment, stored};
+
+pub(crate) const LOGS: &str = "logs";
+const SCRATCH: &str = "scratch";
+const DAMAGED: &str = "damaged";
+
+/// Calls for different logs may run at the same time.
+#[derive(Clone, Debug)]
+pub struct DataDir(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    root: PathBuf,
+    identity: Mutex<Identity>,
+    /// Held while the identity is written, so that reading it never waits for the disk.
+    saving: Mutex<()>,
+    scratch_count: AtomicU64,
+    _lock: disk::Lock,
+}
+
+impl DataDir {
+    /// Creates the directory if need be, and locks it. Files that are not Guichet's are ignored.
+    pub fn open(path: impl AsRef<Path>, broker: BrokerId) -> Result<Self> {
+        let root = path.as_ref().to_path_buf();
+        create_durably(&root)?;
+        let lock = disk::lock(&root)?;
+        let logs = root.join(LOGS);
+        let identity = match Identity::load(&root)? {
+            Some(Identity { broker: owner, .. }) if owner != broker => {
+                return Err(Error::OtherBroker { path: root, owner, opener: broker });
+            }
+            Some(identity) => identity,
+            None if disk::exists(&logs)? && !list_logs(&root)?.is_empty() => {
+                return Err(Error::damaged(&root, "it has logs and no identity file"));
+            }
+            None => {
+                let disk_id = Uuid::new_v4();
+                let identity = Identity { disk_id, broker, cluster_id: None, created_through: 0 };
+                identity.save(&root)?;
+                identity
+            }
+        };
+        disk::create_directory(&logs)?;
+        // The last process may have died between a rename and its sync.
+        disk::sync_directory(&logs)?;
+        disk::remove_directory(&root.join(SCRATCH))?;
+        disk::create_directory(&root.join(SCRATCH))?;
+        disk::sync_directory(&root)?;
+        Ok(Self(Arc::new(Inner {
+            root,
+            identity: identity.into(),
+            saving: Mutex::default(),
+            scratch_count: AtomicU64::default(),
+            _lock: lock,
+        })))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0.root
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.0.identity.lock().clone()
+    }
+
+    pub fn save_identity(&self, identity: &Identity) -> Result<()> {
+        let _saving = self.0.saving.lock();
+        identity.save(self.path())?;
+        self.0.identity.lock().clone_from(identity);
+        Ok(())
+    }
+
+    /// In ascending order.
+    pub fn logs(&self) -> Result<Vec<LogId>> {
+        list_logs(self.path())
+    }
+
+    /// Creates a log, atomically and durably. Its first entry will follow the checkpoint.
+    pub fn create(
+        &self,
+        log: LogId,
+        replica: ReplicaId,
+        checkpoint: Option<Checkpoint>,
+    ) -> Result<Log> {
+        let directory = self.directory(log);
+        let manifest = Manifest::initial(checkpoint);
+        let draft = self.scratch()?;
+        File::create(&segment::path(draft.path(), manifest.layout.active.id))?;
+        if manifest.checkpoint.is_some() {
+            stored::write_file(&draft.path().join(manifest::FILE), &stored::encode(&manifest))?;
+        }
+        let mark = Mark { revision: manifest.revision, ..Mark::default() };
+        let state = State::create(draft.path(), &directory, replica, mark)?;
+        disk::sync_directory(draft.path())?;
+        disk::rename(draft.path(), &directory)?;
+        disk::sync_directory(&self.path().join(LOGS))?;
+        Ok(Log::new(directory, state, manifest))
+    }
+
+    /// Opens a log, reading only what follows its checkpoint. No other [`Log`] may have it open.
+    pub fn recover(&self, log: LogId) -> Result<Recovered> {
+        recovery::recover(self.directory(log))
+    }
+
+    /// Deletes a log, atomically and durably, if it exists. Drop its [`Log`] first.
+    pub fn remove(&self, log: LogId) -> Result<()> {
+        let grave = self.scratch_name();
+        self.move_out(log, grave.path())
+    }
+
+    /// Like [`remove`](Self::remove), but keeps the files, for a person to look at and delete.
+    pub fn set_aside(&self, log: LogId) -> Result<()> {
+        let damaged = self.path().join(DAMAGED);
+        create_durably(&damaged)?;
+        let count = disk::list(&damaged)?.len();
+        let mut name = (count..).map(|number| damaged.join(format!("{log}.{number}")));
+        let name = name.find(|path| !disk::exists(path).unwrap_or(false));
+        self.move_out(log, &name.expect("the numbers do not end"))?;
+        disk::sync_directory(&damaged)
+    }
+
+    /// Starts to receive a snapshot for a log.
+    pub fn stage(&self, log: LogId) -> Result<Staging> {
+        let scratch = self.scratch()?;
+        tracing::debug!(%log, directory = %scratch.path().display(), "staging a snapshot");
+        Ok(Staging::new(scratch))
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        Ok(disk::free_and_total_bytes(self.path())?.0)
+    }
+
+    /// The size of the volume.
+    pub fn total_bytes(&self) -> Result<u64> {
+        Ok(disk::free_and_total_bytes(self.path())?.1)
+    }
+
+    fn directory(&self, log: LogId) -> PathBuf {
+        self.path().join(LOGS).join(log.to_string())
+    }
+
+    fn scratch_name(&self) -> Scratch {
+        let number = self.0.scratch_count.fetch_add(1, Ordering::Relaxed);
+        Scratch::new(self.path().join(SCRATCH).join(number.to_string()))
+    }
+
+    pub(crate) fn scratch(&self) -> Result<Scratch> {
+        let scratch = self.scratch_name();
+        disk::create_directory(scratch.path())?;
+        Ok(scratch)
+    }
+
+    fn move_out(&self, log: LogId, to: &Path) -> Result<()> {
+        let directory = self.directory(log);
+        if disk::exists(&directory)? {
+            disk::rename(&directory, to)?;
+        }
+        disk::sync_directory(&self.path().join(LOGS))
+    }
+}
+
+pub(crate) fn list_logs(root: &Path) -> Result<Vec<LogId>> {
+    let names = disk::list(&root.join(LOGS))?;
+    let mut logs: Vec<_> = names.iter().filter_map(|name| name.parse().ok().map(LogId)).collect();
+    logs.sort();
+    Ok(logs)
+}
+
+fn create_durably(directory: &Path) -> Result<()> {
+    if disk::exists(directory)? {
+        return Ok(());
+    }
+    let parent = directory.parent().filter(|parent| *parent != "").unwrap_or(Path::new("."));
+    create_durably(parent)?;
+    disk::create_directory(directory)?;
+    disk::sync_directory(parent)
+}

@@ -1,0 +1,55 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use guichet_model::BrokerId;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Something that was synced is missing or wrong. The replica must not go on as itself.
+    #[error("{path} is damaged: {cause}")]
+    Damaged { path: PathBuf, cause: String },
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    /// After a failed write or sync, nobody knows what the disk holds until the log is recovered.
+    #[error("{path} takes no more writes, because an earlier one failed")]
+    Poisoned { path: PathBuf },
+    #[error("entry {index} has been trimmed or rewritten")]
+    Trimmed { index: u64 },
+    #[error("entry {index} is past the end of the log")]
+    NotWritten { index: u64 },
+    /// The reader has outlived its log.
+    #[error("the log has been closed")]
+    Closed,
+    #[error("an entry's body cannot be read")]
+    UnreadableBody,
+    /// The caller broke a rule. Nothing was changed.
+    #[error("the log was misused: {0}")]
+    Misuse(String),
+    #[error("{path} is in use by another process")]
+    Locked { path: PathBuf },
+    #[error("{path} belongs to broker {owner}, and this is broker {opener}")]
+    OtherBroker { path: PathBuf, owner: BrokerId, opener: BrokerId },
+    #[error("{path} has format {version}, which only a newer release of Guichet can read")]
+    NewerFormat { path: PathBuf, version: u8 },
+}
+
+impl Error {
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. })
+    }
+
+    pub(crate) fn damaged(path: &Path, cause: impl ToString) -> Self {
+        Self::Damaged { path: path.into(), cause: cause.to_string() }
+    }
+
+    /// Only files that should exist are opened, and only bytes that should exist are read.
+    pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::NotFound if action == "open" => Self::damaged(path, "it is missing"),
+            io::ErrorKind::UnexpectedEof => Self::damaged(path, "it is cut short"),
+            _ => Self::Io { action, path: path.into(), cause },
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! The writing side of a log.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::disk::{self, File};
+use crate::manifest::{self, Layout, Manifest};
+use crate::segment::{self, MAX_SEGMENT_BYTES, Summary};
+use crate::state::{Mark, State};
+use crate::{Checkpoint, Entry, Error, LogReader, Result, Staged, Vote, frame, stored};
+
+/// The one writer of a log.
+///
+/// An entry is durable once [`sync`](Self::sync) has returned; every other change is durable when
+/// its own call returns. After any failure other than [`Error::Misuse`], all calls fail: a kernel
+/// that could not write a page marks it clean, so a second sync would succeed and mean nothing.
+#[derive(Debug)]
+pub struct Log {
+    reader: LogReader,
+    state: State,
+    active_file: Option<File>,
+    revision: u64,
+    checkpoint_index: u64,
+    commit: u64,
+    synced_index: u64,
+    synced_bytes: u64,
+    segment_bytes: u64,
+    poisoned: bool,
+}
+
+impl Log {
+    /// All that `manifest` describes must be on disk.
+    pub(crate) fn new(directory: PathBuf, state: State, manifest: Manifest) -> Self {
+        Self {
+            state,
+            active_file: None,
+            revision: manifest.revision,
+            checkpoint_index: manifest.checkpoint.map_or(0, |checkpoint| checkpoint.index),
+            commit: manifest.commit,
+            synced_index: manifest.layout.active.last_index,
+            synced_bytes: manifest.layout.active.entries_bytes,
+            segment_bytes: MAX_SEGMENT_BYTES,
+            poisoned: false,
+            reader: LogReader::new(directory, manifest.layout),
+        }
+    }
+
+    pub fn reader(&self) -> LogReader {
+        self.reader.clone()
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.reader.last_index()
+    }
+
+    pub fn checkpoint_index(&self) -> u64 {
+        self.checkpoint_index
+    }
+
+    /// The size at which a segment is sealed, up to [`MAX_SEGMENT_BYTES`]. It is not stored.
+    pub fn set_segment_bytes(&mut self, bytes: u64) {
+        self.segment_bytes = bytes.min(MAX_SEGMENT_BYTES);
+    }
+
+    /// Writes consecutive entries, in place of any that the log has from their first index on.
+    pub fn append(&mut self, entries: &[Entry]) -> Result<()> {
+        let Some(first) = entries.first().map(|entry| entry.index) else { return Ok(()) };
+        let (commit, last) = (self.commit, self.last_index());
+        let consecutive = entries.iter().zip(first..).all(|(entry, index)| entry.index == index);
+        if first <= commit || first > last + 1 || !consecutive {
+            return Err(Error::Misuse(format!(
+                "entries from {first} do not fit a log that ends at {last}, committed to {commit}"
+            )));
+        }
+        self.guarded(|log| {
+            if first <= last {
+                log.truncate_from(first)?;
+            }
+            log.write(entries)
+        })
+    }
+
+    pub fn sync(&mut self) -> Result<()> {
+        self.guarded(Self::sync_active)
+    }
+
+    pub fn save_vote(&mut self, vote: Vote) -> Result<()> {
+        self.guarded(|log| {
+            log.state.save_vote(vote)?;
+            log.write_mark()
+        })
+    }
+
+    /// Remembers, without a sync, that the synced entries through `index` are committed.
+    pub fn note_commit(&mut self, index: u64) -> Result<()> {
+        self.guarded(|log| {
+            let index = index.min(log.synced_index);
+            if index <= log.commit {
+                return Ok(());
+            }
+            log.commit = index;
+            // A sync that is due anyway will write the mark.
+            if log.synced_index < log.last_index() { Ok(()) } else { log.write_mark() }
+        })
+    }
+
+    /// A checkpoint older than the present one is ignored.
+    pub fn save_checkpoint(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+        if checkpoint.index > self.last_index() {
+            return Err(Error::Misuse(format!("checkpoint {} is past the end", checkpoint.index)));
+        }
+        self.guarded(|log| {
+            if checkpoint.index < log.checkpoint_index {
+                return Ok(());
+            }
+            log.sync_active()?;
+            log.commit = log.commit.max(checkpoint.index);
+            log.publish(log.reader.layout(), Some(checkpoint.clone()))
+        })
+    }
+
+    /// Replaces the entries and the checkpoint, all or nothing. The vote stays.
+    pub fn install(&mut self, staged: Staged) -> Result<()> {
+        self.guarded(|log| {
+            let checkpoint = staged.checkpoint().clone();
+            let mut layout = log.reader.layout();
+            layout.restart_after(checkpoint.index, checkpoint.term);
+            layout.sealed = staged.move_into(log.directory(), &mut layout)?;
+            log.create_active(&layout)?;
+            log.commit = checkpoint.index;
+            log.publish(layout, Some(checkpoint))
+        })
+    }
+
+    /// Deletes the segments that hold nothing after `index` or after the checkpoint. That includes
+    /// the active one, so a quiet log can give back all its disk.
+    pub fn trim_through(&mut self, index: u64) -> Result<()> {
+        let index = index.min(self.checkpoint_index);
+        self.guarded(|log| {
+            let mut layout = log.reader.layout();
+            let count = layout.sealed.partition_point(|segment| segment.last_index <= index);
+            let mut trimmed: Vec<_> = layout.sealed.drain(..count).collect();
+            if layout.active.entries_bytes > 0 && layout.active.last_index <= index {
+                trimmed.push(layout.active);
+                layout.activate_after(layout.active.last_index);
+                log.create_active(&layout)?;
+            }
+            let Some(last) = trimmed.last() else { return Ok(()) };
+            layout.raise_base(last);
+            if layout.active.entries_bytes > 0 {
+                log.sync_active()?;
+            }
+            log.publish(layout, None)
+        })
+    }
+
+    /// Seals the active segment, unless it is empty.
+    pub fn roll(&mut self) -> Result<()> {
+        self.guarded(Self::seal_active)
+    }
+
+    /// Gives back descriptors and cached indexes. Whatever needs them next takes them again.
+    pub fn release_files(&mut self) {
+        // A failed write-back is reported only to descriptors that were open at the time.
+        if self.synced_index == self.last_index() {
+            self.active_file = None;
+        }
+        self.state.release_file();
+        self.reader.release_index();
+    }
+
+    fn directory(&self) -> &Path {
+        self.reader.directory()
+    }
+
+    fn guarded(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        if self.poisoned {
+            return Err(Error::Poisoned { path: self.directory().into() });
+        }
+        change(self).inspect_err(|_| self.poisoned = true)
+    }
+
+    fn active_file(&mut self) -> Result<&File> {
+        let file = match self.active_file.take() {
+            Some(file) => file,
+            None => File::open_to_write(&segment::path(self.directory(), self.reader.active().id))?,
+        };
+        Ok(self.active_file.insert(file))
+    }
+
+    fn write(&mut self, mut entries: &[Entry]) -> Result<()> {
+        while !entries.is_empty() {
+            let position = self.reader.active().entries_bytes;
+            let mut end = position;
+            let fitting = entries.iter().take_while(|entry| {
+                let is_first = end == 0;
+                end += frame::size(entry);
+                is_first || end <= self.segment_bytes
+            });
+            let (now, later) = entries.split_at(fitting.count());
+            if now.is_empty() {
+                self.seal_active()?;
+            } else {
+                frame::write(self.active_file()?, position, now)?;
+                self.reader.extend(now);
+            }
+            entries = later;
+        }
+        Ok(())
+    }
+
+    fn sync_active(&mut self) -> Result<()> {
+        let active = self.reader.active();
+        if active.entries_bytes == self.synced_bytes {
+            return Ok(());
+        }
+        self.active_file()?.sync()?;
+        self.note_synced(&active)
+    }
+
+    fn note_synced(&mut self, active: &Summary) -> Result<()> {
+        (self.synced_index, self.synced_bytes) = (active.last_index, active.entries_bytes);
+        self.write_mark()
+    }
+
+    pub(crate) fn write_mark(&mut self) -> Result<()> {
+        self.state.write_mark(Mark {
+            revision: self.revision,
+            synced_bytes: self.synced_bytes,
+            commit: self.commit,
+            ballot_sequence: self.state.ballot_sequence(),
+        })
+    }
+
+    fn seal_active(&mut self) -> Result<()> {
+        let mut layout = self.reader.layout();
+        let mut sealed = layout.active;
+        if sealed.entries_bytes == 0 {
+            return Ok(());
+        }
+        sealed.seal(self.active_file()?, std::mem::take(&mut layout.points))?;
+        layout.sealed.push(sealed);
+        layout.activate_after(sealed.last_index);
+        self.create_active(&layout)?;
+        self.publish(layout, None)
+    }
+
+    /// Also makes the names of any other new segments durable, before a manifest lists them.
+    fn create_active(&mut self, layout: &Layout) -> Result<()> {
+        self.active_file = Some(File::create(&segment::path(self.directory(), layout.active.id))?);
+        disk::sync_directory(self.directory())
+    }
+
+    fn truncate_from(&mut self, index: u64) -> Result<()> {
+        self.sync_active()?;
+        let layout = self.reader.layout_before(index)?;
+        let size = layout.active.entries_bytes;
+        self.active_file = None;
+        // The new manifest voids the mark, which would otherwise call the shorter file damaged.
+        self.publish(layout, None)?;
+        let file = self.active_file()?;
+        file.truncate(size)?;
+        // Otherwise a power cut could leave old entries behind new ones.
+        file.sync()
+    }
+
+    /// Makes `layout`, which must be synced, the log, and deletes the segments that it drops.
+    fn publish(&mut self, layout: Layout, checkpoint: Option<Checkpoint>) -> Result<()> {
+        let checkpoint = match checkpoint {
+            Some(checkpoint) => Some(checkpoint),
+            None => self.stored_checkpoint()?,
+        };
+        self.revision += 1;
+        self.checkpoint_index = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.index);
+        let manifest =
+            Manifest { revision: self.revision, commit: self.commit, layout, checkpoint };
+        stored::replace(self.directory(), manifest::FILE, &manifest)?;
+        self.note_synced(&manifest.layout.active)?;
+
+        let kept: BTreeSet<_> = manifest.layout.segments().map(|segment| segment.id).collect();
+        let former = self.reader.replace_layout(manifest.layout);
+        let mut dropped = former.segments().filter(|segment| !kept.contains(&segment.id));
+        dropped
+            .try_for_each(|segment| disk::remove_file(&segment::path(self.directory(), segment.id)))
+    }
+
+    /// Read back when needed, so that a log does not keep a copy of its state machine in memory.
+    fn stored_checkpoint(&self) -> Result<Option<Checkpoint>> {
+        let manifest = Manifest::load(self.directory())?;
+        if manifest.revision != self.revision {
+            return Err(Error::damaged(self.directory(), "its manifest is not the one written"));
+        }
+        Ok(manifest.checkpoint)
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.reader.close();
+    }
+}

@@ -1,0 +1,329 @@
+//! The reading side of a log.
+
+use std::ops::{ControlFlow, Range};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use guichet_model::Offset;
+use parking_lot::{Mutex, RwLock};
+
+use crate::manifest::{Layout, Manifest};
+use crate::segment::{Point, Summary};
+use crate::{Checkpoint, Entry, Error, Result};
+
+/// The most that one read from a file aims for.
+const MAX_SPAN_BYTES: u64 = 16 << 20;
+
+/// Reads what the [`Log`](crate::Log) has written, synced or not, and verifies all that it reads.
+///
+/// It holds no descriptor, and no lock during I/O: a read that a truncation, a trim or a rewrite
+/// overtook starts again. So the calls that return no `Result` never wait for the disk.
+#[derive(Clone, Debug)]
+pub struct LogReader(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    directory: PathBuf,
+    view: RwLock<View>,
+    /// The index of the sealed segment that was read last.
+    cached_index: Mutex<Option<(Summary, Arc<[Point]>)>>,
+}
+
+#[derive(Debug)]
+struct View {
+    layout: Layout,
+    sealed_bytes: u64,
+    /// Rises before any bytes that the former layout described are changed.
+    epoch: u64,
+    closed: bool,
+}
+
+/// What a scan looks for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Seek {
+    /// Entries from this index on.
+    Index(u64),
+    /// Batches that end after `offset` and reach `timestamp`.
+    Batches { offset: Offset, timestamp: i64 },
+}
+
+impl Seek {
+    pub fn offset(offset: Offset) -> Self {
+        Self::Batches { offset: offset.max(0), timestamp: i64::MIN }
+    }
+
+    fn segment(self, layout: &Layout) -> Option<Summary> {
+        let mut segments = layout.segments().copied();
+        segments.find(|segment| match self {
+            Self::Index(index) => segment.last_index >= index && segment.entries_bytes > 0,
+            Self::Batches { offset, timestamp } => {
+                segment.end_offset > offset && segment.max_timestamp >= timestamp
+            }
+        })
+    }
+
+    fn has_nothing_before(self, point: &Point) -> bool {
+        match self {
+            Self::Index(index) => point.index <= index,
+            Self::Batches { offset, timestamp } => {
+                point.end_offset <= offset || point.max_timestamp < timestamp
+            }
+        }
+    }
+
+    /// Whether `entry` is looked for. If it is, or comes later, the seek moves past it.
+    fn pass(&mut self, entry: &Entry) -> bool {
+        match self {
+            Self::Index(index) => {
+                let wanted = entry.index >= *index;
+                *index = (entry.index + 1).max(*index);
+                wanted
+            }
+            Self::Batches { offset, timestamp } => {
+                entry.batch_header().is_some_and(|(_, batch)| {
+                    let wanted =
+                        batch.next_offset() > *offset && batch.max_timestamp() >= *timestamp;
+                    *offset = batch.next_offset().max(*offset);
+                    wanted
+                })
+            }
+        }
+    }
+
+    /// From the last point before what is looked for, to one at least `bytes` after it.
+    fn span(self, segment: &Summary, points: &[Point], through: u64, bytes: u64) -> Range<u64> {
+        let start = points.partition_point(|point| self.has_nothing_before(point)).max(1);
+        let later = &points[start..];
+        let enough = later.first().map_or(0, |point| point.position) + bytes.min(MAX_SPAN_BYTES);
+        let end = later.partition_point(|point| point.position < enough && point.index <= through);
+        points[start - 1].position..later.get(end).map_or(segment.entries_bytes, |end| end.position)
+    }
+}
+
+impl LogReader {
+    /// The lowest index from which every entry is there, as Raft wrote it.
+    pub fn first_index(&self) -> u64 {
+        self.base().0 + 1
+    }
+
+    /// The index and the term of the entry before [`first_index`](Self::first_index).
+    pub fn base(&self) -> (u64, u64) {
+        let layout = &self.0.view.read().layout;
+        (layout.base_index, layout.base_term)
+    }
+
+    pub fn last_index(&self) -> u64 {
+        self.active().last_index
+    }
+
+    /// Of the segment files.
+    pub fn size_bytes(&self) -> u64 {
+        let view = self.0.view.read();
+        view.sealed_bytes + view.layout.active.entries_bytes
+    }
+
+    /// Oldest first. The last one is the active segment, and may be empty.
+    pub fn segments(&self) -> Vec<Summary> {
+        self.0.view.read().layout.segments().copied().collect()
+    }
+
+    /// The checkpoint that was saved or installed last.
+    pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
+        self.consistently(|| Ok(Manifest::load(self.directory())?.checkpoint))
+    }
+
+    /// Consecutive entries from the start of `range`: one, and more while their data fits.
+    pub fn entries(&self, range: Range<u64>, max_bytes: usize) -> Result<Vec<Entry>> {
+        let index = range.start;
+        self.consistently(|| match index {
+            _ if range.is_empty() => Ok(Vec::new()),
+            _ if index < self.first_index() => Err(Error::Trimmed { index }),
+            _ if index > self.last_index() => Err(Error::NotWritten { index }),
+            _ => self.collect(Seek::Index(index), range.end - 1, max_bytes),
+        })
+    }
+
+    /// The entries that are kept from `from_index` on, gaps and rewrites included; none only at the
+    /// end. 0 asks for the very start, and any other index fails once a trim has passed it.
+    pub fn stored(
+        &self,
+        from_index: u64,
+        through_index: u64,
+        max_bytes: usize,
+    ) -> Result<Vec<Entry>> {
+        self.consistently(|| {
+            let oldest = self.0.view.read().layout.segments().next().map_or(0, |s| s.first_index);
+            if (1..oldest).contains(&from_index) {
+                return Err(Error::Trimmed { index: from_index });
+            }
+            self.collect(Seek::Index(from_index), through_index, max_bytes)
+        })
+    }
+
+    /// Entries with records, from the batch that covers `from_offset` or else the next that is
+    /// kept: one if there is any, and more while their data fits.
+    pub fn records(
+        &self,
+        from_offset: Offset,
+        through_index: u64,
+        max_bytes: usize,
+    ) -> Result<Vec<Entry>> {
+        self.consistently(|| self.collect(Seek::offset(from_offset), through_index, max_bytes))
+    }
+
+    fn collect(&self, seek: Seek, through_index: u64, max_bytes: usize) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        self.scan(seek, through_index, max_bytes as u64, |entry| {
+            bytes += entry.data.len();
+            if bytes <= max_bytes || entries.is_empty() {
+                entries.push(entry);
+            }
+            Ok(if bytes < max_bytes { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        Ok(entries)
+    }
+
+    /// Shows `visit` what `seek` looks for, reading about `wanted_bytes` at a time.
+    pub(crate) fn scan<T>(
+        &self,
+        mut seek: Seek,
+        through_index: u64,
+        wanted_bytes: u64,
+        mut visit: impl FnMut(Entry) -> Result<ControlFlow<T>>,
+    ) -> Result<Option<T>> {
+        while let Some((segment, span)) = self.locate(seek, through_index, wanted_bytes)? {
+            let at_end = span.end == segment.entries_bytes;
+            for entry in segment.read_entries(self.directory(), span)? {
+                let index = entry.index;
+                if index <= through_index
+                    && seek.pass(&entry)
+                    && let ControlFlow::Break(found) = visit(entry)?
+                {
+                    return Ok(Some(found));
+                }
+                if index >= through_index {
+                    return Ok(None);
+                }
+            }
+            // A rewritten segment may cover indexes beyond its last entry.
+            if at_end && let Seek::Index(index) = &mut seek {
+                *index = segment.last_index + 1;
+            }
+        }
+        Ok(None)
+    }
+
+    fn locate(
+        &self,
+        seek: Seek,
+        through: u64,
+        bytes: u64,
+    ) -> Result<Option<(Summary, Range<u64>)>> {
+        let view = self.0.view.read();
+        let segment = seek.segment(&view.layout).filter(|segment| segment.first_index <= through);
+        let Some(segment) = segment else { return Ok(None) };
+        if segment.id == view.layout.active.id {
+            return Ok(Some((segment, seek.span(&segment, &view.layout.points, through, bytes))));
+        }
+        drop(view);
+        Ok(Some((segment, seek.span(&segment, &self.points(&segment)?, through, bytes))))
+    }
+
+    pub(crate) fn points(&self, segment: &Summary) -> Result<Arc<[Point]>> {
+        let view = self.0.view.read();
+        if segment.id == view.layout.active.id {
+            return Ok(view.layout.points.as_slice().into());
+        }
+        let epoch = view.epoch;
+        drop(view);
+        if let Some((_, points)) = self.0.cached_index.lock().as_ref().filter(|c| c.0 == *segment) {
+            return Ok(points.clone());
+        }
+        let points: Arc<[Point]> = segment.read_points(self.directory())?.into();
+        let view = self.0.view.read();
+        if view.epoch == epoch {
+            *self.0.cached_index.lock() = Some((*segment, points.clone()));
+        }
+        Ok(points)
+    }
+
+    /// Repeats `read` until the layout has not been replaced under it.
+    pub(crate) fn consistently<T>(&self, read: impl Fn() -> Result<T>) -> Result<T> {
+        loop {
+            let epoch = self.0.view.read().epoch;
+            let result = read();
+            match &*self.0.view.read() {
+                view if view.closed => return Err(Error::Closed),
+                view if view.epoch == epoch => return result,
+                _ => {}
+            }
+        }
+    }
+}
+
+/// What only the writer uses.
+impl LogReader {
+    pub(crate) fn new(directory: PathBuf, layout: Layout) -> Self {
+        let view = View { sealed_bytes: sealed_bytes(&layout), layout, epoch: 0, closed: false };
+        Self(Arc::new(Shared { directory, view: view.into(), cached_index: Mutex::default() }))
+    }
+
+    pub(crate) fn directory(&self) -> &Path {
+        &self.0.directory
+    }
+
+    pub(crate) fn active(&self) -> Summary {
+        self.0.view.read().layout.active
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        self.0.view.read().layout.clone()
+    }
+
+    /// The layout without the entries from `index` on.
+    pub(crate) fn layout_before(&self, index: u64) -> Result<Layout> {
+        let mut layout = self.layout();
+        let kept = layout.sealed.partition_point(|segment| segment.last_index < index);
+        let segment = layout.sealed.get(kept).copied().unwrap_or(layout.active);
+        layout.sealed.truncate(kept);
+        let points = self.points(&segment)?;
+        let earlier = points.partition_point(|point| point.index < index).saturating_sub(1);
+        let end = points.get(earlier + 1).map_or(segment.entries_bytes, |point| point.position);
+        layout.active = segment.before(points[earlier]);
+        layout.points = points[..earlier].to_vec();
+        let entries = segment.read_entries(self.directory(), points[earlier].position..end)?;
+        for entry in entries.iter().take_while(|entry| entry.index < index) {
+            layout.active.add(&mut layout.points, entry);
+        }
+        Ok(layout)
+    }
+
+    pub(crate) fn extend(&self, entries: &[Entry]) {
+        let Layout { active, points, .. } = &mut self.0.view.write().layout;
+        entries.iter().for_each(|entry| active.add(points, entry));
+    }
+
+    /// Returns the former layout.
+    pub(crate) fn replace_layout(&self, layout: Layout) -> Layout {
+        let mut view = self.0.view.write();
+        if view.layout != layout {
+            view.epoch += 1;
+            view.sealed_bytes = sealed_bytes(&layout);
+            self.release_index();
+        }
+        std::mem::replace(&mut view.layout, layout)
+    }
+
+    pub(crate) fn release_index(&self) {
+        *self.0.cached_index.lock() = None;
+    }
+
+    pub(crate) fn close(&self) {
+        self.0.view.write().closed = true;
+    }
+}
+
+fn sealed_bytes(layout: &Layout) -> u64 {
+    layout.sealed.iter().map(Summary::file_bytes).sum()
+}
