@@ -3,6 +3,7 @@
 //! [`Core`](core::Core) is all of a broker's state, with no I/O and no clock. [`Broker`] is the shell
 //! around it: it takes the lock, passes the time in, and carries out what the core decided.
 
+mod admin;
 mod broker;
 mod coordinator;
 mod core;
@@ -12,6 +13,7 @@ mod proto {
     tonic::include_proto!("guichet.node.v1");
 }
 
+pub use admin::{Changes, View};
 pub use broker::{Broker, Config, Fetched, Listeners, StartError};
 pub use coordinator::{Headcount, ShareGroupCheck};
 pub use guichet_replication::Leader;

@@ -47,6 +47,10 @@ impl Topic {
         self.partitions.len() as i32
     }
 
+    pub fn logs(&self) -> impl Iterator<Item = LogId> {
+        self.partitions.iter().map(|placement| placement.log)
+    }
+
     /// Each partition's number and placement.
     pub fn placements(&self) -> impl Iterator<Item = (i32, &Placement)> {
         (0..).zip(self.partitions.iter().map(Arc::as_ref))

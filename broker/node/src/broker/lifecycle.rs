@@ -19,6 +19,7 @@ use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
 use super::{Broker, Driven, Inner, halt, health, metadata_log};
+use crate::admin::{admin_service, control_service};
 use crate::core::Core;
 
 const TOKEN_RELOAD: Duration = Duration::from_secs(2);
@@ -72,6 +73,7 @@ impl Broker {
             membership: Default::default(),
             hosting: Default::default(),
             producer_ids: Default::default(),
+            planning: Default::default(),
             timer_moved: Notify::new(),
             runtime: tokio::runtime::Handle::current(),
             tasks: TaskTracker::new(),
@@ -86,6 +88,7 @@ impl Broker {
         broker.spawn(broker.clone().keep_time());
         broker.spawn(broker.clone().keep_membership());
         broker.spawn(broker.clone().keep_hosting());
+        broker.spawn(broker.clone().keep_rebalancing());
         broker.spawn(keep_reloading(token));
         Ok(broker)
     }
@@ -130,6 +133,8 @@ impl Broker {
             .layer(InterceptorLayer::new(Admit(token)))
             .add_service(replication_service(Arc::clone(&self.0.shell)))
             .add_service(crate::coordinator::service(self.clone()))
+            .add_service(admin_service(self.clone()))
+            .add_service(control_service(self.clone()))
             .add_service(metadata_log::service(self.clone()));
         // Each connection is a task of its own, so only a graceful shutdown ends them all.
         let incoming = TcpIncoming::from(listeners.grpc).with_nodelay(Some(true));

@@ -45,6 +45,7 @@ struct Inner {
     membership: membership::Membership,
     hosting: hosting::Hosting,
     producer_ids: tokio::sync::Mutex<std::ops::Range<i64>>,
+    planning: tokio::sync::Mutex<()>,
     timer_moved: Notify,
     runtime: Handle,
     tasks: TaskTracker,
@@ -105,6 +106,16 @@ impl Broker {
 
     pub(crate) fn data_dir(&self) -> &DataDir {
         &self.0.data
+    }
+
+    /// What a local replica takes on disk.
+    pub fn log_bytes(&self, log: LogId) -> Option<u64> {
+        Some(self.0.shell.disks.reader(log)?.1.size_bytes())
+    }
+
+    /// Held from planning a change of the metadata until it is applied here.
+    pub(crate) async fn planning_turn(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.0.planning.lock().await
     }
 
     /// An authenticated channel to a peer. The caller sets the deadline.

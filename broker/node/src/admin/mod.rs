@@ -1,0 +1,15 @@
+//! Administration: changing the metadata on request, describing the cluster, and rebalancing it.
+
+mod changes;
+mod elections;
+mod health;
+mod peers;
+mod rebalancer;
+mod service;
+mod share_groups;
+mod view;
+
+pub use changes::Changes;
+pub(crate) use peers::control_service;
+pub(crate) use service::admin_service;
+pub use view::View;

@@ -1,0 +1,60 @@
+//! The task by which the metadata's leader starts moves. It keeps no state that matters: every
+//! move is in the metadata, so another leader simply carries on.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use guichet_model::LogId;
+use tokio::time::Instant;
+
+use crate::Broker;
+
+/// How soon a broker that came or went is noticed. A change of the metadata is noticed at once.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const SIZES_INTERVAL: Duration = Duration::from_secs(60);
+const LEAST_PAUSE: Duration = Duration::from_millis(50);
+/// It pauses this many times as long as it planned, which bounds its share of a core.
+const PAUSE_FACTOR: u32 = 4;
+
+impl Broker {
+    pub(crate) async fn keep_rebalancing(self) {
+        let mut changes = self.watch_metadata();
+        let (mut sizes, mut measure_at) = (Arc::new(BTreeMap::new()), Instant::now());
+        // The metadata's index and the live brokers for which there was nothing to do.
+        let mut at_rest = None;
+        loop {
+            let _ = tokio::time::timeout(CHECK_INTERVAL, changes.changed()).await;
+            if !self.is_serving() || !self.look(|core| core.leads(LogId::METADATA)) {
+                continue;
+            }
+            if Instant::now() >= measure_at {
+                sizes = Arc::new(self.cluster_sizes().await);
+                (measure_at, at_rest) = (Instant::now() + SIZES_INTERVAL, None);
+            }
+            let metadata = Arc::clone(&changes.borrow_and_update());
+            let situation = Some((metadata.index(), self.live_brokers(&metadata)));
+            if situation == at_rest {
+                continue;
+            }
+
+            let started = Instant::now();
+            let (broker, sizes) = (self.clone(), Arc::clone(&sizes));
+            let planning = self.blocking(move || {
+                let view = broker.whole_view(&metadata);
+                let has_leader = |log| view.leader(log).is_some();
+                let all_led = metadata.logs().all(|(log, _)| has_leader(log));
+                (metadata.plan_rebalance(&view.live, has_leader, &sizes), all_led)
+            });
+            let (command, all_led) = planning.await;
+            let pause = LEAST_PAUSE.max(started.elapsed() * PAUSE_FACTOR);
+            at_rest = situation.filter(|_| command.is_none() && all_led);
+            if let Some(command) = command
+                && let Err(refusal) = self.propose_metadata(command).await
+            {
+                tracing::info!("a step of rebalancing will be planned again: {refusal}");
+            }
+            tokio::time::sleep(pause).await;
+        }
+    }
+}

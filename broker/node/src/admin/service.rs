@@ -1,0 +1,259 @@
+//! The admin gRPC service.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use guichet_admin::proto::admin_server::{Admin, AdminServer};
+use guichet_admin::proto::{self, Done, Sample};
+use guichet_cluster::{
+    BrokerSpec, Claim, Command, GroupDeclaration, Metadata, Owner, TopicDeclaration,
+};
+use guichet_model::{BrokerId, ErrorCode, Refusal};
+use tonic::{Request, Response, Status};
+
+use super::health::number;
+use crate::Broker;
+
+/// A description that is not current is still of use, so it does not wait long to be.
+const CURRENT_TIMEOUT: Duration = Duration::from_secs(1);
+/// Lets a declaration usually report its new partitions as usable, which saves the caller a round.
+const ELECTION_WAIT: Duration = Duration::from_secs(1);
+
+pub(crate) fn admin_service(broker: Broker) -> AdminServer<impl Admin> {
+    AdminServer::new(Service(broker))
+}
+
+struct Service(Broker);
+
+type Answer<T> = Result<Response<T>, Status>;
+
+impl Service {
+    fn member(&self) -> Result<&Broker, Status> {
+        match self.0.metadata().cluster_id() {
+            Some(_) => Ok(&self.0),
+            None => {
+                Err(Status::unavailable(format!("broker {} is in no cluster yet", self.0.id())))
+            }
+        }
+    }
+
+    async fn latest(&self) -> Result<Arc<Metadata>, Status> {
+        self.member()?.latest_metadata().await.map_err(status)
+    }
+
+    async fn change(
+        &self,
+        plan: impl FnOnce(&Metadata) -> Result<Option<Command>, Refusal>,
+    ) -> Answer<Done> {
+        self.member()?.change(|metadata, _| plan(metadata)).await.map_err(status)?;
+        Ok(Response::new(Done {}))
+    }
+}
+
+#[tonic::async_trait]
+impl Admin for Service {
+    async fn describe_broker(
+        &self,
+        _: Request<proto::DescribeBrokerRequest>,
+    ) -> Answer<proto::BrokerIdentity> {
+        let identity = self.0.data_dir().identity();
+        Ok(Response::new(proto::BrokerIdentity {
+            id: number(self.0.id()),
+            disk_id: identity.disk_id.to_string(),
+            cluster_id: identity.cluster_id,
+            serving: self.0.is_serving(),
+            known_brokers: self.0.metadata().brokers().map(|broker| number(broker.id)).collect(),
+        }))
+    }
+
+    async fn found_cluster(&self, request: Request<proto::FoundClusterRequest>) -> Answer<Done> {
+        let proto::FoundClusterRequest { cluster_id, disk_id, brokers } = request.into_inner();
+        let disk = self.0.data_dir().identity().disk_id;
+        if disk.to_string() != disk_id {
+            return Err(Status::failed_precondition(format!("this broker's disk is now {disk}")));
+        }
+        let command =
+            Command::found(cluster_id, self.0.id(), disk, specs(brokers)?).map_err(status)?;
+        self.0
+            .found(command)
+            .await
+            .map_err(|refusal| Status::failed_precondition(refusal.message))?;
+        Ok(Response::new(Done {}))
+    }
+
+    async fn declare_brokers(
+        &self,
+        request: Request<proto::DeclareBrokersRequest>,
+    ) -> Answer<Done> {
+        let brokers = specs(request.into_inner().brokers)?;
+        self.change(|metadata| metadata.plan_brokers(brokers)).await
+    }
+
+    async fn declare_settings(
+        &self,
+        request: Request<proto::DeclareSettingsRequest>,
+    ) -> Answer<Done> {
+        self.change(|metadata| metadata.plan_declared_settings(request.into_inner().settings)).await
+    }
+
+    async fn describe_cluster(
+        &self,
+        _: Request<proto::DescribeClusterRequest>,
+    ) -> Answer<proto::Cluster> {
+        let broker = self.member()?.clone();
+        let synced = tokio::time::timeout(CURRENT_TIMEOUT, broker.sync_metadata()).await;
+        let current = matches!(synced, Ok(Ok(_)));
+        // A broker that has just started is heard before it has opened its replicas.
+        let mut serving = broker.serving_peers(0).await;
+        serving.extend(broker.is_serving().then(|| broker.id()));
+        let describing = self.0.blocking(move || {
+            let mut view = broker.whole_view(&broker.metadata());
+            view.live.retain(|id| serving.contains(id));
+            let mut cluster = view.describe_cluster(current);
+            let health = cluster.health.get_or_insert_default();
+            // Only a whole plan tells how much balancing is left, which is worth it while some runs.
+            if health.moving.as_ref().is_some_and(|moving| moving.count > 0) {
+                let awaiting = health.awaiting_move.get_or_insert_with(Sample::default);
+                for log in view.metadata.awaiting_balance(&view.live) {
+                    awaiting.add(|| view.metadata.log_name(log));
+                }
+            }
+            cluster
+        });
+        Ok(Response::new(describing.await))
+    }
+
+    async fn declare_topic(
+        &self,
+        request: Request<proto::DeclareTopicRequest>,
+    ) -> Answer<proto::Topic> {
+        let (broker, request) = (self.member()?, request.into_inner());
+        let declaration = TopicDeclaration {
+            name: request.name.clone(),
+            claim: claim(request.owner, request.replaces_owner_uid),
+            partitions: request.partitions as usize,
+            replication_factor: request.replication_factor.map(|factor| factor as usize),
+            settings: request.settings,
+        };
+        let declared =
+            broker.change(|metadata, around| metadata.plan_topic_declaration(declaration, around));
+        let metadata = declared.await.map_err(status)?;
+        let topic = metadata.named_topic(&request.name).map_err(status)?;
+        broker.until_led(topic.logs().collect(), ELECTION_WAIT).await;
+        Ok(Response::new(broker.view(&metadata, topic.logs()).describe_topic(topic)))
+    }
+
+    async fn release_topic(&self, request: Request<proto::ReleaseRequest>) -> Answer<Done> {
+        let proto::ReleaseRequest { name, owner_uid, delete_data } = request.into_inner();
+        self.change(|metadata| Ok(metadata.plan_topic_release(&name, &owner_uid, !delete_data)))
+            .await
+    }
+
+    async fn describe_topic(
+        &self,
+        request: Request<proto::DescribeRequest>,
+    ) -> Answer<proto::Topic> {
+        let metadata = self.latest().await?;
+        let topic = metadata.named_topic(&request.get_ref().name).map_err(status)?;
+        Ok(Response::new(self.0.view(&metadata, topic.logs()).describe_topic(topic)))
+    }
+
+    async fn declare_share_group(
+        &self,
+        request: Request<proto::DeclareShareGroupRequest>,
+    ) -> Answer<proto::ShareGroup> {
+        let (broker, request) = (self.member()?, request.into_inner());
+        let declaration = GroupDeclaration {
+            id: request.group_id.clone(),
+            claim: claim(request.owner, request.replaces_owner_uid),
+            topics: request.topics.into_iter().collect(),
+            settings: request.settings,
+        };
+        let metadata = broker.declare_share_group(declaration).await.map_err(status)?;
+        broker
+            .describe_share_group(&metadata, &request.group_id)
+            .await
+            .map(Response::new)
+            .map_err(status)
+    }
+
+    async fn release_share_group(&self, request: Request<proto::ReleaseRequest>) -> Answer<Done> {
+        let proto::ReleaseRequest { name, owner_uid, delete_data } = request.into_inner();
+        self.change(|metadata| Ok(metadata.plan_group_release(&name, &owner_uid, !delete_data)))
+            .await
+    }
+
+    async fn describe_share_group(
+        &self,
+        request: Request<proto::DescribeRequest>,
+    ) -> Answer<proto::ShareGroup> {
+        let metadata = self.latest().await?;
+        let described = self.0.describe_share_group(&metadata, &request.get_ref().name).await;
+        described.map(Response::new).map_err(status)
+    }
+
+    async fn describe_placements(
+        &self,
+        request: Request<proto::DescribeRequest>,
+    ) -> Answer<proto::Placements> {
+        let metadata = self.latest().await?;
+        let topic = metadata.named_topic(&request.get_ref().name).map_err(status)?;
+        Ok(Response::new(self.0.view(&metadata, topic.logs()).describe_placements(topic)))
+    }
+
+    async fn place_partitions(
+        &self,
+        request: Request<proto::PlacePartitionsRequest>,
+    ) -> Answer<Done> {
+        let proto::PlacePartitionsRequest { topic, targets } = request.into_inner();
+        self.change(|metadata| {
+            let moves = targets.into_iter().map(|target| {
+                let brokers: Vec<_> =
+                    target.replicas.into_iter().map(broker_id).collect::<Result<_, _>>()?;
+                let partition = target.partition.try_into().unwrap_or(i32::MAX);
+                metadata.plan_move(&topic, partition, (!brokers.is_empty()).then_some(&brokers))
+            });
+            Ok(Command::place(moves.collect::<Result<Vec<_>, _>>()?))
+        })
+        .await
+    }
+}
+
+fn broker_id(id: u32) -> Result<BrokerId, Refusal> {
+    let too_large =
+        |_| ErrorCode::InvalidRequest.because(format!("a broker's id is at most {}", u16::MAX));
+    id.try_into().map(BrokerId).map_err(too_large)
+}
+
+fn specs(brokers: Vec<proto::BrokerSpec>) -> Result<Vec<BrokerSpec>, Status> {
+    let spec = |proto::BrokerSpec { id, peer_address, rack }| {
+        Ok(BrokerSpec { id: broker_id(id).map_err(status)?, peer_address, rack })
+    };
+    brokers.into_iter().map(spec).collect()
+}
+
+fn claim(owner: Option<proto::Owner>, replaces_uid: Option<String>) -> Claim {
+    let proto::Owner { uid, name } = owner.unwrap_or_default();
+    Claim { owner: Owner { uid, name }, replaces_uid }
+}
+
+pub(crate) fn status(Refusal { code, message }: Refusal) -> Status {
+    use ErrorCode::*;
+    match code {
+        DuplicateResource => Status::already_exists(message),
+        UnknownTopicOrPartition | GroupIdNotFound => Status::not_found(message),
+        // The first ends when the cluster has grown, the second when the caller asks again.
+        InvalidReplicationFactor | TopicAlreadyExists | NoReassignmentInProgress => {
+            Status::failed_precondition(message)
+        }
+        InvalidRequest
+        | InvalidConfig
+        | InvalidTopic
+        | InvalidGroupId
+        | InvalidPartitions
+        | InvalidReplicaAssignment
+        | InconsistentGroupProtocol
+        | PolicyViolation => Status::invalid_argument(message),
+        _ => Status::unavailable(message),
+    }
+}

@@ -1,0 +1,48 @@
+//! Declaring and describing a share group, whose state is spread over its coordinator and its
+//! partitions.
+
+use std::sync::Arc;
+
+use guichet_admin::proto::{self, Sample};
+use guichet_cluster::{GroupDeclaration, Metadata};
+use guichet_model::{ErrorCode, Refusal};
+
+use super::health::describe_owner;
+use crate::Broker;
+
+impl Broker {
+    pub(super) async fn declare_share_group(
+        &self,
+        declaration: GroupDeclaration,
+    ) -> Result<Arc<Metadata>, Refusal> {
+        self.change(|metadata, around| metadata.plan_group_declaration(declaration, around.unix_ms))
+            .await
+    }
+
+    pub(super) async fn describe_share_group(
+        &self,
+        metadata: &Arc<Metadata>,
+        id: &str,
+    ) -> Result<proto::ShareGroup, Refusal> {
+        let unknown =
+            || ErrorCode::GroupIdNotFound.because(format!("there is no share group {id}"));
+        let group =
+            metadata.group(id).filter(|group| group.is_share_group()).ok_or_else(unknown)?;
+        let tracked = || group.tracked.keys().filter_map(|&id| metadata.topic_by_id(id));
+        let missing = group.declared_topics.iter().filter(|name| metadata.topic(name).is_none());
+        let logs: Vec<_> =
+            tracked().flat_map(|topic| topic.logs()).chain([metadata.coordinator_of(id)]).collect();
+        let view = self.view(metadata, logs.iter().copied());
+        Ok(proto::ShareGroup {
+            group_id: id.into(),
+            owner: group.owner.as_ref().map(describe_owner),
+            tracked_topics: tracked().map(|topic| topic.name.to_string()).collect(),
+            missing_topics: missing.cloned().collect(),
+            settings: group.overrides.clone(),
+            usable: logs.iter().all(|&log| view.leader(log).is_some()),
+            members: None,
+            figures: None,
+            unanswered: Some(Sample::default()),
+        })
+    }
+}
