@@ -68,6 +68,32 @@ apis! {
         1..=1, LISTS, Brief, groups::describe::share;
 
     // Administration.
+    CreateTopics(CreateTopicsRequestData => CreateTopicsResponseData)
+        2..=7, LISTS, Brief, admin::create_topics::handle;
+    DeleteTopics(DeleteTopicsRequestData => DeleteTopicsResponseData)
+        1..=6, LISTS, Brief, admin::delete_topics::handle;
+    CreatePartitions(CreatePartitionsRequestData => CreatePartitionsResponseData)
+        0..=3, LISTS, Brief, admin::create_partitions::handle;
+    DescribeTopicPartitions(DescribeTopicPartitionsRequestData => DescribeTopicPartitionsResponseData)
+        0..=0, LISTS, Brief, admin::describe_topic_partitions::handle;
+    DescribeConfigs(DescribeConfigsRequestData => DescribeConfigsResponseData)
+        1..=4, LISTS, Brief, admin::describe_configs::describe;
+    ListConfigResources(ListConfigResourcesRequestData => ListConfigResourcesResponseData)
+        0..=1, SMALL, Brief, admin::describe_configs::list;
+    IncrementalAlterConfigs(IncrementalAlterConfigsRequestData => IncrementalAlterConfigsResponseData)
+        0..=1, LISTS, Brief, admin::alter_configs::edit;
+    AlterConfigs(AlterConfigsRequestData => AlterConfigsResponseData)
+        0..=2, LISTS, Brief, admin::alter_configs::replace;
+    DescribeCluster(DescribeClusterRequestData => DescribeClusterResponseData)
+        0..=2, SMALL, Brief, admin::describe_cluster::handle;
+    DescribeLogDirs(DescribeLogDirsRequestData => DescribeLogDirsResponseData)
+        1..=4, LISTS, Brief, admin::describe_log_dirs::handle;
+    ElectLeaders(ElectLeadersRequestData => ElectLeadersResponseData)
+        0..=2, LISTS, Brief, admin::elect_leaders::handle;
+    AlterPartitionReassignments(AlterPartitionReassignmentsRequestData => AlterPartitionReassignmentsResponseData)
+        0..=1, LISTS, Brief, admin::reassignments::alter;
+    ListPartitionReassignments(ListPartitionReassignmentsRequestData => ListPartitionReassignmentsResponseData)
+        0..=0, LISTS, Brief, admin::reassignments::list;
 }
 
 pub fn find(key: i16) -> Option<&'static Api> {

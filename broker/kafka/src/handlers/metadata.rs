@@ -24,9 +24,9 @@ const CREATION_WAIT: Duration = Duration::from_secs(1);
 const MAX_CREATIONS: usize = 100;
 
 /// Kafka's bit sets of every operation on a topic and on the cluster: nothing is restricted.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-const NOT_ASKED: i32 = i32::MIN;
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+pub(super) const NOT_ASKED: i32 = i32::MIN;
 
 pub(crate) async fn handle(context: Context, request: MetadataRequestData) -> MetadataResponseData {
     let broker = &context.broker;

@@ -17,6 +17,7 @@ pub(crate) mod produce;
 pub(crate) mod groups;
 
 // Administration.
+pub(crate) mod admin;
 
 use crate::Context;
 

@@ -8,6 +8,7 @@ mod rebalancer;
 mod service;
 mod share_groups;
 mod view;
+mod volume;
 
 pub use changes::Changes;
 pub(crate) use peers::control_service;

@@ -1,0 +1,41 @@
+use guichet_model::{LogId, Refusal};
+use guichet_node::Changes;
+use kacrab_protocol::generated::create_partitions_request::CreatePartitionsTopic;
+use kacrab_protocol::generated::create_partitions_response::CreatePartitionsTopicResult;
+use kacrab_protocol::generated::{CreatePartitionsRequestData, CreatePartitionsResponseData};
+
+use super::{Repeated, broker_ids, patience};
+use crate::Context;
+use crate::convert::Outcome;
+
+pub(crate) async fn handle(context: Context, request: CreatePartitionsRequestData) -> CreatePartitionsResponseData {
+    let repeated = Repeated::among(request.topics.iter().map(|topic| topic.name.as_str()));
+    let mut changes = context.broker.changes(request.validate_only).await;
+    let (mut results, mut logs) = (Vec::new(), Vec::new());
+    for asked in &request.topics {
+        let grown = grow(&mut changes, &repeated, asked).await;
+        results.push(CreatePartitionsTopicResult {
+            name: asked.name.clone(),
+            error_code: grown.error_code(),
+            error_message: grown.error_message(),
+            ..Default::default()
+        });
+        logs.extend(grown.unwrap_or_default());
+    }
+    changes.publish().await;
+    if !request.validate_only {
+        context.broker.until_led(logs, patience(request.timeout_ms)).await;
+    }
+    CreatePartitionsResponseData { results, ..Default::default() }
+}
+
+/// Returns the topic's logs.
+async fn grow(changes: &mut Changes, repeated: &Repeated<&str>, asked: &CreatePartitionsTopic) -> Result<Vec<LogId>, Refusal> {
+    let (name, total) = (asked.name.as_str(), asked.count.try_into().unwrap_or(0));
+    repeated.check(&name)?;
+    let assignments = (asked.assignments.as_ref())
+        .map(|given| given.iter().map(|it| broker_ids(&it.broker_ids)).collect::<Result<Vec<_>, _>>())
+        .transpose()?;
+    let growing = changes.make(|metadata, around| metadata.plan_partitions(name, total, assignments.as_deref(), around));
+    Ok(growing.await?.named_topic(name)?.logs().collect())
+}

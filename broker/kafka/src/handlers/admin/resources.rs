@@ -1,0 +1,35 @@
+//! How the APIs about settings name a resource, and where a value comes from.
+
+use guichet_cluster::settings::{Resource, Scope, Source};
+use guichet_cluster::{Metadata, check_group_id};
+use guichet_model::{BrokerId, ErrorCode, Refusal};
+
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
+pub const BROKER_LOGGER: i8 = 8;
+pub const CLIENT_METRICS: i8 = 16;
+pub const GROUP: i8 = 32;
+
+pub fn resource<'a>(metadata: &Metadata, kind: i8, name: &'a str) -> Result<Resource<'a>, Refusal> {
+    let invalid = |cause| ErrorCode::InvalidRequest.because(cause);
+    match kind {
+        TOPIC => Ok(Resource::Topic(name)),
+        GROUP => check_group_id(name).map(|()| Resource::Group(name)).map_err(|it| invalid(it.message)),
+        BROKER if name.is_empty() => Ok(Resource::Cluster),
+        BROKER => match name.parse().ok().and_then(|id| metadata.broker(BrokerId(id))) {
+            Some(_) => Ok(Resource::Broker),
+            None => Err(invalid(format!("there is no broker {name:?}"))),
+        },
+        _ => Err(invalid("only topics, groups and brokers have settings".into())),
+    }
+}
+
+/// Kafka's `ConfigSource`.
+pub fn config_source(scope: Scope, source: Source) -> i8 {
+    match (source, scope) {
+        (Source::Own, Scope::Topic) => 1,
+        (Source::Own, Scope::Group) => 8,
+        (Source::Own, Scope::Broker) | (Source::Cluster, _) => 3,
+        (Source::Default, _) => 5,
+    }
+}
