@@ -242,17 +242,17 @@ pub(crate) fn status(Refusal { code, message }: Refusal) -> Status {
     match code {
         DuplicateResource => Status::already_exists(message),
         UnknownTopicOrPartition | GroupIdNotFound => Status::not_found(message),
-        // The first ends when the cluster has grown, the second when the caller asks again.
-        InvalidReplicationFactor | TopicAlreadyExists | NoReassignmentInProgress => {
-            Status::failed_precondition(message)
-        }
+        // The same request may pass once the cluster has changed.
+        InvalidReplicationFactor
+        | InconsistentGroupProtocol
+        | TopicAlreadyExists
+        | NoReassignmentInProgress => Status::failed_precondition(message),
         InvalidRequest
         | InvalidConfig
         | InvalidTopic
         | InvalidGroupId
         | InvalidPartitions
         | InvalidReplicaAssignment
-        | InconsistentGroupProtocol
         | PolicyViolation => Status::invalid_argument(message),
         _ => Status::unavailable(message),
     }

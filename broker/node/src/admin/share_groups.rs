@@ -2,19 +2,31 @@
 //! partitions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use guichet_admin::proto::{self, Sample};
-use guichet_cluster::{GroupDeclaration, Metadata};
+use guichet_cluster::{GroupDeclaration, Metadata, check_group_id};
+use guichet_groups::Kind;
 use guichet_model::{ErrorCode, Refusal};
 
 use super::health::describe_owner;
 use crate::Broker;
+
+/// For the coordinator's answer. It is as long as the partitions have for theirs.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 impl Broker {
     pub(super) async fn declare_share_group(
         &self,
         declaration: GroupDeclaration,
     ) -> Result<Arc<Metadata>, Refusal> {
+        let id = &declaration.id;
+        check_group_id(id)?;
+        let is_known = self.metadata().group(id).is_some_and(|group| group.is_share_group());
+        if !is_known && self.group_summary(id).await?.is_some_and(|it| it.kind != Kind::Share) {
+            let cause = format!("{id} is a consumer group; delete that, or choose another id");
+            return Err(ErrorCode::InconsistentGroupProtocol.because(cause));
+        }
         self.change(|metadata, around| metadata.plan_group_declaration(declaration, around.unix_ms))
             .await
     }
@@ -33,6 +45,9 @@ impl Broker {
         let logs: Vec<_> =
             tracked().flat_map(|topic| topic.logs()).chain([metadata.coordinator_of(id)]).collect();
         let view = self.view(metadata, logs.iter().copied());
+        let headcount = tokio::time::timeout(PATIENCE, self.group_summary(id)).await;
+        let members =
+            headcount.ok().and_then(Result::ok).map(|it| it.map_or(0, |it| it.members as u32));
         Ok(proto::ShareGroup {
             group_id: id.into(),
             owner: group.owner.as_ref().map(describe_owner),
@@ -40,7 +55,7 @@ impl Broker {
             missing_topics: missing.cloned().collect(),
             settings: group.overrides.clone(),
             usable: logs.iter().all(|&log| view.leader(log).is_some()),
-            members: None,
+            members,
             figures: None,
             unanswered: Some(Sample::default()),
         })

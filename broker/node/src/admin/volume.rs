@@ -14,6 +14,8 @@ impl Broker {
     pub async fn free_and_total_bytes(&self) -> Result<(u64, u64), Refusal> {
         let data = self.data_dir().clone();
         let measured = self.blocking(move || Ok((data.free_bytes()?, data.total_bytes()?))).await;
-        measured.map_err(|error: guichet_log::Error| ErrorCode::KafkaStorageError.because(error.to_string()))
+        measured.map_err(|error: guichet_log::Error| {
+            ErrorCode::KafkaStorageError.because(error.to_string())
+        })
     }
 }

@@ -109,7 +109,7 @@ impl Broker {
     }
 
     /// What a local replica takes on disk.
-     pub fn log_bytes(&self, log: LogId) -> Option<u64> {
+    pub fn log_bytes(&self, log: LogId) -> Option<u64> {
         Some(self.0.shell.disks.reader(log)?.1.size_bytes())
     }
 

@@ -14,12 +14,17 @@ use super::resources::resource;
 use crate::Context;
 use crate::convert::{Outcome, optional};
 
-pub(crate) async fn edit(context: Context, request: IncrementalAlterConfigsRequestData) -> IncrementalAlterConfigsResponseData {
+pub(crate) async fn edit(
+    context: Context,
+    request: IncrementalAlterConfigsRequestData,
+) -> IncrementalAlterConfigsResponseData {
     let keys = request.resources.iter().map(|it| (it.resource_type, it.resource_name.as_str()));
-    let outcomes = alter(&context, request.validate_only, keys.collect(), |metadata, resource, position| {
-        let edits: Result<Vec<_>, _> = request.resources[position].configs.iter().map(as_edit).collect();
-        metadata.plan_edits(resource, &edits?)
-    });
+    let outcomes =
+        alter(&context, request.validate_only, keys.collect(), |metadata, resource, position| {
+            let edits: Result<Vec<_>, _> =
+                request.resources[position].configs.iter().map(as_edit).collect();
+            metadata.plan_edits(resource, &edits?)
+        });
     let responses = outcomes.await.into_iter().zip(&request.resources).map(|(outcome, asked)| {
         incremental_alter_configs_response::AlterConfigsResourceResponse {
             error_code: outcome.error_code(),
@@ -32,11 +37,15 @@ pub(crate) async fn edit(context: Context, request: IncrementalAlterConfigsReque
     IncrementalAlterConfigsResponseData { responses: responses.collect(), ..Default::default() }
 }
 
-pub(crate) async fn replace(context: Context, request: AlterConfigsRequestData) -> AlterConfigsResponseData {
+pub(crate) async fn replace(
+    context: Context,
+    request: AlterConfigsRequestData,
+) -> AlterConfigsResponseData {
     let keys = request.resources.iter().map(|it| (it.resource_type, it.resource_name.as_str()));
-    let outcomes = alter(&context, request.validate_only, keys.collect(), |metadata, resource, position| {
-        metadata.plan_settings(resource, &as_overrides(&request.resources[position].configs)?)
-    });
+    let outcomes =
+        alter(&context, request.validate_only, keys.collect(), |metadata, resource, position| {
+            metadata.plan_settings(resource, &as_overrides(&request.resources[position].configs)?)
+        });
     let responses = outcomes.await.into_iter().zip(&request.resources).map(|(outcome, asked)| {
         alter_configs_response::AlterConfigsResourceResponse {
             error_code: outcome.error_code(),
@@ -70,7 +79,9 @@ async fn alter(
     outcomes
 }
 
-fn as_edit(config: &incremental_alter_configs_request::AlterableConfig) -> Result<(&str, Edit<'_>), Refusal> {
+fn as_edit(
+    config: &incremental_alter_configs_request::AlterableConfig,
+) -> Result<(&str, Edit<'_>), Refusal> {
     let name = config.name.as_str();
     let edit = match (config.config_operation, optional(&config.value)) {
         (0, Some(value)) => Edit::Set(value),
@@ -78,7 +89,9 @@ fn as_edit(config: &incremental_alter_configs_request::AlterableConfig) -> Resul
         (2, Some(items)) => Edit::Append(items),
         (3, Some(items)) => Edit::Subtract(items),
         (0 | 2 | 3, None) => return Err(no_value(name)),
-        (other, _) => return Err(ErrorCode::InvalidRequest.because(format!("there is no operation {other}"))),
+        (other, _) => {
+            return Err(ErrorCode::InvalidRequest.because(format!("there is no operation {other}")));
+        }
     };
     Ok((name, edit))
 }

@@ -8,7 +8,10 @@ use super::{Repeated, broker_ids, patience};
 use crate::Context;
 use crate::convert::Outcome;
 
-pub(crate) async fn handle(context: Context, request: CreatePartitionsRequestData) -> CreatePartitionsResponseData {
+pub(crate) async fn handle(
+    context: Context,
+    request: CreatePartitionsRequestData,
+) -> CreatePartitionsResponseData {
     let repeated = Repeated::among(request.topics.iter().map(|topic| topic.name.as_str()));
     let mut changes = context.broker.changes(request.validate_only).await;
     let (mut results, mut logs) = (Vec::new(), Vec::new());
@@ -30,12 +33,20 @@ pub(crate) async fn handle(context: Context, request: CreatePartitionsRequestDat
 }
 
 /// Returns the topic's logs.
-async fn grow(changes: &mut Changes, repeated: &Repeated<&str>, asked: &CreatePartitionsTopic) -> Result<Vec<LogId>, Refusal> {
+async fn grow(
+    changes: &mut Changes,
+    repeated: &Repeated<&str>,
+    asked: &CreatePartitionsTopic,
+) -> Result<Vec<LogId>, Refusal> {
     let (name, total) = (asked.name.as_str(), asked.count.try_into().unwrap_or(0));
     repeated.check(&name)?;
     let assignments = (asked.assignments.as_ref())
-        .map(|given| given.iter().map(|it| broker_ids(&it.broker_ids)).collect::<Result<Vec<_>, _>>())
+        .map(|given| {
+            given.iter().map(|it| broker_ids(&it.broker_ids)).collect::<Result<Vec<_>, _>>()
+        })
         .transpose()?;
-    let growing = changes.make(|metadata, around| metadata.plan_partitions(name, total, assignments.as_deref(), around));
+    let growing = changes.make(|metadata, around| {
+        metadata.plan_partitions(name, total, assignments.as_deref(), around)
+    });
     Ok(growing.await?.named_topic(name)?.logs().collect())
 }

@@ -6,7 +6,9 @@ use guichet_cluster::{Metadata, NewTopic};
 use guichet_model::{ErrorCode, Refusal};
 use guichet_node::Changes;
 use kacrab_protocol::generated::create_topics_request::CreatableTopic;
-use kacrab_protocol::generated::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
+use kacrab_protocol::generated::create_topics_response::{
+    CreatableTopicConfigs, CreatableTopicResult,
+};
 use kacrab_protocol::generated::{CreateTopicsRequestData, CreateTopicsResponseData};
 
 use super::resources::config_source;
@@ -16,7 +18,10 @@ use crate::convert::{Outcome, optional, text, topic_uuid};
 
 const BROKERS_CHOICE: i32 = -1;
 
-pub(crate) async fn handle(context: Context, request: CreateTopicsRequestData) -> CreateTopicsResponseData {
+pub(crate) async fn handle(
+    context: Context,
+    request: CreateTopicsRequestData,
+) -> CreateTopicsResponseData {
     let repeated = Repeated::among(request.topics.iter().map(|topic| topic.name.as_str()));
     let mut changes = context.broker.changes(request.validate_only).await;
     let (mut topics, mut logs) = (Vec::new(), Vec::new());
@@ -47,7 +52,11 @@ pub(crate) async fn handle(context: Context, request: CreateTopicsRequestData) -
     CreateTopicsResponseData { topics, ..Default::default() }
 }
 
-async fn create(changes: &mut Changes, repeated: &Repeated<&str>, asked: &CreatableTopic) -> Result<Arc<Metadata>, Refusal> {
+async fn create(
+    changes: &mut Changes,
+    repeated: &Repeated<&str>,
+    asked: &CreatableTopic,
+) -> Result<Arc<Metadata>, Refusal> {
     repeated.check(&asked.name.as_str())?;
     let new = new_topic(asked)?;
     changes.make(|metadata, around| metadata.plan_topic(new, around)).await
@@ -56,7 +65,8 @@ async fn create(changes: &mut Changes, repeated: &Repeated<&str>, asked: &Creata
 fn new_topic(asked: &CreatableTopic) -> Result<NewTopic, Refusal> {
     // Any other negative number is refused as zero is.
     let number = |given: i32| (given != BROKERS_CHOICE).then(|| given.try_into().unwrap_or(0));
-    let (partitions, replication_factor) = (number(asked.num_partitions), number(asked.replication_factor.into()));
+    let (partitions, replication_factor) =
+        (number(asked.num_partitions), number(asked.replication_factor.into()));
     if !asked.assignments.is_empty() && partitions.or(replication_factor).is_some() {
         let cause = "with assignments, the partition count and the replication factor must be -1";
         return Err(ErrorCode::InvalidRequest.because(cause));

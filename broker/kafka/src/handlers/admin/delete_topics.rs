@@ -10,9 +10,13 @@ use crate::convert::{Outcome, optional, text, topic_id, topic_uuid};
 /// By name or by id; whichever is not given is null or nil.
 type Asked<'a> = (Option<&'a str>, TopicId);
 
-pub(crate) async fn handle(context: Context, request: DeleteTopicsRequestData) -> DeleteTopicsResponseData {
+pub(crate) async fn handle(
+    context: Context,
+    request: DeleteTopicsRequestData,
+) -> DeleteTopicsResponseData {
     let by_name = request.topic_names.iter().map(|name| (Some(name.as_str()), TopicId::default()));
-    let by_either = request.topics.iter().map(|topic| (optional(&topic.name), topic_id(topic.topic_id)));
+    let by_either =
+        request.topics.iter().map(|topic| (optional(&topic.name), topic_id(topic.topic_id)));
     let all: Vec<Asked<'_>> = by_name.chain(by_either).collect();
     let repeated = Repeated::among(all.iter().copied());
 
@@ -33,7 +37,11 @@ pub(crate) async fn handle(context: Context, request: DeleteTopicsRequestData) -
     DeleteTopicsResponseData { responses, ..Default::default() }
 }
 
-async fn delete(changes: &mut Changes, repeated: &Repeated<Asked<'_>>, asked: Asked<'_>) -> Result<(String, TopicId), Refusal> {
+async fn delete(
+    changes: &mut Changes,
+    repeated: &Repeated<Asked<'_>>,
+    asked: Asked<'_>,
+) -> Result<(String, TopicId), Refusal> {
     repeated.check(&asked)?;
     let mut deleted = Default::default();
     let deleting = changes.make(|metadata, _| {

@@ -10,10 +10,15 @@ use crate::handlers::partitions::Endpoint;
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub(crate) async fn handle(context: Context, request: DescribeClusterRequestData) -> DescribeClusterResponseData {
+pub(crate) async fn handle(
+    context: Context,
+    request: DescribeClusterRequestData,
+) -> DescribeClusterResponseData {
     if request.endpoint_type != BROKERS {
         let refusal = match request.endpoint_type {
-            CONTROLLERS => ErrorCode::MismatchedEndpointType.because("Guichet has no separate controllers"),
+            CONTROLLERS => {
+                ErrorCode::MismatchedEndpointType.because("Guichet has no separate controllers")
+            }
             _ => ErrorCode::UnsupportedEndpointType.because("no such type of endpoint"),
         };
         let (error_code, error_message) = (refusal.error_code(), refusal.error_message());
@@ -23,14 +28,25 @@ pub(crate) async fn handle(context: Context, request: DescribeClusterRequestData
     let brokers = metadata.brokers().filter_map(|broker| {
         let Endpoint { node_id, host, port, rack } = Endpoint::of(broker)?;
         let is_fenced = !context.broker.is_alive(broker.id);
-        Some(DescribeClusterBroker { broker_id: node_id, host, port, rack, is_fenced, ..Default::default() })
+        Some(DescribeClusterBroker {
+            broker_id: node_id,
+            host,
+            port,
+            rack,
+            is_fenced,
+            ..Default::default()
+        })
     });
     DescribeClusterResponseData {
         cluster_id: text(metadata.cluster_id().unwrap_or_default()),
         // As in Metadata: every broker takes what clients send to the controller.
         controller_id: context.broker.id().into(),
         brokers: brokers.filter(|it| request.include_fenced_brokers || !it.is_fenced).collect(),
-        cluster_authorized_operations: if request.include_cluster_authorized_operations { CLUSTER_OPERATIONS } else { NOT_ASKED },
+        cluster_authorized_operations: if request.include_cluster_authorized_operations {
+            CLUSTER_OPERATIONS
+        } else {
+            NOT_ASKED
+        },
         ..Default::default()
     }
 }

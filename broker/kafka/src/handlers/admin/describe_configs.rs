@@ -15,7 +15,9 @@ use kacrab_protocol::generated::{
     ListConfigResourcesResponseData,
 };
 
-use super::resources::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC, config_source, resource};
+use super::resources::{
+    BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC, config_source, resource,
+};
 use crate::Context;
 use crate::convert::{Outcome, text};
 
@@ -23,13 +25,18 @@ use crate::convert::{Outcome, text};
 /// enough for the names and values of every topic of a full cluster.
 const MAX_REPLY_TEXT_BYTES: usize = 24 << 20;
 
-pub(crate) async fn describe(context: Context, request: DescribeConfigsRequestData) -> DescribeConfigsResponseData {
+pub(crate) async fn describe(
+    context: Context,
+    request: DescribeConfigsRequestData,
+) -> DescribeConfigsResponseData {
     let metadata = context.broker.metadata();
     let mut spent = 0;
     let results = request.resources.iter().map(|asked| {
         let configs = match spent {
             ..MAX_REPLY_TEXT_BYTES => settings(&metadata, &request, asked),
-            _ => Err(ErrorCode::InvalidRequest.because("the reply is full; ask about fewer at once")),
+            _ => {
+                Err(ErrorCode::InvalidRequest.because("the reply is full; ask about fewer at once"))
+            }
         };
         spent += configs.iter().flatten().map(text_bytes).sum::<usize>();
         DescribeConfigsResult {
@@ -51,7 +58,8 @@ fn settings(
 ) -> Result<Vec<DescribeConfigsResourceResult>, Refusal> {
     let resource = resource(metadata, asked.resource_type, asked.resource_name.as_str())?;
     let layers = metadata.layers(resource)?;
-    let keys: BTreeSet<_> = asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
+    let keys: BTreeSet<_> =
+        asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
     let shown = (layers.scope.settings())
         .filter(|setting| keys.is_empty() || keys.contains(setting.name.as_str()))
         // Of the default broker, Kafka shows only what has been set.
@@ -59,14 +67,19 @@ fn settings(
     Ok(shown.map(|setting| entry(request, &layers, setting)).collect())
 }
 
-fn entry(request: &DescribeConfigsRequestData, layers: &Layers<'_>, setting: &'static Setting) -> DescribeConfigsResourceResult {
+fn entry(
+    request: &DescribeConfigsRequestData,
+    layers: &Layers<'_>,
+    setting: &'static Setting,
+) -> DescribeConfigsResourceResult {
     let candidates = layers.candidates(setting);
-    let synonyms = candidates.iter().filter(|_| request.include_synonyms).map(|it| DescribeConfigsSynonym {
-        name: text(it.name),
-        value: Some(text(&it.value)),
-        source: config_source(layers.scope, it.source),
-        ..Default::default()
-    });
+    let synonyms =
+        candidates.iter().filter(|_| request.include_synonyms).map(|it| DescribeConfigsSynonym {
+            name: text(it.name),
+            value: Some(text(&it.value)),
+            source: config_source(layers.scope, it.source),
+            ..Default::default()
+        });
     DescribeConfigsResourceResult {
         name: text(&setting.name),
         value: Some(text(&candidates[0].value)),
@@ -96,7 +109,10 @@ fn config_type(values: Values) -> i8 {
     }
 }
 
-pub(crate) async fn list(context: Context, request: ListConfigResourcesRequestData) -> ListConfigResourcesResponseData {
+pub(crate) async fn list(
+    context: Context,
+    request: ListConfigResourcesRequestData,
+) -> ListConfigResourcesResponseData {
     let metadata = context.broker.metadata();
     let kinds = match request.resource_types[..] {
         // The first version could list nothing else.
@@ -118,7 +134,8 @@ pub(crate) async fn list(context: Context, request: ListConfigResourcesRequestDa
                 return ListConfigResourcesResponseData { error_code, ..Default::default() };
             }
         };
-        let resource = |resource_name| ConfigResource { resource_name, resource_type, ..Default::default() };
+        let resource =
+            |resource_name| ConfigResource { resource_name, resource_type, ..Default::default() };
         config_resources.extend(names.into_iter().map(resource));
     }
     ListConfigResourcesResponseData { config_resources, ..Default::default() }

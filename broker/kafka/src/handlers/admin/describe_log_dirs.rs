@@ -8,7 +8,10 @@ use kacrab_protocol::generated::{DescribeLogDirsRequestData, DescribeLogDirsResp
 use crate::Context;
 use crate::convert::text;
 
-pub(crate) async fn handle(context: Context, request: DescribeLogDirsRequestData) -> DescribeLogDirsResponseData {
+pub(crate) async fn handle(
+    context: Context,
+    request: DescribeLogDirsRequestData,
+) -> DescribeLogDirsResponseData {
     let broker = &context.broker;
     let mut asked = BTreeMap::<_, BTreeSet<i32>>::new();
     for topic in request.topics.iter().flatten() {
@@ -17,17 +20,26 @@ pub(crate) async fn handle(context: Context, request: DescribeLogDirsRequestData
     let metadata = broker.metadata();
     let topics = metadata.topics().filter_map(|topic| {
         let is_asked = |index| {
-            request.topics.is_none() || asked.get(&*topic.name).is_some_and(|it| it.contains(&index))
+            request.topics.is_none()
+                || asked.get(&*topic.name).is_some_and(|it| it.contains(&index))
         };
         let partitions: Vec<_> = (topic.placements())
             .filter(|&(index, _)| is_asked(index))
             .filter_map(|(partition_index, placement)| {
                 let partition_size = broker.log_bytes(placement.log)? as i64;
-                Some(DescribeLogDirsPartition { partition_index, partition_size, ..Default::default() })
+                Some(DescribeLogDirsPartition {
+                    partition_index,
+                    partition_size,
+                    ..Default::default()
+                })
             })
             .collect();
         let name = text(&*topic.name);
-        (!partitions.is_empty()).then(|| DescribeLogDirsTopic { name, partitions, ..Default::default() })
+        (!partitions.is_empty()).then(|| DescribeLogDirsTopic {
+            name,
+            partitions,
+            ..Default::default()
+        })
     });
     let mut directory = DescribeLogDirsResult {
         log_dir: text(broker.data_path().to_string_lossy()),
@@ -35,7 +47,9 @@ pub(crate) async fn handle(context: Context, request: DescribeLogDirsRequestData
         ..Default::default()
     };
     match broker.free_and_total_bytes().await {
-        Ok((free, total)) => (directory.usable_bytes, directory.total_bytes) = (free as i64, total as i64),
+        Ok((free, total)) => {
+            (directory.usable_bytes, directory.total_bytes) = (free as i64, total as i64)
+        }
         Err(refusal) => directory.error_code = refusal.code.into(),
     }
     DescribeLogDirsResponseData { results: vec![directory], ..Default::default() }

@@ -6,7 +6,9 @@ use guichet_node::View;
 use kacrab_protocol::generated::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
-use kacrab_protocol::generated::{DescribeTopicPartitionsRequestData, DescribeTopicPartitionsResponseData};
+use kacrab_protocol::generated::{
+    DescribeTopicPartitionsRequestData, DescribeTopicPartitionsResponseData,
+};
 
 use crate::Context;
 use crate::convert::{Outcome, text, topic_uuid};
@@ -16,7 +18,10 @@ use crate::handlers::partitions::leader_epoch;
 /// Kafka's default for `max.request.partition.size.limit`.
 const MAX_PAGE: i32 = 2_000;
 
-pub(crate) async fn handle(context: Context, request: DescribeTopicPartitionsRequestData) -> DescribeTopicPartitionsResponseData {
+pub(crate) async fn handle(
+    context: Context,
+    request: DescribeTopicPartitionsRequestData,
+) -> DescribeTopicPartitionsResponseData {
     let metadata = context.broker.metadata();
     let names: BTreeSet<_> = match request.topics[..] {
         [] => metadata.topics().map(|topic| &*topic.name).collect(),
@@ -31,7 +36,8 @@ pub(crate) async fn handle(context: Context, request: DescribeTopicPartitionsReq
         ..Default::default()
     };
     if first_partition < 0 {
-        response.topics = names.iter().map(|name| refused(name, ErrorCode::InvalidRequest.into())).collect();
+        response.topics =
+            names.iter().map(|name| refused(name, ErrorCode::InvalidRequest.into())).collect();
         return response;
     }
 
@@ -57,7 +63,10 @@ pub(crate) async fn handle(context: Context, request: DescribeTopicPartitionsReq
         response.topics.push(DescribeTopicPartitionsResponseTopic {
             name: Some(text(name)),
             topic_id: topic_uuid(topic.id),
-            partitions: page.iter().map(|&(index, placement)| partition(&view, index, placement)).collect(),
+            partitions: page
+                .iter()
+                .map(|&(index, placement)| partition(&view, index, placement))
+                .collect(),
             topic_authorized_operations: TOPIC_OPERATIONS,
             ..Default::default()
         });
@@ -71,7 +80,11 @@ pub(crate) async fn handle(context: Context, request: DescribeTopicPartitionsReq
     response
 }
 
-fn partition(view: &View, partition_index: i32, placement: &Placement) -> DescribeTopicPartitionsResponsePartition {
+fn partition(
+    view: &View,
+    partition_index: i32,
+    placement: &Placement,
+) -> DescribeTopicPartitionsResponsePartition {
     let (leader, in_sync) = (view.leader(placement.log), view.in_sync(placement));
     let replicas = |chosen: &dyn Fn(&BrokerId) -> bool| {
         placement.hosted().map(|replica| replica.broker()).filter(chosen).map(i32::from).collect()

@@ -12,18 +12,26 @@ use crate::convert::{Outcome, text};
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
 
-pub(crate) async fn handle(context: Context, request: ElectLeadersRequestData) -> ElectLeadersResponseData {
+pub(crate) async fn handle(
+    context: Context,
+    request: ElectLeadersRequestData,
+) -> ElectLeadersResponseData {
     let metadata = context.broker.metadata();
     let mut asked = BTreeMap::<_, BTreeSet<i32>>::new();
     match &request.topic_partitions {
-        None => asked.extend(metadata.topics().map(|it| (&*it.name, (0..it.partition_count()).collect()))),
+        None => asked
+            .extend(metadata.topics().map(|it| (&*it.name, (0..it.partition_count()).collect()))),
         Some(topics) => {
-            topics.iter().for_each(|it| asked.entry(it.topic.as_str()).or_default().extend(&it.partitions));
+            topics
+                .iter()
+                .for_each(|it| asked.entry(it.topic.as_str()).or_default().extend(&it.partitions));
         }
     }
     let log = |topic: &str, partition| Some(metadata.topic(topic)?.partition(partition)?.log);
     let logs: Vec<_> = (asked.iter())
-        .flat_map(|(topic, partitions)| partitions.iter().filter_map(|&partition| log(topic, partition)))
+        .flat_map(|(topic, partitions)| {
+            partitions.iter().filter_map(|&partition| log(topic, partition))
+        })
         .collect();
     let refusals = match request.election_type {
         PREFERRED => context.broker.elect_preferred(&logs, patience(request.timeout_ms)).await,
@@ -37,7 +45,8 @@ pub(crate) async fn handle(context: Context, request: ElectLeadersRequestData) -
     let unknown = ErrorCode::UnknownTopicOrPartition.because("no such topic or partition");
     // Asked about all partitions, Kafka leaves out those that needed nothing.
     let is_shown = |result: &PartitionResult| {
-        request.topic_partitions.is_some() || result.error_code != i16::from(ErrorCode::ElectionNotNeeded)
+        request.topic_partitions.is_some()
+            || result.error_code != i16::from(ErrorCode::ElectionNotNeeded)
     };
     let results = asked.iter().map(|(&topic, partitions)| {
         let results = partitions.iter().map(|&partition_id| {
@@ -49,7 +58,11 @@ pub(crate) async fn handle(context: Context, request: ElectLeadersRequestData) -
                 ..Default::default()
             }
         });
-        ReplicaElectionResult { topic: text(topic), partition_result: results.filter(is_shown).collect(), ..Default::default() }
+        ReplicaElectionResult {
+            topic: text(topic),
+            partition_result: results.filter(is_shown).collect(),
+            ..Default::default()
+        }
     });
     ElectLeadersResponseData { replica_election_results: results.collect(), ..Default::default() }
 }

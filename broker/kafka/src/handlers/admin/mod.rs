@@ -44,6 +44,8 @@ impl<K: Ord + Clone> Repeated<K> {
 }
 
 fn broker_ids(ids: &[i32]) -> Result<Vec<BrokerId>, Refusal> {
-    let unknown = |id| ErrorCode::InvalidReplicaAssignment.because(format!("broker {id} is not in the cluster"));
+    let unknown = |id| {
+        ErrorCode::InvalidReplicaAssignment.because(format!("broker {id} is not in the cluster"))
+    };
     ids.iter().map(|&id| id.try_into().map(BrokerId).map_err(|_| unknown(id))).collect()
 }

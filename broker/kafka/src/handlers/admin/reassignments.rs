@@ -20,18 +20,35 @@ use super::broker_ids;
 use crate::Context;
 use crate::convert::{Outcome, text};
 
-pub(crate) async fn alter(context: Context, request: AlterPartitionReassignmentsRequestData) -> AlterPartitionReassignmentsResponseData {
+pub(crate) async fn alter(
+    context: Context,
+    request: AlterPartitionReassignmentsRequestData,
+) -> AlterPartitionReassignmentsResponseData {
     let mut responses = Vec::new();
     let placing = context.broker.change(|metadata, _| {
         let mut moves = Vec::new();
         for topic in &request.topics {
             let partitions = topic.partitions.iter().map(|asked| {
-                let planned = plan(metadata, topic.name.as_str(), asked, request.allow_replication_factor_change);
+                let planned = plan(
+                    metadata,
+                    topic.name.as_str(),
+                    asked,
+                    request.allow_replication_factor_change,
+                );
                 let (error_code, error_message) = (planned.error_code(), planned.error_message());
                 moves.extend(planned);
-                ReassignablePartitionResponse { partition_index: asked.partition_index, error_code, error_message, ..Default::default() }
+                ReassignablePartitionResponse {
+                    partition_index: asked.partition_index,
+                    error_code,
+                    error_message,
+                    ..Default::default()
+                }
             });
-            responses.push(ReassignableTopicResponse { name: topic.name.clone(), partitions: partitions.collect(), ..Default::default() });
+            responses.push(ReassignableTopicResponse {
+                name: topic.name.clone(),
+                partitions: partitions.collect(),
+                ..Default::default()
+            });
         }
         Ok(Command::place(moves))
     });
@@ -45,24 +62,38 @@ pub(crate) async fn alter(context: Context, request: AlterPartitionReassignments
     }
 }
 
-fn plan(metadata: &Metadata, topic: &str, asked: &ReassignablePartition, may_change_factor: bool) -> Result<Move, Refusal> {
+fn plan(
+    metadata: &Metadata,
+    topic: &str,
+    asked: &ReassignablePartition,
+    may_change_factor: bool,
+) -> Result<Move, Refusal> {
     let target = asked.replicas.as_deref().map(broker_ids).transpose()?;
     let planned = metadata.plan_move(topic, asked.partition_index, target.as_deref())?;
     let placement = metadata.topic(topic).and_then(|topic| topic.partition(asked.partition_index));
-    if !may_change_factor && target.zip(placement).is_some_and(|(to, from)| to.len() != from.voters.len()) {
+    if !may_change_factor
+        && target.zip(placement).is_some_and(|(to, from)| to.len() != from.voters.len())
+    {
         let cause = "this would change the number of replicas, which the request forbids";
         return Err(ErrorCode::InvalidReplicationFactor.because(cause));
     }
     Ok(planned)
 }
 
-pub(crate) async fn list(context: Context, request: ListPartitionReassignmentsRequestData) -> ListPartitionReassignmentsResponseData {
+pub(crate) async fn list(
+    context: Context,
+    request: ListPartitionReassignmentsRequestData,
+) -> ListPartitionReassignmentsResponseData {
     // A tool takes an empty list to mean that its moves are done, so it must not be stale.
     let metadata = match context.broker.sync_metadata().await {
         Ok(metadata) => metadata,
         Err(refusal) => {
             let (error_code, error_message) = (refusal.error_code(), refusal.error_message());
-            return ListPartitionReassignmentsResponseData { error_code, error_message, ..Default::default() };
+            return ListPartitionReassignmentsResponseData {
+                error_code,
+                error_message,
+                ..Default::default()
+            };
         }
     };
     let mut asked = BTreeMap::<_, BTreeSet<i32>>::new();
@@ -71,14 +102,25 @@ pub(crate) async fn list(context: Context, request: ListPartitionReassignmentsRe
     }
     let topics = metadata.topics().filter_map(|topic| {
         let is_asked = |index| {
-            request.topics.is_none() || asked.get(&*topic.name).is_some_and(|it| it.contains(&index))
+            request.topics.is_none()
+                || asked.get(&*topic.name).is_some_and(|it| it.contains(&index))
         };
-        let moving = topic.placements().filter(|&(index, placement)| placement.moving && is_asked(index));
-        let partitions: Vec<_> = moving.map(|(index, placement)| ongoing(index, placement)).collect();
+        let moving =
+            topic.placements().filter(|&(index, placement)| placement.moving && is_asked(index));
+        let partitions: Vec<_> =
+            moving.map(|(index, placement)| ongoing(index, placement)).collect();
         let name = text(&*topic.name);
-        (!partitions.is_empty()).then(|| OngoingTopicReassignment { name, partitions, ..Default::default() })
+        (!partitions.is_empty()).then(|| OngoingTopicReassignment {
+            name,
+            partitions,
+            ..Default::default()
+        })
     });
-    ListPartitionReassignmentsResponseData { topics: topics.collect(), error_message: None, ..Default::default() }
+    ListPartitionReassignmentsResponseData {
+        topics: topics.collect(),
+        error_message: None,
+        ..Default::default()
+    }
 }
 
 fn ongoing(partition_index: i32, placement: &Placement) -> OngoingPartitionReassignment {

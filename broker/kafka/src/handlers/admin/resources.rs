@@ -14,7 +14,9 @@ pub fn resource<'a>(metadata: &Metadata, kind: i8, name: &'a str) -> Result<Reso
     let invalid = |cause| ErrorCode::InvalidRequest.because(cause);
     match kind {
         TOPIC => Ok(Resource::Topic(name)),
-        GROUP => check_group_id(name).map(|()| Resource::Group(name)).map_err(|it| invalid(it.message)),
+        GROUP => {
+            check_group_id(name).map(|()| Resource::Group(name)).map_err(|it| invalid(it.message))
+        }
         BROKER if name.is_empty() => Ok(Resource::Cluster),
         BROKER => match name.parse().ok().and_then(|id| metadata.broker(BrokerId(id))) {
             Some(_) => Ok(Resource::Broker),
