@@ -42,6 +42,9 @@ pub struct BrokerClusterSpec {
     /// Broker settings, under Kafka's names.
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     pub config: Settings,
+    /// Leaves the pods, volumes and settings as they are. The status is still kept.
+    #[serde(default)]
+    pub reconcile_paused: bool,
 }
 
 fn default_rack_label() -> String {
@@ -58,7 +61,9 @@ fn default_rack_label() -> String {
         "message": "volumes cannot shrink",
     },
     {
-        "rule": "self.?storageClassName == oldSelf.?storageClassName",
+        "rule": "has(self.storageClassName) == has(oldSelf.storageClassName) \
+                 && (!has(self.storageClassName) \
+                 || self.storageClassName == oldSelf.storageClassName)",
         "fieldPath": ".storageClassName",
         "message": "cannot be changed",
     },
@@ -108,6 +113,16 @@ pub struct BrokerClusterStatus {
     /// Partitions with a replica that is down or behind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub under_replicated_partitions: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reassignments: Option<Reassignments>,
+}
+
+/// Partitions whose replicas are on their way to other brokers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reassignments {
+    pub moving: i64,
+    /// Only a few move at once.
+    pub waiting: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

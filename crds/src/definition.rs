@@ -110,7 +110,9 @@ fn complete(
 
 /// The field defaults to the resource's name, so spelling that out is no change.
 fn keeps_its_name(field: &str) -> ValidationRule {
-    let name = |object| format!("{object}.spec.?{field}.orValue(self.metadata.name)");
+    let name = |object| {
+        format!("(has({object}.spec.{field}) ? {object}.spec.{field} : self.metadata.name)")
+    };
     ValidationRule {
         field_path: Some(format!(".spec.{field}")),
         ..rule(

@@ -64,6 +64,10 @@ spec:
                 default: topology.kubernetes.io/zone
                 description: The node label that tells racks apart. Pods and replicas are spread over its values.
                 type: string
+              reconcilePaused:
+                default: false
+                description: Leaves the pods, volumes and settings as they are. The status is still kept.
+                type: boolean
               replicas:
                 description: The number of brokers. With three or more, the loss of one costs nothing.
                 format: int32
@@ -139,7 +143,7 @@ spec:
                   rule: '!quantity(string(self.size)).isLessThan(quantity(string(oldSelf.size)))'
                 - fieldPath: .storageClassName
                   message: cannot be changed
-                  rule: self.?storageClassName == oldSelf.?storageClassName
+                  rule: has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
             required:
             - replicas
             - storage
@@ -240,6 +244,21 @@ spec:
                 description: The number of brokers that serve clients.
                 format: int32
                 type: integer
+              reassignments:
+                description: Partitions whose replicas are on their way to other brokers.
+                nullable: true
+                properties:
+                  moving:
+                    format: int64
+                    type: integer
+                  waiting:
+                    description: Only a few move at once.
+                    format: int64
+                    type: integer
+                required:
+                - moving
+                - waiting
+                type: object
               replicas:
                 default: 0
                 description: The number of broker pods.

@@ -215,7 +215,7 @@ spec:
         x-kubernetes-validations:
         - fieldPath: .spec.groupId
           message: cannot be changed; make a new resource instead
-          rule: self.spec.?groupId.orValue(self.metadata.name) == oldSelf.spec.?groupId.orValue(self.metadata.name)
+          rule: '(has(self.spec.groupId) ? self.spec.groupId : self.metadata.name) == (has(oldSelf.spec.groupId) ? oldSelf.spec.groupId : self.metadata.name)'
     served: true
     storage: true
     subresources:

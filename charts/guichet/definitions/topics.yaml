@@ -212,7 +212,7 @@ spec:
         x-kubernetes-validations:
         - fieldPath: .spec.topicName
           message: cannot be changed; make a new resource instead
-          rule: self.spec.?topicName.orValue(self.metadata.name) == oldSelf.spec.?topicName.orValue(self.metadata.name)
+          rule: '(has(self.spec.topicName) ? self.spec.topicName : self.metadata.name) == (has(oldSelf.spec.topicName) ? oldSelf.spec.topicName : self.metadata.name)'
         - message: 'metadata.name is not a topic name: up to 249 letters, digits, dots, hyphens and underscores'
           rule: has(self.spec.topicName) || size(self.metadata.name) <= 249
     served: true

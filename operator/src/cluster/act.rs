@@ -1,0 +1,307 @@
+//! Carries out a plan. One write that fails holds up no other.
+
+use std::fmt::Debug;
+
+use guichet_admin::{
+    AdminClient, AdminError, founding,
+    proto::{BrokerSpec, DeclareBrokersRequest},
+};
+use k8s_openapi::api::{
+    apps::v1::StatefulSet,
+    core::v1::{ObjectReference, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret},
+};
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{
+    memory::{Memory, Version},
+    names::CLUSTER_ID_ANNOTATION,
+    objects,
+    observe::{Live, Reach},
+    plan::{Plan, Situation, Step},
+    roll::Restart,
+};
+use crate::{
+    conditions::{Reason, Report, sentence},
+    context::{Context, Namespaced},
+    writes::{Notice, announce},
+};
+
+#[derive(Debug, thiserror::Error)]
+enum WriteError {
+    #[error(transparent)]
+    Kubernetes(#[from] kube::Error),
+    #[error(transparent)]
+    Brokers(#[from] AdminError),
+}
+
+type Outcome = Result<Option<Notice>, WriteError>;
+
+pub struct Actor<'a> {
+    pub context: &'a Context,
+    pub situation: Situation<'a>,
+    pub live: &'a Live,
+    pub reach: &'a Reach,
+    pub memory: &'a mut Memory,
+    pub plan: &'a mut Plan,
+    /// Something was written, or is yet to be, so the next pass should come soon.
+    pub is_busy: bool,
+}
+
+impl Actor<'_> {
+    /// Without a `template`, the StatefulSet is left as it is.
+    pub async fn act(&mut self, template: Option<&PodTemplateSpec>) {
+        let (cluster, live) = (self.situation.cluster, self.live);
+        // Even while paused: a budget that stayed as it was would block drains, or allow too many.
+        let budget = objects::disruption_budget(cluster, self.plan.can_spare_one);
+        self.apply(budget, live.budget.as_ref()).await;
+        if cluster.spec.reconcile_paused {
+            return;
+        }
+        if live.secret.is_none() {
+            self.create_secret().await;
+        }
+        self.apply(objects::peers_service(cluster), live.peers.as_ref()).await;
+        self.apply(objects::bootstrap_service(cluster), live.bootstrap.as_ref()).await;
+        if let Some(template) = template {
+            let mut set = objects::stateful_set(cluster, template, self.plan.pods);
+            if let (Some(wanted), Some(stored)) =
+                (&mut set.spec, live.set.as_ref().and_then(|set| set.spec.as_ref()))
+            {
+                // It cannot be edited; `ReplaceStatefulSet` is how it changes.
+                wanted.volume_claim_templates.clone_from(&stored.volume_claim_templates);
+            }
+            self.apply(set, live.set.as_ref()).await;
+        }
+        for step in std::mem::take(&mut self.plan.steps) {
+            let (write, refused_as) = self.label(&step);
+            if !self.was_refused(&write) {
+                let outcome = self.take(step).await;
+                self.conclude(write, refused_as, outcome).await;
+            }
+        }
+    }
+
+    /// Applies unless the object is exactly as our last apply of the same content left it.
+    async fn apply<K>(&mut self, wanted: K, live: Option<&K>)
+    where
+        K: Namespaced + Clone + Debug + Serialize + DeserializeOwned,
+    {
+        let object = format!("the {} {}", K::kind(&()), wanted.name_any());
+        let (write, content) = (format!("apply {object}"), json!(wanted));
+        let is_applied = self.memory.applied.get(&object).is_some_and(|(applied, then)| {
+            *applied == content && live.is_some_and(|live| version(live) == *then)
+        });
+        let is_going = live.is_some_and(|live| live.meta().deletion_timestamp.is_some());
+        if is_applied || is_going || self.was_refused(&write) {
+            return;
+        }
+        let params = PatchParams::apply("guichet").force();
+        let stored =
+            self.api::<K>().patch(&wanted.name_any(), &params, &Patch::Apply(&content)).await;
+        let outcome = stored.map_err(Into::into).map(|stored| {
+            self.memory.applied.insert(object.clone(), (content, version(&stored)));
+            let reason = match live {
+                None => "Created",
+                // The budget opens and closes all the time.
+                Some(_) if K::kind(&()) == "PodDisruptionBudget" => return None,
+                Some(live) if version(live) != version(&stored) => "Updated",
+                Some(_) => return None,
+            };
+            let notice = Notice::normal(reason, format!("{reason} {object}."));
+            Some(Notice { about: Some(stored.object_ref(&())), ..notice })
+        });
+        self.conclude(write, Reason::KubernetesRefused, outcome).await;
+    }
+
+    async fn create_secret(&mut self) {
+        let write = format!("create the Secret {}", self.situation.key.secret());
+        if self.was_refused(&write) {
+            return;
+        }
+        let random = || format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>());
+        let secret =
+            objects::secret(self.situation.cluster, self.memory.token.get_or_insert_with(random));
+        let created = self.api::<Secret>().create(&PostParams::default(), &secret).await;
+        let notice =
+            Notice::normal("Created", format!("Created the Secret {}.", secret.name_any()));
+        let outcome = created.map(|_| Some(notice)).map_err(Into::into);
+        self.conclude(write, Reason::KubernetesRefused, outcome).await;
+    }
+
+    /// What a step is called in messages, and the reason to give if it is refused.
+    fn label(&self, step: &Step) -> (String, Reason) {
+        let (key, refused) = (self.situation.key, Reason::KubernetesRefused);
+        match step {
+            Step::Found { .. } => ("found the cluster".into(), Reason::InvalidSpec),
+            Step::DeclareBrokers(_) => ("declare the brokers".into(), Reason::InvalidSpec),
+            Step::DeclareSettings => ("apply spec.config".into(), Reason::InvalidSpec),
+            Step::Restart(restart) => (format!("restart {}", key.pod(restart.broker)), refused),
+            Step::MarkClaim(broker) => (format!("annotate {}", key.claim(*broker)), refused),
+            Step::DeleteClaim(broker) => (format!("delete {}", key.claim(*broker)), refused),
+            Step::GrowClaim(broker) => {
+                (format!("grow {}", key.claim(*broker)), Reason::VolumeCannotGrow)
+            }
+            Step::ReplaceStatefulSet => ("replace the StatefulSet".into(), refused),
+        }
+    }
+
+    async fn take(&mut self, step: Step) -> Outcome {
+        let Situation { cluster, key, facts, .. } = self.situation;
+        let size = &cluster.spec.storage.size;
+        let notice = match step {
+            Step::Found { founder, disk_id, brokers } => {
+                let to_founder = self.reach.each[&founder].clone();
+                let id = founding::found(&to_founder, &brokers, founder, disk_id).await?;
+                self.plan.cluster_id = Some(id.clone());
+                Notice::normal("Founded", format!("Founded the cluster {id}."))
+            }
+            Step::DeclareBrokers(brokers) => self.declare_brokers(brokers).await?,
+            Step::DeclareSettings => {
+                self.members().declare_settings(cluster.declaration()).await?;
+                Notice::normal("Configured", "Applied the settings, with no restart.")
+            }
+            Step::Restart(restart) => self.restart(restart).await?,
+            Step::MarkClaim(broker) => {
+                let annotations = json!({CLUSTER_ID_ANNOTATION: self.plan.cluster_id});
+                self.patch_claim(broker, json!({"metadata": {"annotations": annotations}})).await?;
+                return Ok(None);
+            }
+            Step::GrowClaim(broker) => {
+                let spec = json!({"resources": {"requests": {"storage": size}}});
+                self.patch_claim(broker, json!({"spec": spec})).await?;
+                let note = format!("Asked for {} to grow to {size}.", key.claim(broker));
+                self.about_pod(broker, Notice::normal("VolumeGrowing", note))
+            }
+            Step::DeleteClaim(broker) => {
+                let (claims, name) = (self.api::<PersistentVolumeClaim>(), key.claim(broker));
+                claims.delete(&name, &exactly(&facts.claims[&broker].uid)).await?;
+                let note = format!("Deleted {name}, whose broker has been drained and has left.");
+                self.about_pod(broker, Notice::normal("VolumeDeleted", note))
+            }
+            Step::ReplaceStatefulSet => {
+                self.api::<StatefulSet>().delete(&key.name, &DeleteParams::orphan()).await?;
+                let note = format!("Replacing the StatefulSet so that new volumes get {size}.");
+                Notice::normal("Replacing", note)
+            }
+        };
+        Ok(Some(notice))
+    }
+
+    async fn declare_brokers(&self, brokers: Vec<BrokerSpec>) -> Result<Notice, AdminError> {
+        let pods = self.situation.pod_names(brokers.iter().map(|broker| broker.id));
+        self.members().declare_brokers(DeclareBrokersRequest { brokers }).await?;
+        let note = format!("The brokers are to be {pods}. Any other is drained.");
+        Ok(self.about_pod(pods.count - 1, Notice::normal("BrokersDeclared", note)))
+    }
+
+    async fn restart(
+        &self,
+        Restart { broker, is_serving, pauses }: Restart,
+    ) -> kube::Result<Notice> {
+        let (pods, name) = (self.api::<Pod>(), self.situation.key.pod(broker));
+        let this_pod = exactly(&self.situation.facts.pods[&broker].uid);
+        // While drains may take a pod, the budget decides between them and us.
+        if is_serving && self.plan.can_spare_one {
+            let params = EvictParams { delete_options: Some(this_pod), ..Default::default() };
+            pods.evict(&name, &params).await?;
+        } else {
+            pods.delete(&name, &this_pod).await?;
+        }
+        let notice = match pauses {
+            None => Notice::normal("Restarting", format!("Restarting {name}.")),
+            Some(logs) => Notice::warning(
+                "Restarting",
+                format!("Restarting {name}. These have under three replicas, and pause: {logs}."),
+            ),
+        };
+        Ok(self.about_pod(broker, notice))
+    }
+
+    async fn patch_claim(&self, broker: u32, mut patch: Value) -> kube::Result<()> {
+        patch["metadata"]["uid"] = json!(self.situation.facts.claims[&broker].uid);
+        let (claims, name) =
+            (self.api::<PersistentVolumeClaim>(), self.situation.key.claim(broker));
+        claims.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+    }
+
+    /// Tells of a write that went through, or makes a condition of one that never will.
+    async fn conclude(&mut self, write: String, refused_as: Reason, outcome: Outcome) {
+        let finding = match outcome {
+            Ok(notice) => {
+                self.is_busy = true;
+                if let Some(notice) = notice {
+                    announce(self.context, self.situation.cluster, notice).await;
+                }
+                return;
+            }
+            Err(WriteError::Brokers(AdminError::Invalid(cause))) => (refused_as, cause),
+            Err(WriteError::Kubernetes(kube::Error::Api(status))) => match status.code {
+                400 | 422 if refused_as == Reason::KubernetesRefused => {
+                    (Reason::InvalidSpec, status.message)
+                }
+                400 | 403 | 422 => (refused_as, status.message),
+                _ => return self.postpone(&write, status.message),
+            },
+            Err(passing) => return self.postpone(&write, passing),
+        };
+        let (reason, cause) = finding;
+        let finding = reason.because(format_args!("Cannot {write}: {}", sentence(cause)));
+        self.memory.note_refusal(write.clone(), finding);
+        self.was_refused(&write);
+    }
+
+    fn postpone(&mut self, write: &str, cause: impl ToString) {
+        self.is_busy = true;
+        let message = format!("Cannot {write} yet: {}", sentence(cause));
+        tracing::info!("{message}");
+        self.plan.report.reconciling.push(Reason::NotPossibleYet.because(message));
+    }
+
+    /// Reports a recent refusal of this write, if there was one.
+    fn was_refused(&mut self, write: &str) -> bool {
+        let Some(finding) = self.memory.refusal(write) else { return false };
+        let report = &mut self.plan.report;
+        if finding.reason == Reason::InvalidSpec || !report.not_ready.is_empty() {
+            report.put_first(Report::stuck(finding));
+        } else {
+            report.stalled.push(finding);
+        }
+        true
+    }
+
+    fn about_pod(&self, broker: u32, notice: Notice) -> Notice {
+        let key = self.situation.key;
+        let pod = ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Pod".into()),
+            namespace: Some(key.namespace.clone()),
+            name: Some(key.pod(broker)),
+            ..ObjectReference::default()
+        };
+        Notice { about: Some(pod), ..notice }
+    }
+
+    fn members(&self) -> &AdminClient {
+        self.reach.members.as_ref().expect("declarations are planned from a member's description")
+    }
+
+    fn api<K: Namespaced>(&self) -> Api<K> {
+        self.context.beside(self.situation.cluster)
+    }
+}
+
+fn version(object: &impl ResourceExt) -> Version {
+    let generation = object.meta().generation.map(|generation| generation.to_string());
+    (object.uid(), generation.or(object.resource_version()))
+}
+
+/// Spares an object that has taken the name of the one that was observed.
+fn exactly(uid: &str) -> DeleteParams {
+    DeleteParams::default()
+        .preconditions(Preconditions { uid: Some(uid.into()), resource_version: None })
+}

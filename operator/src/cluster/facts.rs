@@ -1,0 +1,211 @@
+//! What a pass knows of a cluster, reduced to what the plan needs.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use guichet_admin::{
+    AdminError,
+    founding::{self, Answers},
+    proto,
+};
+use guichet_crds::values::Size;
+use k8s_openapi::{
+    api::{
+        apps::v1::StatefulSet,
+        core::v1::{ContainerStatus, PersistentVolumeClaim, Pod},
+    },
+    apimachinery::pkg::api::resource::Quantity,
+    jiff::Timestamp,
+};
+use kube::ResourceExt;
+
+use super::names::{CLUSTER_ID_ANNOTATION, TEMPLATE_ANNOTATION};
+use crate::conditions::{age, sentence};
+
+/// Until then a pod may just be waiting for its volume or a new node.
+const SCHEDULING_PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub set: Option<SetFacts>,
+    pub pods: BTreeMap<u32, PodFacts>,
+    pub claims: BTreeMap<u32, ClaimFacts>,
+    /// From the pods that could be asked.
+    pub answers: Answers,
+    pub description: Option<proto::Cluster>,
+    /// Of the brokers whose node could be read. A node need not have a rack.
+    pub racks: BTreeMap<u32, Option<String>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SetFacts {
+    pub replicas: u32,
+    pub claim_bytes: Option<u64>,
+    pub is_terminating: bool,
+    /// The revision of the wanted pod template, once the StatefulSet has it and has taken it in.
+    pub revision: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PodFacts {
+    pub uid: String,
+    pub ip: Option<String>,
+    pub node: Option<String>,
+    pub revision: Option<String>,
+    pub is_ready: bool,
+    /// How long it has been ready, or not ready.
+    pub steady_for: Duration,
+    pub is_terminating: bool,
+    /// Its time to stop has run out, so its node does not answer.
+    pub is_overdue: bool,
+    /// Why it does not run, if that is more than a moment's delay. Follows the pod's name.
+    pub failure: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClaimFacts {
+    pub uid: String,
+    pub requested_bytes: Option<u64>,
+    /// Absent until it is bound.
+    pub capacity_bytes: Option<u64>,
+    pub is_bound: bool,
+    pub is_terminating: bool,
+    pub cluster_id: Option<String>,
+}
+
+impl Facts {
+    /// A description that the metadata's leader vouches for. Nothing is taken away on any other.
+    pub fn current(&self) -> Option<&proto::Cluster> {
+        self.description.as_ref().filter(|cluster| cluster.current)
+    }
+
+    /// Whether to found, adopt or wait, given that the first `expected` brokers should answer.
+    pub fn founding_step(&self, known_id: Option<&str>, expected: u32) -> founding::Step {
+        let mut answers = self.answers.clone();
+        // These may be left from a deleted cluster of this name, whose data is going.
+        answers.retain(|&broker, _| known_id.is_some() || !self.is_losing_its_volume(broker));
+        for broker in 0..expected {
+            let (address, cause) = (format!("broker {broker}"), "it does not run".into());
+            answers.entry(broker).or_insert(Err(AdminError::Unavailable { address, cause }));
+        }
+        founding::decide(known_id, &answers)
+    }
+
+    pub fn member(&self, broker: u32) -> Option<&proto::Broker> {
+        self.description.as_ref()?.brokers.iter().find(|member| member.id == broker)
+    }
+
+    pub fn identity(&self, broker: u32) -> Option<&proto::BrokerIdentity> {
+        self.answers.get(&broker)?.as_ref().ok()
+    }
+
+    pub fn is_ready(&self, broker: u32) -> bool {
+        self.pods.get(&broker).is_some_and(|pod| pod.is_ready && !pod.is_terminating)
+    }
+
+    pub fn is_losing_its_volume(&self, broker: u32) -> bool {
+        self.claims.get(&broker).is_some_and(|claim| claim.is_terminating)
+    }
+}
+
+impl SetFacts {
+    pub fn of(set: &StatefulSet, wanted_template: Option<&str>) -> Self {
+        let (spec, status) = (set.spec.as_ref(), set.status.as_ref());
+        let has_template = set
+            .annotations()
+            .get(TEMPLATE_ANNOTATION)
+            .is_some_and(|t| Some(&**t) == wanted_template);
+        Self {
+            replicas: spec.and_then(|spec| spec.replicas).unwrap_or_default().unsigned_abs(),
+            claim_bytes: spec
+                .and_then(|spec| requested(spec.volume_claim_templates.as_ref()?.first()?)),
+            is_terminating: set.metadata.deletion_timestamp.is_some(),
+            revision: status
+                .filter(|status| {
+                    has_template && status.observed_generation == set.metadata.generation
+                })
+                .and_then(|status| status.update_revision.clone()),
+        }
+    }
+}
+
+impl PodFacts {
+    pub fn of(pod: &Pod, now: Timestamp) -> Self {
+        let status = pod.status.clone().unwrap_or_default();
+        let condition = |type_| status.conditions.iter().flatten().find(|c| c.type_ == type_);
+        let ready = condition("Ready");
+        let since = (ready.and_then(|ready| ready.last_transition_time.as_ref()))
+            .or(pod.metadata.creation_timestamp.as_ref());
+        let steady_for = since.map(|since| age(since, now)).unwrap_or_default();
+        let unschedulable = condition("PodScheduled")
+            .filter(|scheduled| scheduled.status == "False" && steady_for >= SCHEDULING_PATIENCE)
+            .map(|scheduled| {
+                format!(
+                    "cannot be scheduled: {}",
+                    sentence(scheduled.message.as_deref().unwrap_or(""))
+                )
+            });
+        let containers = [&status.init_container_statuses, &status.container_statuses];
+        let deadline = pod.metadata.deletion_timestamp.as_ref();
+        Self {
+            uid: pod.uid().unwrap_or_default(),
+            ip: status.pod_ip.clone(),
+            node: pod.spec.as_ref().and_then(|spec| spec.node_name.clone()),
+            revision: pod.labels().get("controller-revision-hash").cloned(),
+            is_ready: ready.is_some_and(|ready| ready.status == "True"),
+            steady_for,
+            is_terminating: deadline.is_some(),
+            is_overdue: deadline.is_some_and(|deadline| age(deadline, now) >= SCHEDULING_PATIENCE),
+            failure: unschedulable
+                .or_else(|| containers.into_iter().flatten().flatten().find_map(failure)),
+        }
+    }
+}
+
+/// In words that stay the same while the kubelet goes back and forth between trying and waiting.
+fn failure(container: &ContainerStatus) -> Option<String> {
+    let state = container.state.as_ref()?;
+    let waiting = state.waiting.as_ref();
+    let exit = match waiting.and_then(|waiting| waiting.reason.as_deref()) {
+        Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => {
+            return Some(format!("cannot pull the image {}.", container.image));
+        }
+        Some("CreateContainerConfigError" | "CreateContainerError") => {
+            return Some(format!("cannot start: {}", sentence(waiting?.message.as_ref()?)));
+        }
+        Some("CrashLoopBackOff" | "RunContainerError") => {
+            container.last_state.as_ref()?.terminated.as_ref()?
+        }
+        _ => state
+            .terminated
+            .as_ref()
+            .filter(|exit| exit.exit_code != 0 && container.restart_count > 0)?,
+    };
+    let last_words = exit.message.as_deref().and_then(|log| log.lines().last());
+    let cause = match exit.reason.as_deref() {
+        Some("OOMKilled") => "it runs out of memory",
+        _ => last_words.unwrap_or("see its log"),
+    };
+    Some(format!("keeps exiting with code {}: {}", exit.exit_code, sentence(cause)))
+}
+
+impl ClaimFacts {
+    pub fn of(claim: &PersistentVolumeClaim) -> Self {
+        Self {
+            uid: claim.uid().unwrap_or_default(),
+            requested_bytes: requested(claim),
+            capacity_bytes: claim.status.as_ref().and_then(|status| storage(&status.capacity)),
+            is_bound: claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some()),
+            is_terminating: claim.metadata.deletion_timestamp.is_some(),
+            cluster_id: claim.annotations().get(CLUSTER_ID_ANNOTATION).cloned(),
+        }
+    }
+}
+
+fn requested(claim: &PersistentVolumeClaim) -> Option<u64> {
+    storage(&claim.spec.as_ref()?.resources.as_ref()?.requests)
+}
+
+/// Absent for the odd forms that `Size` does not read. Such a volume is left as it is.
+fn storage(resources: &Option<BTreeMap<String, Quantity>>) -> Option<u64> {
+    Some(resources.as_ref()?.get("storage")?.0.parse::<Size>().ok()?.bytes())
+}

@@ -1,0 +1,92 @@
+//! What is remembered between passes. Losing it costs a few calls and nothing else.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use guichet_admin::{AdminClient, AdminError};
+use serde_json::Value;
+
+use crate::{conditions::Finding, links::ClusterKey};
+
+/// How long a refused write is not tried again, unless the spec changes.
+const REFUSAL_TIME: Duration = Duration::from_secs(60);
+/// How long after its last restart a cluster keeps the turn to upgrade.
+const TURN_TIME: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub struct Memory {
+    /// Lets a deleted Secret be made again with the token that the brokers have.
+    pub token: Option<String>,
+    /// By object: what was last applied, and the version that this gave it.
+    pub applied: BTreeMap<String, (Value, Version)>,
+    /// By pod uid.
+    pub racks: BTreeMap<String, Option<String>>,
+    refusals: BTreeMap<String, (Instant, Finding)>,
+    spec: (Option<String>, Option<i64>),
+    /// By addresses and token: those used in this pass, and those of the pass before.
+    clients: [BTreeMap<(Vec<String>, String), AdminClient>; 2],
+}
+
+/// An object's uid, with its generation, or its resource version if it has none.
+pub type Version = (Option<String>, Option<String>);
+
+impl Memory {
+    pub fn begin_pass(&mut self, uid: Option<String>, generation: Option<i64>) {
+        let spec = (uid, generation);
+        if self.spec != spec {
+            self.spec = spec;
+            self.refusals.clear();
+            self.racks.clear();
+        }
+        self.clients[1] = std::mem::take(&mut self.clients[0]);
+        self.refusals.retain(|_, (when, _)| when.elapsed() < REFUSAL_TIME);
+    }
+
+    /// Keeps connections open from one pass to the next.
+    pub fn client(
+        &mut self,
+        addresses: Vec<String>,
+        token: &str,
+    ) -> Result<AdminClient, AdminError> {
+        let key = (addresses, token.to_owned());
+        let client = match self.clients.iter().find_map(|clients| clients.get(&key)) {
+            Some(client) => client.clone(),
+            None => AdminClient::new(&key.0, token)?,
+        };
+        self.clients[0].insert(key, client.clone());
+        Ok(client)
+    }
+
+    pub fn refusal(&self, write: &str) -> Option<Finding> {
+        self.refusals.get(write).map(|(_, finding)| finding.clone())
+    }
+
+    pub fn note_refusal(&mut self, write: String, finding: Finding) {
+        self.refusals.insert(write, (Instant::now(), finding));
+    }
+}
+
+/// When the default image changes, clusters take it one after another.
+#[derive(Default)]
+pub struct UpgradeTurn(Option<(ClusterKey, Instant)>);
+
+impl UpgradeTurn {
+    /// Fails with the cluster whose turn it is. One that makes no progress loses it.
+    pub fn take(&mut self, cluster: &ClusterKey, now: Instant) -> Result<(), ClusterKey> {
+        match &self.0 {
+            Some((holder, since)) if holder != cluster && now - *since < TURN_TIME => {
+                Err(holder.clone())
+            }
+            _ => {
+                self.0 = Some((cluster.clone(), now));
+                Ok(())
+            }
+        }
+    }
+
+    pub fn give_up(&mut self, cluster: &ClusterKey) {
+        self.0.take_if(|(holder, _)| holder == cluster);
+    }
+}

@@ -1,0 +1,256 @@
+//! The reconciler of BrokerClusters: `observe`, then `plan`, then `act`.
+
+mod act;
+mod facts;
+mod health;
+mod memory;
+mod names;
+mod objects;
+mod observe;
+mod plan;
+mod pod_template;
+mod roll;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::BTreeMap,
+    fmt::Debug,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, TryStreamExt};
+use guichet_crds::{BrokerCluster, BrokerClusterStatus, DeletionPolicy};
+use k8s_openapi::{
+    api::{
+        apps::v1::StatefulSet,
+        core::v1::{PersistentVolumeClaim, Pod, Service},
+        policy::v1::PodDisruptionBudget,
+    },
+    jiff::Timestamp,
+};
+use kube::{
+    Resource, ResourceExt,
+    api::DeleteParams,
+    core::PartialObjectMeta,
+    runtime::{
+        Controller, WatchStreamExt, controller::Action, predicates, reflector,
+        reflector::ObjectRef, watcher,
+    },
+};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use self::{
+    act::Actor,
+    memory::{Memory, UpgradeTurn},
+    names::CLUSTER_LABEL,
+    observe::{Live, Reach},
+    plan::{Plan, Situation, Step},
+};
+use crate::{
+    conditions::{Finding, Reason, Report, sentence},
+    context::{Context, Namespaced, PassError, again_in, bounded, log_watch_error},
+    links::{ClusterKey, Link, Weather},
+    watched::{Watched, watch},
+    writes::{has_finalizer, set_finalizer, set_status},
+};
+
+/// Brokers cannot be watched, so they are asked: this often while all is well, and while not.
+const CALM_PERIOD: Duration = Duration::from_secs(5);
+const BUSY_PERIOD: Duration = Duration::from_secs(1);
+
+type Clusters = Controller<Watched<BrokerCluster>>;
+
+struct Reconciler {
+    context: Arc<Context>,
+    memories: Mutex<BTreeMap<ClusterKey, Memory>>,
+    upgrade_turn: Mutex<UpgradeTurn>,
+}
+
+pub async fn run(context: Arc<Context>) {
+    let reconciler = Arc::new(Reconciler {
+        context: context.clone(),
+        memories: Mutex::default(),
+        upgrade_turn: Mutex::default(),
+    });
+    let (store, writer) = reflector::store();
+    let mourner = reconciler.clone();
+    let edits = watch::<BrokerCluster>(context.watched(), writer)
+        .inspect_ok(move |event| {
+            if let watcher::Event::Delete(cluster) = event {
+                mourner.forget(ClusterKey::of(cluster));
+            }
+        })
+        .applied_objects()
+        .predicate_filter(predicates::generation, Default::default());
+    let watches = [
+        woken_by::<StatefulSet>,
+        woken_by::<Pod>,
+        woken_by::<PersistentVolumeClaim>,
+        woken_by::<Service>,
+        woken_by::<PodDisruptionBudget>,
+    ];
+    let clusters = Controller::for_stream(edits, store);
+    let reconcile = |cluster: Arc<Watched<BrokerCluster>>, reconciler: Arc<Reconciler>| async move {
+        Box::pin(bounded(reconciler.reconcile(&cluster))).await
+    };
+    (watches.into_iter().fold(clusters, |clusters, watch| watch(clusters, &context)))
+        .run(reconcile, |_, error, _| error.retry(), reconciler)
+        .for_each(async |outcome| log_watch_error(outcome))
+        .await;
+}
+
+/// Only metadata is watched, and none of it is kept.
+fn woken_by<K>(clusters: Clusters, context: &Context) -> Clusters
+where
+    K: Namespaced + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let ours = watcher::Config::default().labels(CLUSTER_LABEL);
+    clusters.watches(context.watched::<PartialObjectMeta<K>>(), ours, |object| {
+        Some(ObjectRef::new(object.labels().get(CLUSTER_LABEL)?).within(&object.namespace()?))
+    })
+}
+
+impl Reconciler {
+    fn forget(&self, cluster: ClusterKey) {
+        self.memories.lock().remove(&cluster);
+        self.upgrade_turn.lock().give_up(&cluster);
+        self.context.links.forget(cluster);
+    }
+
+    async fn reconcile(&self, cached: &Watched<BrokerCluster>) -> Result<Action, PassError> {
+        let (context, key) = (&*self.context, ClusterKey::of(cached));
+        // A cached status may lack the cluster id, which is what forbids a second founding.
+        let fresh = context.beside::<Watched<BrokerCluster>>(cached).get_opt(&key.name).await?;
+        let watched = match fresh {
+            Some(watched) if watched.meta().deletion_timestamp.is_none() => watched,
+            going => {
+                self.forget(key);
+                if let Some(watched) = going.filter(has_finalizer) {
+                    clean_up(context, &watched).await?;
+                }
+                return Ok(Action::await_change());
+            }
+        };
+        let cluster = match &watched.resource {
+            Ok(cluster) => cluster,
+            Err(error) => {
+                return self.halt(&watched, Reason::InvalidSpec.because(sentence(error))).await;
+            }
+        };
+        let mut memory = self.memories.lock().remove(&key).unwrap_or_default();
+        memory.begin_pass(watched.uid(), watched.meta().generation);
+        let outcome = self.pass(&watched, cluster, &mut memory).await;
+        self.memories.lock().insert(key, memory);
+        outcome
+    }
+
+    async fn pass(
+        &self,
+        watched: &Watched<BrokerCluster>,
+        cluster: &BrokerCluster,
+        memory: &mut Memory,
+    ) -> Result<Action, PassError> {
+        let (context, key, status) = (&*self.context, &ClusterKey::of(cluster), &watched.status);
+        // Most clusters have no finalizer, so they can be deleted with no operator.
+        let deletes_volumes = cluster.spec.storage.deletion_policy == DeletionPolicy::Delete;
+        set_finalizer(context, watched, deletes_volumes).await?;
+
+        let live = Live::read(context, cluster).await?;
+        if let Some(taken) = live.name_taken(cluster) {
+            return self.halt(watched, taken).await;
+        }
+        memory.token = live.token().or(memory.token.take());
+        let template = pod_template::pod_template(cluster, &context.options.pods);
+        let digest = template.as_ref().ok().map(pod_template::digest);
+        let mut facts = live.facts(key, digest.as_deref(), Timestamp::now());
+        let racks =
+            observe::read_racks(context, &cluster.spec.rack_label, memory, &mut facts).await?;
+        let reach = observe::ask_brokers(status.cluster_id.as_deref(), memory, &mut facts).await;
+
+        let situation = Situation { cluster, status, key, facts: &facts };
+        let mut plan = plan::plan(situation);
+        plan.report.degraded.extend(racks);
+        if let Err(error) = &template {
+            plan.report.put_first(Report::stuck(Reason::InvalidSpec.because(sentence(error))));
+        }
+        self.await_upgrade_turn(situation, &live, &mut plan);
+
+        let (live, reach) = (&live, &reach);
+        let mut actor =
+            Actor { context, situation, live, reach, memory, plan: &mut plan, is_busy: false };
+        actor.act(template.as_ref().ok()).await;
+        let is_busy = actor.is_busy || !plan.report.reconciling.is_empty();
+
+        let weather = health::weather(facts.description.as_ref());
+        context.links.publish(key.clone(), link(key, plan.obstacle.as_ref(), reach), weather);
+        set_status(context, watched, health::status(situation, &plan), &plan.report).await?;
+        Ok(again_in(if is_busy { BUSY_PERIOD } else { CALM_PERIOD }))
+    }
+
+    /// Holds back the first restart for a new default image while another cluster takes it.
+    fn await_upgrade_turn(&self, situation: Situation, live: &Live, plan: &mut Plan) {
+        let (spec, mut turn) = (&situation.cluster.spec, self.upgrade_turn.lock());
+        let image = &self.context.options.pods.broker_image;
+        if spec.image.is_some() || spec.reconcile_paused || live.all_run(image) {
+            return turn.give_up(situation.key);
+        }
+        let takes_a_broker = |step: &Step| matches!(step, Step::Restart(next) if next.is_serving);
+        if plan.steps.iter().any(takes_a_broker)
+            && turn.take(situation.key, Instant::now()).is_err()
+        {
+            plan.steps.retain(|step| !takes_a_broker(step));
+            plan.report.reconciling.retain(|finding| finding.reason != Reason::Rolling);
+            let message =
+                "Another cluster is taking the operator's new image, and this one is next.";
+            plan.report.reconciling.push(Reason::RollWaiting.because(message));
+        }
+    }
+
+    /// Ends a pass that may touch nothing.
+    async fn halt(
+        &self,
+        cluster: &Watched<BrokerCluster>,
+        cause: Finding,
+    ) -> Result<Action, PassError> {
+        let key = ClusterKey::of(cluster);
+        let link = link(&key, Some(&cause), &Reach::default());
+        self.context.links.publish(key, link, Weather::default());
+        let (report, period) = match cause.reason {
+            Reason::Starting => (Report::waiting(cause), BUSY_PERIOD),
+            _ => (Report::stuck(cause), CALM_PERIOD),
+        };
+        let status = BrokerClusterStatus { brokers: Vec::new(), ..cluster.status.clone() };
+        set_status(&self.context, cluster, status, &report).await?;
+        Ok(again_in(period))
+    }
+}
+
+/// What topics and groups are told. It has no detail, since each change is a write to every one.
+fn link(key: &ClusterKey, obstacle: Option<&Finding>, reach: &Reach) -> Link {
+    let (reason, state) = match (obstacle.map(|obstacle| obstacle.reason), &reach.members) {
+        (None, Some(members)) => return Ok(members.clone()),
+        (Some(Reason::BrokersUnreachable), _) => (Reason::ClusterUnreachable, "does not answer"),
+        _ => (Reason::ClusterNotReady, "is not ready"),
+    };
+    Err(reason.because(format_args!("The BrokerCluster {} {state}. See its conditions.", key.name)))
+}
+
+/// Kubernetes removes all else. The policy is read now, in case it has just been changed.
+async fn clean_up(context: &Context, watched: &Watched<BrokerCluster>) -> kube::Result<()> {
+    let policy = watched.resource.as_ref().map(|cluster| cluster.spec.storage.deletion_policy);
+    if policy == Ok(DeletionPolicy::Delete) {
+        let (key, claims) =
+            (ClusterKey::of(watched), context.beside::<PersistentVolumeClaim>(watched));
+        for claim in observe::labelled::<PersistentVolumeClaim>(context, watched).await? {
+            let held = claim.annotations().get(names::CLUSTER_ID_ANNOTATION);
+            let is_foreign = held.is_some() && held != watched.status.cluster_id.as_ref();
+            if key.broker_of_claim(&claim.name_any()).is_some() && !is_foreign {
+                claims.delete(&claim.name_any(), &DeleteParams::default()).await?;
+            }
+        }
+    }
+    set_finalizer(context, watched, false).await
+}

@@ -1,0 +1,255 @@
+//! From facts to steps. Nothing here does I/O.
+
+use std::collections::BTreeSet;
+
+use guichet_admin::{
+    founding::{self, Obstacle},
+    proto::{self, BrokerSpec},
+};
+use guichet_crds::{BrokerCluster, BrokerClusterStatus};
+
+use super::{
+    facts::{Facts, SetFacts},
+    health, roll,
+};
+use crate::{
+    conditions::{Finding, Reason, Report, sentence},
+    links::ClusterKey,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Found {
+        founder: u32,
+        disk_id: String,
+        brokers: Vec<BrokerSpec>,
+    },
+    /// A member that is left out is drained.
+    DeclareBrokers(Vec<BrokerSpec>),
+    DeclareSettings,
+    Restart(roll::Restart),
+    /// Notes on a claim that it holds this cluster's data, and so may go once that is drained.
+    MarkClaim(u32),
+    GrowClaim(u32),
+    DeleteClaim(u32),
+    /// Leaves the pods running. A StatefulSet's volume template cannot be edited.
+    ReplaceStatefulSet,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub cluster_id: Option<String>,
+    /// How many pods the StatefulSet is to have.
+    pub pods: u32,
+    /// Whether a node drain may evict a broker.
+    pub can_spare_one: bool,
+    pub steps: Vec<Step>,
+    /// Why topics and groups cannot be served, if so.
+    pub obstacle: Option<Finding>,
+    pub report: Report,
+}
+
+/// All that a plan depends on.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub cluster: &'a BrokerCluster,
+    pub status: &'a BrokerClusterStatus,
+    pub key: &'a ClusterKey,
+    pub facts: &'a Facts,
+}
+
+impl Situation<'_> {
+    pub fn wanted(&self) -> u32 {
+        self.cluster.spec.replicas.get()
+    }
+
+    /// The first few pods by name, and a count of the rest.
+    pub fn pod_names(&self, brokers: impl IntoIterator<Item = u32>) -> proto::Sample {
+        let mut names = proto::Sample::default();
+        brokers.into_iter().for_each(|broker| names.add(|| self.key.pod(broker)));
+        names
+    }
+}
+
+pub fn plan(situation: Situation) -> Plan {
+    let Situation { cluster, status, facts, .. } = situation;
+    let mut plan = Plan { cluster_id: status.cluster_id.clone(), ..Plan::default() };
+    let obstacle = identify(situation, &mut plan);
+    if let Some(description) = facts.current() {
+        declare(situation, description, &mut plan);
+    }
+    plan.pods = pod_count(situation, &plan);
+    plan.can_spare_one = plan.cluster_id.is_none()
+        || plan.pods == 1
+        || facts
+            .current()
+            .is_some_and(|cluster| cluster.brokers.iter().all(|member| member.safe_to_restart));
+    health::assess(situation, obstacle, &mut plan);
+    report_scaling(situation, &mut plan);
+    roll::plan(situation, &mut plan);
+    tend_volumes(situation, &mut plan);
+
+    if cluster.spec.reconcile_paused {
+        plan.steps.clear();
+        plan.report.reconciling.clear();
+        plan.report.stalled.insert(
+            0,
+            Reason::Paused.because("Nothing is changed while spec.reconcilePaused is true."),
+        );
+    }
+    plan
+}
+
+/// Settles which cluster the disks hold, founding one only if all are known to be empty.
+fn identify(situation: Situation, plan: &mut Plan) -> Option<Finding> {
+    let (facts, is_new) = (situation.facts, plan.cluster_id.is_none());
+    let expected = pod_count(situation, plan);
+    let starting = |message: &dyn std::fmt::Display| Some(Reason::Starting.because(message));
+    match facts.founding_step(plan.cluster_id.as_deref(), expected) {
+        founding::Step::Adopt { cluster_id } => {
+            plan.cluster_id = Some(cluster_id);
+            None
+        }
+        founding::Step::Found { broker, disk_id } => {
+            let brokers = (0..situation.wanted()).map(|id| broker_spec(situation, id)).collect();
+            plan.steps.push(Step::Found { founder: broker, disk_id, brokers });
+            starting(&"The brokers are forming a cluster.")
+        }
+        founding::Step::Wait(Obstacle::Silent { .. } | Obstacle::NoBrokers) if is_new => {
+            let silent = (0..expected).filter(|&broker| {
+                facts.identity(broker).is_none() || facts.is_losing_its_volume(broker)
+            });
+            starting(&format_args!("Waiting for {} to start.", situation.pod_names(silent)))
+        }
+        founding::Step::Wait(Obstacle::Silent { .. } | Obstacle::NoBrokers) => None,
+        founding::Step::Wait(Obstacle::DataGone(id)) => {
+            Some(Reason::DataGone.because(format_args!(
+                "Every volume is empty, though the cluster {id} ran here. Restore the volumes, or \
+             delete this resource and apply it again to start empty."
+            )))
+        }
+        founding::Step::Wait(obstacle) => Some(Reason::ForeignDisk.because(format_args!(
+            "Nothing is touched, since {} Give each pod its own volume back.",
+            sentence(obstacle)
+        ))),
+    }
+}
+
+fn broker_spec(Situation { key, facts, .. }: Situation, id: u32) -> BrokerSpec {
+    // A pod that is between nodes keeps its rack, or each restart would move replicas.
+    let rack = facts.racks.get(&id).or(facts.member(id).map(|member| &member.rack));
+    BrokerSpec { id, peer_address: key.peer_address(id), rack: rack.cloned().flatten() }
+}
+
+fn declare(situation: Situation, description: &proto::Cluster, plan: &mut Plan) {
+    let facts = situation.facts;
+    // A newcomer counts once it runs, so that nothing is placed on a pod that may never come.
+    let can_join = |id| {
+        facts.identity(id).is_some_and(|identity| {
+            identity.cluster_id.as_ref().is_none_or(|held| *held == description.cluster_id)
+        })
+    };
+    let wanted: Vec<_> = (0..situation.wanted())
+        .filter(|&id| facts.member(id).is_some() || can_join(id))
+        .map(|id| broker_spec(situation, id))
+        .collect();
+    let declared = description.brokers.iter().filter(|member| !member.draining).map(|member| {
+        let proto::Broker { id, peer_address, rack, .. } = member.clone();
+        BrokerSpec { id, peer_address, rack }
+    });
+    if !wanted.is_empty() && !declared.eq(wanted.iter().cloned()) {
+        plan.steps.push(Step::DeclareBrokers(wanted));
+    }
+    if description.settings != situation.cluster.declaration().settings {
+        plan.steps.push(Step::DeclareSettings);
+    }
+}
+
+/// A pod goes only when the metadata's leader says that its broker is no member.
+fn pod_count(situation: Situation, plan: &Plan) -> u32 {
+    let facts = situation.facts;
+    let mut needed = BTreeSet::from([situation.wanted() - 1]);
+    if let Some(description) = facts.current() {
+        needed.extend(description.brokers.iter().map(|member| member.id));
+    } else {
+        needed.extend(facts.answers.values().flatten().flat_map(|said| &said.known_brokers));
+        if plan.cluster_id.is_some() {
+            needed.extend(facts.pods.keys());
+            needed.extend(facts.set.as_ref().and_then(|set| set.replicas.checked_sub(1)));
+        } else {
+            // Any volume that was left behind may hold the cluster.
+            let kept = facts.claims.iter().filter(|(_, c)| c.is_bound && !c.is_terminating);
+            needed.extend(kept.map(|(broker, _)| broker));
+        }
+    }
+    needed.last().map_or(0, |highest| highest + 1)
+}
+
+fn report_scaling(situation: Situation, plan: &mut Plan) {
+    let Some(description) = situation.facts.current() else { return };
+    let (wanted, report) = (situation.wanted(), &mut plan.report);
+    let has_joined = |id| situation.facts.member(id).is_some_and(|member| member.joined);
+    let newcomers = situation.pod_names((0..wanted).filter(|&id| !has_joined(id)));
+    if newcomers.count > 0 {
+        let message = format!("Waiting for {newcomers} to join.");
+        report.reconciling.push(Reason::ScalingUp.because(message));
+    }
+
+    let members = description.brokers.iter().map(|member| member.id);
+    let present = members.chain(situation.facts.pods.keys().copied());
+    let leavers = situation.pod_names(present.filter(|&id| id >= wanted).collect::<BTreeSet<_>>());
+    match description.drain_held_by.as_ref().filter(|topics| topics.count > 0) {
+        _ if leavers.count == 0 => {}
+        Some(topics) => report.stalled.push(Reason::DrainHeld.because(format_args!(
+            "{leavers} cannot leave, since these topics have a replication factor above {wanted}: \
+             {topics}. Lower it, or raise spec.replicas."
+        ))),
+        None => report.reconciling.push(Reason::Draining.because(format_args!(
+            "Moving every replica off {leavers}. A pod goes once it holds nothing."
+        ))),
+    }
+
+    let health = description.health.clone().unwrap_or_default();
+    if let Some(moves) =
+        [health.moving, health.awaiting_move].into_iter().flatten().find(|m| m.count > 0)
+    {
+        let message = format!("Replicas of {moves} are being moved.");
+        report.reconciling.push(Reason::MovingReplicas.because(message));
+    }
+}
+
+fn tend_volumes(situation: Situation, plan: &mut Plan) {
+    let Situation { cluster, facts, .. } = situation;
+    let size = &cluster.spec.storage.size;
+    let is_short = |bytes: Option<u64>| bytes.is_some_and(|bytes| bytes < size.bytes());
+    let mut growing = Vec::new();
+    for (&broker, claim) in facts.claims.iter().filter(|(_, claim)| !claim.is_terminating) {
+        let is_ours = plan.cluster_id.is_some() && claim.cluster_id == plan.cluster_id;
+        if broker >= plan.pods {
+            if is_ours && facts.current().is_some() && !facts.pods.contains_key(&broker) {
+                plan.steps.push(Step::DeleteClaim(broker));
+            }
+            continue;
+        }
+        let held = facts.identity(broker).and_then(|identity| identity.cluster_id.as_ref());
+        if !is_ours && held.is_some() && held == plan.cluster_id.as_ref() {
+            plan.steps.push(Step::MarkClaim(broker));
+        }
+        if is_short(claim.capacity_bytes) {
+            growing.push(broker);
+            plan.steps.extend(is_short(claim.requested_bytes).then_some(Step::GrowClaim(broker)));
+        }
+    }
+    if !growing.is_empty() {
+        plan.report.reconciling.push(Reason::VolumeGrowing.because(format_args!(
+            "Waiting for the volumes of {} to grow to {size}.",
+            situation.pod_names(growing)
+        )));
+    }
+    // Without its StatefulSet a pod that dies stays dead, so this waits until one can be made again.
+    let can_replace = |set: &&SetFacts| set.revision.is_some() && !set.is_terminating;
+    if facts.set.as_ref().filter(can_replace).is_some_and(|set| is_short(set.claim_bytes)) {
+        plan.steps.retain(|step| !matches!(step, Step::Restart(_)));
+        plan.steps.push(Step::ReplaceStatefulSet);
+    }
+}

@@ -1,0 +1,134 @@
+//! Which pod to restart next, if any.
+
+use std::time::Duration;
+
+use guichet_admin::proto::{self, Sample};
+
+use super::{
+    facts::PodFacts,
+    plan::{Plan, Situation, Step},
+};
+use crate::conditions::{Finding, Reason};
+
+/// How long the others must have been ready. Clients reconnect, and an image that dies soon shows.
+const SETTLING_TIME: Duration = Duration::from_secs(5);
+/// How long a pod that runs but does not answer is taken to be starting.
+const STARTING_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Restart {
+    pub broker: u32,
+    /// It is in service, so it must not go while a node drain takes another.
+    pub is_serving: bool,
+    /// The logs that have too few replicas to go on without it.
+    pub pauses: Option<Sample>,
+}
+
+pub fn plan(situation: Situation, plan: &mut Plan) {
+    let facts = situation.facts;
+    let Some(revision) = facts.set.as_ref().and_then(|set| set.revision.as_ref()) else {
+        let message = "Waiting for the StatefulSet to take in the pod template.";
+        return plan.report.reconciling.push(Reason::RollWaiting.because(message));
+    };
+    let pods = || facts.pods.range(..plan.pods).map(|(broker, pod)| (*broker, pod));
+    let is_outdated = |pod: &PodFacts| pod.revision.as_ref() != Some(revision);
+    let due: Vec<u32> = pods()
+        .filter(|(broker, pod)| is_outdated(pod) || facts.is_losing_its_volume(*broker))
+        .map(|(broker, _)| broker)
+        .rev()
+        .collect();
+    if due.is_empty() {
+        return;
+    }
+    let failed = pods().find(|(_, pod)| !is_outdated(pod) && pod.failure.is_some());
+    let progress =
+        format!("{} of {} pods are up to date.", plan.pods - due.len() as u32, plan.pods);
+    match (next(situation, plan, &due), failed) {
+        (Ok(restart), _) => {
+            let message = format!("{progress} Restarting {}.", situation.key.pod(restart.broker));
+            plan.report.reconciling.push(Reason::Rolling.because(message));
+            plan.steps.push(Step::Restart(restart));
+        }
+        (Err(_), Some((broker, _))) => plan.report.stalled.insert(
+            0,
+            Reason::RollStopped.because(format_args!(
+                "No other pod is restarted while {} fails. Correct or revert the change, and the \
+                 operator replaces that pod.",
+                situation.key.pod(broker)
+            )),
+        ),
+        (Err(held), None) if held.reason == Reason::VolumeDeletionHeld => {
+            plan.report.stalled.push(held);
+        }
+        (Err(wait), None) => {
+            let message = format!("{progress} {}", wait.message);
+            plan.report.reconciling.push(wait.reason.because(message));
+        }
+    }
+}
+
+fn next(situation: Situation, plan: &Plan, due: &[u32]) -> Result<Restart, Finding> {
+    let Situation { facts, key, .. } = situation;
+    let candidates = || due.iter().copied().filter(|broker| !facts.pods[broker].is_terminating);
+    // Replacing it costs nothing, and is how reverting a bad change heals the cluster.
+    if let Some(broker) = candidates().find(|&broker| is_idle(situation, plan, broker)) {
+        return Ok(Restart { broker, is_serving: false, pauses: None });
+    }
+
+    let is_settled =
+        |broker: &u32| facts.is_ready(*broker) && facts.pods[broker].steady_for >= SETTLING_TIME;
+    let unsettled: Vec<u32> = (0..plan.pods).filter(|broker| !is_settled(broker)).collect();
+    let mut members: Vec<&proto::Broker> = candidates()
+        .filter(|broker| unsettled.iter().all(|other| other == broker))
+        .filter_map(|broker| facts.member(broker))
+        .collect();
+    if members.is_empty() && !unsettled.is_empty() {
+        let names = situation.pod_names(unsettled);
+        return Err(Reason::Rolling.because(format_args!("Waiting for {names} to be back.")));
+    }
+    let Some(description) = facts.current() else {
+        let message = "The brokers do not say whether a pod can be spared, so none is restarted.";
+        return Err(Reason::RollWaiting.because(message));
+    };
+
+    // Last, so that its office changes hands only once.
+    members.sort_by_key(|member| description.metadata_leader == Some(member.id));
+    let pauses = |member: &proto::Broker| member.paused_by_restart.clone().filter(|s| s.count > 0);
+    let hindrance = |member: &proto::Broker| match pauses(member) {
+        _ if !member.safe_to_restart => Some(Reason::RollWaiting.because(format_args!(
+            "{} cannot be spared until other replicas have caught up on {}.",
+            key.pod(member.id),
+            member.restart_blocked_by.clone().unwrap_or_default()
+        ))),
+        Some(logs) if facts.is_losing_its_volume(member.id) => {
+            Some(Reason::VolumeDeletionHeld.because(format_args!(
+                "The claim {} is being deleted, and goes when its pod does. The operator leaves \
+                 the pod running, since these have too few replicas to survive that: {logs}. Raise \
+                 their replication factor to 3.",
+                key.claim(member.id)
+            )))
+        }
+        _ => None,
+    };
+    match members.iter().find(|member| hindrance(member).is_none()) {
+        Some(member) => Ok(Restart { broker: member.id, is_serving: true, pauses: pauses(member) }),
+        None => Err(members
+            .iter()
+            .find_map(|member| hindrance(member))
+            .unwrap_or_else(|| Reason::RollWaiting.because("Waiting for the brokers to join."))),
+    }
+}
+
+/// Whether the cluster gets nothing from this pod as it is.
+fn is_idle(Situation { facts, .. }: Situation, plan: &Plan, broker: u32) -> bool {
+    if facts.is_losing_its_volume(broker) {
+        // However broken the pod, the volume that would go with it may hold a last copy.
+        return plan.cluster_id.is_none();
+    }
+    let pod = &facts.pods[&broker];
+    match facts.identity(broker) {
+        Some(identity) => identity.cluster_id.is_none() && facts.member(broker).is_none(),
+        None if pod.is_ready || facts.member(broker).is_some_and(|member| member.live) => false,
+        None => pod.failure.is_some() || pod.steady_for >= STARTING_TIME,
+    }
+}

@@ -1,0 +1,122 @@
+use k8s_openapi::jiff::Timestamp;
+
+use super::*;
+use crate::{
+    cluster::{
+        objects::{bootstrap_service, disruption_budget, peers_service, stateful_set},
+        pod_template::{digest, pod_template},
+    },
+    options::PodDefaults,
+};
+
+fn defaults() -> PodDefaults {
+    PodDefaults { broker_image: "guichet:1".into(), run_as_user: Some(65532), ..Default::default() }
+}
+
+fn template(spec: Value) -> Value {
+    json!(pod_template(&resource(spec), &defaults()).unwrap())
+}
+
+/// If this fails, upgrading the operator restarts every broker, also those with a pinned image.
+#[test]
+fn the_pod_template_is_that_of_the_last_release() {
+    let template = pod_template(&resource(json!({})), &defaults()).unwrap();
+    assert_eq!(digest(&template), "1bd92a63f948fb8c");
+}
+
+#[test]
+fn only_what_needs_a_restart_changes_the_pod_template() {
+    let live_changes = json!({
+        "replicas": 9, "config": {"num.partitions": 2}, "reconcilePaused": true,
+        "storage": {"size": "9Gi", "deletionPolicy": "Delete"},
+    });
+    assert_eq!(template(live_changes), template(json!({})));
+
+    let pinned = resource(json!({"image": "guichet:1"}));
+    let upgraded = PodDefaults { broker_image: "guichet:2".into(), ..defaults() };
+    assert_eq!(pod_template(&pinned, &upgraded), pod_template(&pinned, &defaults()));
+}
+
+#[test]
+fn a_users_template_is_merged_over_ours_but_cannot_leave_the_selector() {
+    let merged = template(json!({"podTemplate": {
+        "metadata": {"labels": {"guichet.dev/cluster": "other", "tier": "gold"}},
+        "spec": {
+            "tolerations": [{"operator": "Exists"}],
+            "containers": [{"name": "broker", "env": [{"name": "GUICHET_LOG", "value": "debug"}]}],
+        },
+    }}));
+    assert_eq!(
+        merged["metadata"]["labels"],
+        json!({"app.kubernetes.io/name": "guichet", "guichet.dev/cluster": "main", "tier": "gold"})
+    );
+    let broker = &merged["spec"]["containers"][0];
+    assert_eq!(
+        (&broker["image"], &broker["env"][4]["value"]),
+        (&json!("guichet:1"), &json!("debug"))
+    );
+    assert_eq!(merged["spec"]["tolerations"][0]["operator"], "Exists");
+}
+
+#[test]
+fn a_slip_in_a_users_template_is_named() {
+    for (spec, field) in [
+        (json!({"toleration": []}), "spec.podTemplate.spec.toleration"),
+        (json!({"nodeSelector": {"ssd": true}}), "spec.podTemplate.spec.nodeSelector.ssd"),
+        (
+            json!({"containers": [{"name": "a", "imag": "b"}]}),
+            "spec.podTemplate.spec.containers[0].imag",
+        ),
+    ] {
+        let cluster = resource(json!({"podTemplate": {"spec": spec}}));
+        assert_eq!(pod_template(&cluster, &defaults()).unwrap_err().field, field);
+    }
+}
+
+#[test]
+fn the_platform_can_choose_the_user() {
+    let defaults = PodDefaults { run_as_user: None, ..defaults() };
+    let pod = pod_template(&resource(json!({})), &defaults).unwrap().spec.unwrap();
+    let security = pod.security_context.unwrap();
+    assert_eq!((security.run_as_user, security.fs_group), (None, None));
+    assert_eq!(security.run_as_non_root, Some(true));
+}
+
+#[test]
+fn objects_assume_no_cluster_domain_and_copy_no_label() {
+    let cluster = resource(json!({}));
+    let set = stateful_set(&cluster, &pod_template(&cluster, &defaults()).unwrap(), 3);
+    let (peers, bootstrap) = (peers_service(&cluster), bootstrap_service(&cluster));
+    let all = json!([set, peers, bootstrap, disruption_budget(&cluster, true)]);
+    assert!(!all.to_string().contains("cluster.local") && !all.to_string().contains("team"));
+    assert_eq!(all[1]["spec"]["publishNotReadyAddresses"], true);
+    assert_eq!(all[2]["spec"]["publishNotReadyAddresses"], Value::Null);
+    assert_eq!(
+        all[3]["spec"]["selector"]["matchLabels"],
+        all[0]["spec"]["template"]["metadata"]["labels"]
+    );
+}
+
+#[test]
+fn a_pods_failure_reads_the_same_through_the_kubelets_retries() {
+    let failure = |mut container: Value| {
+        container.merge_from(json!({"name": "broker", "image": "x", "restartCount": 2}));
+        let pod = json!({"metadata": {}, "status": {"containerStatuses": [container]}});
+        PodFacts::of(&serde_json::from_value(pod).unwrap(), Timestamp::UNIX_EPOCH).failure
+    };
+    let waiting = |reason| json!({"waiting": {"reason": reason}});
+    let exit = json!({"terminated": {"exitCode": 1, "message": "starting\nthe disk is locked\n"}});
+    for (container, expected) in [
+        (json!({"state": waiting("ErrImagePull")}), Some("cannot pull the image x.")),
+        (json!({"state": waiting("ImagePullBackOff")}), Some("cannot pull the image x.")),
+        (json!({"state": waiting("ContainerCreating")}), None),
+        (json!({"state": {"running": {}}, "lastState": exit}), None),
+        (json!({"state": exit}), Some("keeps exiting with code 1: the disk is locked.")),
+        (
+            json!({"state": waiting("CrashLoopBackOff"), "lastState": exit}),
+            Some("keeps exiting with code 1: the disk is locked."),
+        ),
+    ] {
+        assert_eq!(failure(container).as_deref(), expected);
+    }
+}

@@ -1,0 +1,143 @@
+use std::time::Instant;
+
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use super::*;
+use crate::cluster::memory::UpgradeTurn;
+
+fn outdated(brokers: u32) -> World {
+    let mut world = World::healthy(brokers);
+    world.change_template("two");
+    world
+}
+
+#[test]
+fn pods_restart_one_at_a_time_and_the_metadata_leader_last() {
+    let mut world = outdated(4);
+    world.description().metadata_leader = Some(2);
+    let mut order = Vec::new();
+    while let Some(broker) = world.restarted() {
+        order.push(broker);
+        world.pod(broker).is_terminating = true;
+        assert_eq!(world.restarted(), None);
+        world.facts.pods.remove(&broker);
+        assert_eq!(world.restarted(), None);
+        world.start_empty(broker);
+        world.join(broker);
+        world.pod(broker).steady_for = Duration::ZERO;
+        assert_eq!(world.restarted(), None);
+        world.join(broker);
+    }
+    assert_eq!((order, world.plan().report), (vec![3, 1, 0, 2], Report::default()));
+}
+
+#[test]
+fn a_pod_that_cannot_be_spared_is_passed_over_and_closes_the_budget() {
+    let mut world = outdated(3);
+    world.member(2).safe_to_restart = false;
+    assert_eq!((world.restarted(), world.plan().can_spare_one), (Some(1), false));
+    for id in 0..3 {
+        world.member(id).safe_to_restart = false;
+        world.member(id).restart_blocked_by = sample(&["orders-1"]);
+    }
+    assert_eq!(world.restarted(), None);
+    assert!(world.plan().report.reconciling[0].message.ends_with("caught up on orders-1."));
+}
+
+#[test]
+fn no_answer_means_wait() {
+    let mut world = outdated(3);
+    world.description().current = false;
+    assert_eq!(world.restarted(), None);
+    world.facts.description = None;
+    world.facts.answers.clear();
+    assert_eq!(world.restarted(), None);
+    assert_eq!(reasons(&world.plan().report.not_ready), [Reason::BrokersUnreachable]);
+}
+
+#[test]
+fn nothing_restarts_or_looks_done_before_the_stateful_set_has_the_template() {
+    let mut world = World::healthy(3);
+    world.facts.set.as_mut().unwrap().revision = None;
+    assert_eq!(world.restarted(), None);
+    assert_eq!(reasons(&world.plan().report.reconciling), [Reason::RollWaiting]);
+}
+
+#[test]
+fn a_bad_image_stops_after_one_pod_and_the_revert_replaces_that_pod() {
+    let mut world = outdated(3);
+    world.pod(2).revision = Some("two".into());
+    world.go_down(2, Some("cannot pull the image x."));
+    let report = world.plan().report;
+    assert_eq!((world.restarted(), report.not_ready), (None, vec![]));
+    assert_eq!(reasons(&report.stalled), [Reason::RollStopped, Reason::PodFailing]);
+
+    world.go_down(0, None);
+    assert_eq!(world.restarted(), None, "a moment's outage must not spread the bad image");
+    world.change_template("one");
+    assert_eq!(world.restarted(), Some(2));
+}
+
+#[test]
+fn broken_pods_are_replaced_with_no_broker_ready() {
+    let mut world = outdated(3);
+    world.facts.description = None;
+    (0..3).for_each(|id| world.go_down(id, Some("keeps exiting.")));
+    for id in [2, 1, 0] {
+        assert_eq!(world.restarted(), Some(id));
+        world.pod(id).revision = Some("two".into());
+    }
+}
+
+#[test]
+fn a_single_broker_restarts_with_a_warning_and_never_blocks_a_drain() {
+    let mut world = outdated(1);
+    world.member(0).paused_by_restart = sample(&["orders-0"]);
+    let [Step::Restart(restart)] = &world.plan().steps[..] else { panic!() };
+    assert_eq!(restart.pauses, sample(&["orders-0"]));
+    world.facts.description = None;
+    assert!(world.plan().can_spare_one);
+}
+
+#[test]
+fn whatever_is_wrong_a_working_broker_goes_only_if_it_is_safe_and_all_others_are_ready() {
+    let mut restarts = 0;
+    for seed in 0..3000 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let brokers = random.random_range(1..6);
+        let mut world = outdated(brokers);
+        for _ in 0..random.random_range(0..4) {
+            let id = random.random_range(0..brokers);
+            match random.random_range(0..8) {
+                0 => world.go_down(id, None),
+                1 => world.go_down(id, Some("fails.")),
+                2 => world.pod(id).failure = Some("has a sidecar that fails.".into()),
+                3 => world.pod(id).is_ready = false,
+                4 => world.pod(id).is_terminating = true,
+                5 => world.member(id).safe_to_restart = false,
+                6 => world.description().current = false,
+                _ => drop(world.facts.answers.remove(&id)),
+            }
+        }
+        let Some(id) = world.restarted() else { continue };
+        if world.member(id).live || world.facts.identity(id).is_some() {
+            restarts += 1;
+            assert!(world.description().current && world.member(id).safe_to_restart, "{seed}");
+            assert!((0..brokers).all(|other| other == id || world.facts.is_ready(other)), "{seed}");
+        }
+    }
+    assert!(restarts > 1000);
+}
+
+#[test]
+fn clusters_take_a_new_default_image_one_after_another() {
+    let key = |name: &str| ClusterKey { namespace: "shop".into(), name: name.into() };
+    let (mut turn, now) = (UpgradeTurn::default(), Instant::now());
+    assert_eq!(turn.take(&key("a"), now), Ok(()));
+    assert_eq!(turn.take(&key("b"), now), Err(key("a")));
+    turn.give_up(&key("b"));
+    assert_eq!(turn.take(&key("b"), now), Err(key("a")));
+    turn.give_up(&key("a"));
+    assert_eq!(turn.take(&key("b"), now), Ok(()));
+    assert_eq!(turn.take(&key("c"), now + Duration::from_secs(300)), Ok(()));
+}

@@ -1,0 +1,54 @@
+use super::*;
+
+#[test]
+fn growth_resumes_from_wherever_it_was_interrupted_and_restarts_nothing() {
+    let mut world = World::healthy(2);
+    world.spec["storage"] = json!({"size": "2Gi"});
+    let replace = Step::ReplaceStatefulSet;
+    assert_eq!(world.plan().steps, [Step::GrowClaim(0), Step::GrowClaim(1), replace]);
+
+    world.claim(0).requested_bytes = Some(2 * GIB);
+    let set = world.facts.set.take();
+    assert_eq!((world.plan().steps, world.plan().pods), (vec![Step::GrowClaim(1)], 2));
+
+    world.facts.set = Some(SetFacts { claim_bytes: Some(2 * GIB), ..set.unwrap() });
+    world.claim(1).requested_bytes = Some(2 * GIB);
+    assert_eq!(world.plan().steps, []);
+    assert_eq!(reasons(&world.plan().report.reconciling), [Reason::VolumeGrowing]);
+
+    (0..2).for_each(|id| world.claim(id).capacity_bytes = Some(2 * GIB));
+    assert_eq!(world.plan().report, Report::default());
+}
+
+#[test]
+fn a_wiped_broker_needs_no_step_until_its_new_claim_holds_data() {
+    let mut world = World::healthy(3);
+    world.start_empty(0);
+    assert_eq!(world.plan().steps, []);
+    world.identity(0).cluster_id = Some(ID.into());
+    assert_eq!(world.plan().steps, [Step::MarkClaim(0)]);
+}
+
+#[test]
+fn claims_that_were_all_deleted_are_given_up_one_at_a_time() {
+    let mut world = World::healthy(3);
+    (0..3).for_each(|id| world.claim(id).is_terminating = true);
+    assert_eq!(world.restarted(), Some(2));
+    world.go_down(2, None);
+    world.start_empty(2);
+    world.join(2);
+    assert_eq!(world.restarted(), None, "the new disk has not caught up");
+    world.go_down(1, Some("keeps exiting."));
+    world.member(1).safe_to_restart = false;
+    assert_eq!(world.restarted(), None, "a broken pod's disk may still be needed");
+}
+
+#[test]
+fn a_deleted_claim_with_a_last_copy_keeps_its_pod_even_through_a_roll() {
+    let mut world = World::healthy(1);
+    world.change_template("two");
+    world.claim(0).is_terminating = true;
+    world.member(0).paused_by_restart = sample(&["orders-0"]);
+    assert_eq!(world.restarted(), None);
+    assert_eq!(reasons(&world.plan().report.stalled), [Reason::VolumeDeletionHeld]);
+}

@@ -1,0 +1,291 @@
+//! The reconciler of what lives inside the brokers: topics and share groups.
+
+mod share_group;
+mod topic;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream};
+use guichet_admin::{
+    AdminClient, AdminError,
+    proto::{Owner, ReleaseRequest},
+};
+use guichet_crds::{BrokerCluster, DeletionPolicy, MANIFEST_OWNER_UID};
+use k8s_openapi::jiff::Timestamp;
+use kube::{
+    Resource, ResourceExt,
+    runtime::{
+        Controller, WatchStreamExt, controller::Action, predicates, reflector, reflector::ObjectRef,
+    },
+};
+
+use crate::{
+    conditions::{Finding, READY, Reason, Report, age, sentence},
+    context::{Context, PassError, again_in, bounded, log_watch_error},
+    links::ClusterKey,
+    watched::{Kind, Status, Watched, watch},
+    writes::{Notice, announce, has_finalizer, set_finalizer, set_status},
+};
+
+const FIRST_RETRY: Duration = Duration::from_millis(300);
+const LAST_RETRY: Duration = Duration::from_secs(10);
+
+type Answer<T> = Result<T, AdminError>;
+
+/// A kind whose resources are declared to a cluster's brokers.
+pub trait Declared: Kind {
+    /// The brokers' description.
+    type Live: Send + Sync;
+
+    /// What messages call it.
+    const NOUN: &str;
+    /// How often a healthy resource is declared again and has its status refreshed.
+    const PERIOD: Duration;
+
+    fn cluster(&self) -> &str;
+    fn name_in_brokers(&self) -> &str;
+    fn deletion_policy(&self) -> DeletionPolicy;
+    fn owner(live: &Self::Live) -> Option<&Owner>;
+
+    fn describe(&self, admin: &AdminClient) -> impl Future<Output = Answer<Self::Live>> + Send;
+    fn declare(
+        &self,
+        admin: &AdminClient,
+        replaces_owner_uid: Option<String>,
+    ) -> impl Future<Output = Answer<Self::Live>> + Send;
+    fn release(
+        admin: &AdminClient,
+        request: ReleaseRequest,
+    ) -> impl Future<Output = Answer<()>> + Send;
+
+    /// What a declaration changed, if anything.
+    fn change(
+        &self,
+        status: &Self::Status,
+        before: Option<&Self::Live>,
+        after: &Self::Live,
+    ) -> Option<Notice>;
+    fn assess(&self, status: &Self::Status, live: &Self::Live) -> (Self::Status, Report);
+    /// The part of a status that stays true while the brokers cannot be asked.
+    fn lasting(status: &Self::Status) -> Self::Status;
+}
+
+pub async fn run<K: Declared>(context: Arc<Context>) {
+    let (store, writer) = reflector::store();
+    let edits = watch::<K>(context.watched(), writer)
+        .applied_objects()
+        .predicate_filter(predicates::generation, Default::default());
+    let resources = store.clone();
+    let of_changed_clusters = context.links.changes().flat_map(move |changed| {
+        let affected =
+            resources.state_filter(|resource| changed.is_none() || cluster_of(resource) == changed);
+        stream::iter(affected).map(|resource| ObjectRef::from_obj(&*resource))
+    });
+    let latest = store.clone();
+    let reconcile = move |resource: Arc<Watched<K>>, context: Arc<Context>| {
+        let latest = latest.clone();
+        async move {
+            let _turn = context.links.turns(cluster_of(&resource).as_ref()).acquire_owned().await;
+            match latest.get(&ObjectRef::from_obj(&*resource)) {
+                // Boxed, so that the passes that wait for a turn stay small.
+                Some(resource) => Box::pin(bounded(pass(&context, &resource))).await,
+                None => Ok(Action::await_change()),
+            }
+        }
+    };
+    Controller::for_stream(edits, store)
+        .reconcile_on(of_changed_clusters)
+        .run(reconcile, |_, error, _| error.retry(), context)
+        .for_each(async |outcome| log_watch_error(outcome))
+        .await;
+}
+
+fn cluster_of<K: Declared>(watched: &Watched<K>) -> Option<ClusterKey> {
+    Some(ClusterKey::beside(watched, watched.resource.as_ref().ok()?.cluster()))
+}
+
+async fn pass<K: Declared>(context: &Context, watched: &Watched<K>) -> Result<Action, PassError> {
+    let without_figures = |report| (K::lasting(&watched.status), report);
+    let is_deleted = watched.meta().deletion_timestamp.is_some();
+    let (status, report) = match &watched.resource {
+        Ok(resource) if is_deleted => match release(context, resource).await? {
+            Some(obstacle) => without_figures(Report::waiting(obstacle)),
+            None => return let_go(context, watched).await,
+        },
+        // With its policy unreadable, its data stays.
+        Err(_) if is_deleted => return let_go(context, watched).await,
+        Err(error) => without_figures(Report::stuck(Reason::InvalidSpec.because(sentence(error)))),
+        Ok(resource) => match context.links.get(&ClusterKey::beside(watched, resource.cluster())) {
+            Some(Ok(admin)) => {
+                set_finalizer(context, watched, true).await?;
+                declare(context, &admin, resource, &watched.status).await?
+            }
+            Some(Err(obstacle)) => without_figures(Report::waiting(obstacle)),
+            // The operator has just started, and the cluster's first pass will wake this.
+            None if cluster_lives(context, resource).await? => return Ok(again_in(LAST_RETRY)),
+            None => without_figures(Report::waiting(Reason::ClusterNotFound.because(format_args!(
+                "There is no BrokerCluster named {} in this namespace. This {} is set up as soon \
+                 as there is one.",
+                resource.cluster(),
+                K::NOUN
+            )))),
+        },
+    };
+    let status = set_status(context, watched, status, &report).await?;
+    Ok(again_in(next_pass::<K>(&status, &report, Timestamp::now())))
+}
+
+/// Soon while trouble is new, and more seldom the longer it lasts.
+fn next_pass<K: Declared>(status: &K::Status, report: &Report, now: Timestamp) -> Duration {
+    let ready = status.conditions().get(READY);
+    match report.not_ready.first().map(|finding| finding.reason) {
+        None if *report == Report::default() => K::PERIOD,
+        None => K::PERIOD.min(LAST_RETRY),
+        // A change of the cluster wakes these.
+        Some(Reason::ClusterNotFound | Reason::ClusterNotReady) => Duration::from_secs(60),
+        Some(_) => ready.map_or(FIRST_RETRY, |ready| {
+            (age(&ready.last_transition_time, now) / 4).clamp(FIRST_RETRY, LAST_RETRY)
+        }),
+    }
+}
+
+async fn declare<K: Declared>(
+    context: &Context,
+    admin: &AdminClient,
+    resource: &K,
+    status: &K::Status,
+) -> kube::Result<(K::Status, Report)> {
+    let refused = |error| Ok((K::lasting(status), refusal(resource, error)));
+    let before = match resource.describe(admin).await {
+        Ok(live) => Some(live),
+        Err(AdminError::NotFound(_)) => None,
+        Err(error) => return refused(error),
+    };
+    let other_owner = before
+        .as_ref()
+        .and_then(K::owner)
+        .filter(|owner| resource.uid().as_ref() != Some(&owner.uid));
+    if let Some(owner) = other_owner
+        && still_exists(context, resource, owner).await?
+    {
+        let message = format!(
+            "The {noun} {name} is declared by the {kind} {owner} already, so this resource changes \
+             nothing. Delete one of the two.",
+            noun = K::NOUN,
+            name = resource.name_in_brokers(),
+            kind = K::kind(&()),
+            owner = owner.name,
+        );
+        return Ok((K::Status::default(), Report::stuck(Reason::Conflict.because(message))));
+    }
+    match (resource.declare(admin, other_owner.map(|owner| owner.uid.clone())).await, &before) {
+        (Ok(after), before) => {
+            if let Some(change) = resource.change(status, before.as_ref(), &after) {
+                announce(context, resource, change).await;
+            }
+            Ok(resource.assess(status, &after))
+        }
+        // An election of the metadata's leader does not make what is in place unusable.
+        (Err(AdminError::Unavailable { .. }), Some(live)) if was_ready(resource, status) => {
+            Ok(resource.assess(status, live))
+        }
+        (Err(error), _) => refused(error),
+    }
+}
+
+/// Whether this generation of the spec has been in place.
+fn was_ready<K: Kind>(resource: &K, status: &K::Status) -> bool {
+    status.conditions().get(READY).is_some_and(|ready| {
+        ready.status == "True" && ready.observed_generation == resource.meta().generation
+    })
+}
+
+fn refusal<K: Declared>(resource: &K, error: AdminError) -> Report {
+    let words = sentence(&error);
+    match error {
+        AdminError::Invalid(_) => Report::stuck(Reason::InvalidSpec.because(format_args!(
+            "The brokers refuse this spec, and nothing of it is applied: {words}"
+        ))),
+        AdminError::Conflict(_) => Report::waiting(Reason::Conflict.because(words)),
+        AdminError::NotNow(_) | AdminError::NotFound(_) => Report::waiting(
+            Reason::NotPossibleYet.because(format_args!("The brokers cannot do this yet: {words}")),
+        ),
+        AdminError::Unavailable { .. } | AdminError::Unauthenticated { .. } => {
+            Report::waiting(Reason::ClusterUnreachable.because(format_args!(
+                "No broker of {} answers the operator. See that BrokerCluster's conditions.",
+                resource.cluster()
+            )))
+        }
+    }
+}
+
+/// Gives the topic or group up. Returns what is in the way, if anything.
+async fn release<K: Declared>(context: &Context, resource: &K) -> kube::Result<Option<Finding>> {
+    // Waiting for a cluster that will never answer would wedge the namespace.
+    if !has_finalizer(resource) || !cluster_lives(context, resource).await? {
+        return Ok(None);
+    }
+    let request = ReleaseRequest {
+        name: resource.name_in_brokers().into(),
+        owner_uid: resource.uid().unwrap_or_default(),
+        delete_data: resource.deletion_policy() == DeletionPolicy::Delete,
+    };
+    let cause = match context.links.get(&ClusterKey::beside(resource, resource.cluster())) {
+        Some(Ok(admin)) => match K::release(&admin, request).await {
+            Ok(()) | Err(AdminError::NotFound(_)) => return Ok(None),
+            Err(error) => sentence(error),
+        },
+        Some(Err(obstacle)) => obstacle.message,
+        None => "The operator has not reached its brokers yet.".into(),
+    };
+    Ok(Some(Reason::DeletionWaiting.because(format_args!(
+        "This resource goes once {} has released the {}, or is deleted itself. {cause}",
+        resource.cluster(),
+        K::NOUN
+    ))))
+}
+
+async fn let_go<K: Kind>(context: &Context, watched: &Watched<K>) -> Result<Action, PassError> {
+    set_finalizer(context, watched, false).await?;
+    Ok(Action::await_change())
+}
+
+/// Asks the API server: a cache may not have the cluster yet.
+async fn cluster_lives<K: Declared>(context: &Context, resource: &K) -> kube::Result<bool> {
+    let clusters = context.beside::<Watched<BrokerCluster>>(resource);
+    let cluster = clusters.get_opt(resource.cluster()).await?;
+    Ok(cluster.is_some_and(|cluster| cluster.meta().deletion_timestamp.is_none()))
+}
+
+async fn still_exists<K: Kind>(context: &Context, beside: &K, owner: &Owner) -> kube::Result<bool> {
+    if owner.uid == MANIFEST_OWNER_UID {
+        return Ok(false);
+    }
+    let found = context.beside::<Watched<K>>(beside).get_opt(&owner.name).await?;
+    Ok(found.is_some_and(|found| found.uid().as_ref() == Some(&owner.uid)))
+}
+
+/// The names of the settings that differ.
+fn changed_settings<'a, M>(before: &'a M, after: &'a M) -> Vec<&'a str>
+where
+    &'a M: IntoIterator<Item = (&'a String, &'a String)>,
+{
+    let entries = |settings: &'a M| std::collections::BTreeSet::from_iter(settings);
+    let (before, after) = (entries(before), entries(after));
+    let mut names: Vec<_> = before.symmetric_difference(&after).map(|(name, _)| &***name).collect();
+    names.dedup();
+    names
+}
+
+/// A change that no edit of the spec explains was made behind the operator's back.
+fn updated<K: Kind>(resource: &K, status: &K::Status, changes: &[&str]) -> Option<Notice> {
+    let changes = changes.join(", ");
+    match (changes.is_empty(), was_ready(resource, status)) {
+        (true, _) => None,
+        (false, false) => Some(Notice::normal("Updated", format!("Changed {changes}."))),
+        (false, true) => Some(Notice::warning(
+            "DriftCorrected",
+            format!("Put back {changes}, which had been changed outside this resource."),
+        )),
+    }
+}

@@ -1,0 +1,166 @@
+use std::time::Duration;
+
+use guichet_admin::{
+    AdminClient,
+    proto::{self, DeclareShareGroupRequest, DescribeRequest, Owner, ReleaseRequest, Sample},
+};
+use guichet_crds::{DeletionPolicy, RecordCounts, ShareGroup, ShareGroupStatus};
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Answer, Declared, changed_settings, updated};
+use crate::{
+    conditions::{Reason, Report, whole_seconds},
+    writes::Notice,
+};
+
+impl Declared for ShareGroup {
+    type Live = proto::ShareGroup;
+
+    const NOUN: &str = "share group";
+    /// This also caps the rate at which the counters are written.
+    const PERIOD: Duration = Duration::from_secs(5);
+
+    fn cluster(&self) -> &str {
+        &self.spec.cluster_ref.name
+    }
+
+    fn name_in_brokers(&self) -> &str {
+        self.group_id()
+    }
+
+    fn deletion_policy(&self) -> DeletionPolicy {
+        self.spec.deletion_policy
+    }
+
+    fn owner(live: &proto::ShareGroup) -> Option<&Owner> {
+        live.owner.as_ref()
+    }
+
+    async fn describe(&self, admin: &AdminClient) -> Answer<proto::ShareGroup> {
+        admin.describe_share_group(DescribeRequest { name: self.group_id().into() }).await
+    }
+
+    async fn declare(
+        &self,
+        admin: &AdminClient,
+        replaces_owner_uid: Option<String>,
+    ) -> Answer<proto::ShareGroup> {
+        let request = DeclareShareGroupRequest { replaces_owner_uid, ..self.declaration() };
+        admin.declare_share_group(request).await
+    }
+
+    async fn release(admin: &AdminClient, request: ReleaseRequest) -> Answer<()> {
+        admin.release_share_group(request).await.map(drop)
+    }
+
+    fn change(
+        &self,
+        status: &ShareGroupStatus,
+        before: Option<&proto::ShareGroup>,
+        after: &proto::ShareGroup,
+    ) -> Option<Notice> {
+        let id = &after.group_id;
+        match before {
+            None => Some(Notice::normal("Created", format!("Created the share group {id}."))),
+            Some(before) if before.owner != after.owner => {
+                Some(Notice::normal("Adopted", format!("Adopted the share group {id}.")))
+            }
+            Some(before) => {
+                updated(self, status, &changed_settings(&before.settings, &after.settings))
+            }
+        }
+    }
+
+    fn assess(&self, _: &ShareGroupStatus, live: &proto::ShareGroup) -> (ShareGroupStatus, Report) {
+        let figures = live.figures.as_ref();
+        let status = ShareGroupStatus {
+            members: live.members.map(Into::into),
+            backlog: figures.map(|figures| signed(figures.backlog)),
+            oldest_unsettled: figures
+                .and_then(|figures| figures.oldest_unsettled_unix_ms)
+                .and_then(|unix_ms| Timestamp::from_millisecond(unix_ms).ok())
+                .map(whole_seconds),
+            records: figures.map(|figures| RecordCounts {
+                available: signed(figures.available),
+                acquired: signed(figures.acquired),
+                acknowledged: signed(figures.acknowledged),
+                archived: signed(figures.archived),
+            }),
+            ..ShareGroupStatus::default()
+        };
+
+        let mut report = Report::default();
+        if !live.missing_topics.is_empty() {
+            let mut missing = Sample::default();
+            live.missing_topics.iter().for_each(|topic| missing.add(|| topic.clone()));
+            report.extend(Report::waiting(Reason::TopicMissing.because(format_args!(
+                "These topics do not exist yet: {missing}. Apply a Topic for each, or correct \
+                 spec.topics. The group works on the others meanwhile."
+            ))));
+        } else if !live.usable {
+            report.extend(Report::waiting(match live.unanswered.as_ref() {
+                Some(silent) if silent.count > 0 => Reason::PartitionsOffline
+                    .because(format_args!("No leader serves this group on {silent} yet.")),
+                _ => Reason::Starting.because("The group's coordinator does not answer yet."),
+            }));
+        }
+        (status, report)
+    }
+
+    fn lasting(_: &ShareGroupStatus) -> ShareGroupStatus {
+        ShareGroupStatus::default()
+    }
+}
+
+fn signed(count: u64) -> i64 {
+    count.try_into().unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn assess(live: proto::ShareGroup) -> (ShareGroupStatus, Report) {
+        let group: ShareGroup = serde_json::from_value(json!({
+            "metadata": {"name": "billing"},
+            "spec": {"clusterRef": {"name": "main"}, "topics": ["orders"]},
+        }))
+        .unwrap();
+        group.assess(&ShareGroupStatus { backlog: Some(7), ..Default::default() }, &live)
+    }
+
+    #[test]
+    fn figures_read_back_from_the_api_server_equal_the_next_ones() {
+        let figures = proto::QueueFigures {
+            backlog: 3,
+            oldest_unsettled_unix_ms: Some(1_700_000_000_123),
+            ..Default::default()
+        };
+        let (status, report) = assess(proto::ShareGroup {
+            usable: true,
+            figures: Some(figures),
+            ..Default::default()
+        });
+        assert_eq!((status.backlog, report), (Some(3), Report::default()));
+        assert_eq!(serde_json::from_value::<ShareGroupStatus>(json!(status)).unwrap(), status);
+    }
+
+    #[test]
+    fn an_unknown_backlog_is_neither_zero_nor_the_last_one() {
+        let unanswered = Some(Sample { count: 1, examples: vec!["orders-2".into()] });
+        let (status, report) = assess(proto::ShareGroup { unanswered, ..Default::default() });
+        assert_eq!(status.backlog, None);
+        assert_eq!(report.not_ready[0].message, "No leader serves this group on orders-2 yet.");
+    }
+
+    #[test]
+    fn a_group_applied_before_its_topic_waits_and_names_it() {
+        let missing_topics = vec!["orders".into()];
+        let (_, report) =
+            assess(proto::ShareGroup { usable: true, missing_topics, ..Default::default() });
+        assert_eq!(report.not_ready[0].reason, Reason::TopicMissing);
+        assert!(report.stalled.is_empty() && report.not_ready[0].message.contains(": orders."));
+    }
+}

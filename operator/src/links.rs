@@ -1,0 +1,149 @@
+//! How topics and groups learn of their cluster: its reconciler publishes the way to the brokers.
+//!
+//! So a cluster that is down costs its resources no call and no timeout.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use futures::{Stream, StreamExt};
+use guichet_admin::AdminClient;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, broadcast};
+
+use crate::conditions::Finding;
+
+/// Passes at once for the resources of one cluster. Each has its own, so none starves another.
+const PASSES_PER_CLUSTER: usize = 16;
+const CHANGES_KEPT: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClusterKey {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ClusterKey {
+    pub fn of(cluster: &impl ResourceExt) -> Self {
+        Self::beside(cluster, &cluster.name_any())
+    }
+
+    pub fn beside(neighbour: &impl ResourceExt, name: &str) -> Self {
+        Self { namespace: neighbour.namespace().unwrap_or_default(), name: name.into() }
+    }
+}
+
+/// The brokers, or why they cannot be used.
+pub type Link = Result<AdminClient, Finding>;
+
+/// What changes when the health of topics does. It is coarse, since each change wakes them all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Weather {
+    pub live_brokers: usize,
+    pub any_leaderless: bool,
+    pub any_under_replicated: bool,
+    pub any_moving: bool,
+}
+
+struct Entry {
+    link: Link,
+    weather: Weather,
+    turns: Arc<Semaphore>,
+}
+
+pub struct Links {
+    entries: Mutex<BTreeMap<ClusterKey, Entry>>,
+    changes: broadcast::Sender<ClusterKey>,
+    /// For resources whose cluster is not known.
+    stray_turns: Arc<Semaphore>,
+}
+
+impl Default for Links {
+    fn default() -> Self {
+        Self {
+            entries: Mutex::default(),
+            changes: broadcast::Sender::new(CHANGES_KEPT),
+            stray_turns: Arc::new(Semaphore::new(PASSES_PER_CLUSTER)),
+        }
+    }
+}
+
+impl Links {
+    pub fn publish(&self, cluster: ClusterKey, link: Link, weather: Weather) {
+        let mut entries = self.entries.lock();
+        let old = entries.remove(&cluster);
+        let is_same = old.as_ref().is_some_and(|old| {
+            old.weather == weather && old.link.as_ref().err() == link.as_ref().err()
+        });
+        let turns =
+            old.map_or_else(|| Arc::new(Semaphore::new(PASSES_PER_CLUSTER)), |old| old.turns);
+        entries.insert(cluster.clone(), Entry { link, weather, turns });
+        if !is_same {
+            self.changes.send(cluster).ok();
+        }
+    }
+
+    pub fn forget(&self, cluster: ClusterKey) {
+        self.entries.lock().remove(&cluster);
+        self.changes.send(cluster).ok();
+    }
+
+    /// `None` if the cluster does not exist, or has had no pass yet.
+    pub fn get(&self, cluster: &ClusterKey) -> Option<Link> {
+        self.entries.lock().get(cluster).map(|entry| entry.link.clone())
+    }
+
+    pub fn turns(&self, cluster: Option<&ClusterKey>) -> Arc<Semaphore> {
+        let entries = self.entries.lock();
+        let entry = cluster.and_then(|cluster| entries.get(cluster));
+        entry.map_or(&self.stray_turns, |entry| &entry.turns).clone()
+    }
+
+    /// The clusters that change. `None` means that some were missed, so any may have.
+    pub fn changes(&self) -> impl Stream<Item = Option<ClusterKey>> + Send + use<> {
+        futures::stream::unfold(self.changes.subscribe(), async |mut changes| {
+            match changes.recv().await {
+                Err(broadcast::error::RecvError::Closed) => None,
+                change => Some((change.ok(), changes)),
+            }
+        })
+        .boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::conditions::Reason;
+
+    fn key(name: &str) -> ClusterKey {
+        ClusterKey { namespace: "shop".into(), name: name.into() }
+    }
+
+    fn down() -> Link {
+        Err(Reason::ClusterUnreachable.because("Silent."))
+    }
+
+    #[test]
+    fn only_a_change_wakes_a_clusters_resources() {
+        let links = Links::default();
+        let mut changes = links.changes();
+        links.publish(key("a"), down(), Weather::default());
+        links.publish(key("a"), down(), Weather::default());
+        assert_eq!(changes.next().now_or_never(), Some(Some(Some(key("a")))));
+        assert_eq!(changes.next().now_or_never(), None);
+        links.publish(key("a"), down(), Weather { any_moving: true, ..Weather::default() });
+        assert_eq!(changes.next().now_or_never(), Some(Some(Some(key("a")))));
+    }
+
+    #[test]
+    fn a_cluster_whose_calls_hang_takes_no_turn_from_another() {
+        let links = Links::default();
+        links.publish(key("a"), down(), Weather::default());
+        links.publish(key("b"), down(), Weather::default());
+        let _hung = links.turns(Some(&key("a"))).try_acquire_many_owned(16).unwrap();
+        assert_eq!(links.turns(Some(&key("a"))).available_permits(), 0);
+        assert_eq!(links.turns(Some(&key("b"))).available_permits(), PASSES_PER_CLUSTER);
+    }
+}
