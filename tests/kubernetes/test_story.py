@@ -1,0 +1,69 @@
+"""The main job, end to end: Helm, three brokers, stock workers, a poison pill and a dead node."""
+
+from contextlib import contextmanager
+
+from harness import wait
+from harness.kubernetes import EXAMPLES
+from harness.workers import Job, jobs
+
+
+@contextmanager
+def node_lost(space, pod):
+    """On somebody else's cluster, all that can be done is to kill the pod."""
+    if space.kubernetes.is_lab:
+        with space.kubernetes.powered_off(space.get(f"pod/{pod}")["spec"]["nodeName"]):
+            yield
+    else:
+        space.kubectl("delete", "pod", pod, "--force", "--grace-period=0")
+        yield
+
+
+def printed_backlog(space):
+    header, row = space.kubectl("get", "sharegroups").splitlines()
+    return row[header.index("BACKLOG") : header.index("OLDEST")].strip()
+
+
+def test_stock_workers_share_a_queue_through_a_poison_pill_and_a_lost_node(space, crew):
+    space.kubectl("apply", "-f", EXAMPLES / "quickstart")
+    space.kubectl("wait", "--for=condition=Ready", "--timeout=3m", "-f", EXAMPLES / "quickstart")
+    brokers = space.status("brokercluster/main")["brokers"]
+    if space.kubernetes.is_lab:
+        assert sorted(broker["rack"] for broker in brokers) == ["zone1", "zone2", "zone3"]
+    assert space.status("topic/orders")["replicationFactor"] == 3
+
+    # Jobs that are written before any worker exists wait for one.
+    early = jobs(300, "early", partitions=6)
+    producer = crew.producer("java", "orders")
+    producer.send([Job("pill", "release", partition=0), *early])
+    wait.until_equal(lambda: printed_backlog(space), "301")
+
+    # Eight workers on six partitions.
+    crew.workers("java", "billing", "orders", count=4, work_ms=5)
+    crew.workers("python", "billing", "orders", count=4, work_ms=5)
+    stop_feeding = crew.feed(producer, lambda n: Job(f"job{n}", partition=n % 6))
+    crew.until_accepted(early)
+    crew.until("every worker to get work", lambda seen: len(seen.per_worker()) == 8)
+    crew.until("the pill's last try", lambda seen: len(seen.counts("pill")) == 5, timeout=180)
+    wait.until_equal(lambda: space.status("sharegroup/billing")["records"]["archived"], 1)
+    assert space.status("sharegroup/billing")["members"] == 8
+
+    brokers = space.status("brokercluster/main")["brokers"]
+    with node_lost(space, max(brokers, key=lambda broker: broker["leaders"])["pod"]):
+        producer.send(late := jobs(300, "late", partitions=6))
+        ids = {job.id for job in late}
+        crew.until("work to go on", lambda seen: ids <= seen.attempted(), timeout=150)
+        given = stop_feeding()
+        ledger = crew.until(
+            "every job", lambda seen: seen.sent.keys() - {"pill"} <= seen.attempted()
+        )
+        wait.until_equal(lambda: printed_backlog(space), "0")
+        if space.kubernetes.is_lab:
+            space.until_reason("brokercluster/main", "Degraded", "BrokerDown")
+        space.until_ready("brokercluster/main", "topic/orders", "sharegroup/billing")
+
+    assert len(ledger.sent) == 601 + given
+    assert crew.ledger.counts("pill") == [1, 2, 3, 4, 5]
+    assert crew.ledger.broken_promises() == []
+    records = space.status("sharegroup/billing")["records"]
+    assert (records["acknowledged"], records["archived"]) == (600 + given, 1)
+    space.until_calm()
