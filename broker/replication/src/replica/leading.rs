@@ -208,7 +208,7 @@ impl Replica {
     fn is_quiet(&self, around: &Surroundings) -> bool {
         let raft = &self.node.raft;
         let last_index = raft.raft_log.last_index();
-        let is_live = |id: ReplicaId| id == self.id || around.peers.is_alive(id.broker());
+        let is_live = |id| self.is_live(id, around);
         let knows_all = |(id, progress): (&u64, &raft::Progress)| {
             *id == self.id.0 || !is_live(ReplicaId(*id)) || progress.committed_index == last_index
         };
@@ -220,8 +220,17 @@ impl Replica {
 
     fn keeps_up(&self, id: ReplicaId, around: &Surroundings) -> bool {
         let needed = self.leading.as_ref().map_or(u64::MAX, |leading| leading.past_commits[0]);
-        let matched = self.node.raft.prs().get(id.0).map_or(0, |progress| progress.matched);
-        id == self.id || (matched >= needed && around.peers.is_alive(id.broker()))
+        // What it once matched counts only if it has answered since its broker came back.
+        let has_all = |it: &raft::Progress| it.matched >= needed && it.committed_index > 0;
+        id == self.id
+            || (self.is_live(id, around) && self.node.raft.prs().get(id.0).is_some_and(has_all))
+    }
+
+    /// A broker that is alive may have lost this replica, and been given a new incarnation.
+    fn is_live(&self, id: ReplicaId, around: &Surroundings) -> bool {
+        let mut placed = self.target.voters.iter().chain(&self.target.learners);
+        let replaced = placed.any(|other| other.broker() == id.broker() && *other > id);
+        id == self.id || (around.peers.is_alive(id.broker()) && !replaced)
     }
 
     fn announce_if_changed(&mut self, around: &Surroundings, out: &mut Outbox) {
@@ -246,8 +255,7 @@ impl Replica {
             return u64::MAX;
         }
         let followers = self.node.raft.prs().iter().filter(|(id, progress)| {
-            progress.state != ProgressState::Snapshot
-                && around.peers.is_alive(ReplicaId(**id).broker())
+            progress.state != ProgressState::Snapshot && self.is_live(ReplicaId(**id), around)
         });
         followers.map(|(_, progress)| progress.next_idx - 1).min().unwrap_or(u64::MAX)
     }

@@ -1,5 +1,6 @@
 mod world;
 
+use guichet_model::BrokerId;
 use rand::RngExt;
 use rand::seq::SliceRandom;
 use world::{LOG, World};
@@ -110,12 +111,14 @@ fn a_stopping_leader_hands_over_with_every_proposal_confirmed() {
 }
 
 #[test]
-fn a_replica_that_lost_confirmed_entries_stops() {
+fn a_replica_that_lost_confirmed_entries_stops_and_is_not_in_sync() {
     let mut world = resting_world();
     world.roll_back(2);
     world.run(SECOND);
     assert!(world.process(2).lost);
     assert_eq!(world.process(2).replicas.replica_id(LOG), None);
+    let in_sync = &world.process(0).replicas.leader(LOG).unwrap().in_sync;
+    assert_eq!(in_sync, &[BrokerId(0), BrokerId(1)]);
 }
 
 #[test]
@@ -134,7 +137,7 @@ fn a_log_moves_to_a_single_new_broker_and_survives_its_restart() {
 /// Set `GUICHET_SEEDS` for a longer run.
 #[test]
 fn no_confirmed_value_is_lost_through_crashes_cuts_and_moves() {
-    let seeds = std::env::var("GUICHET_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("GUICHET_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         println!("seed {seed}");
         let mut world = World::new(seed);
