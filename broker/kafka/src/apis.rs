@@ -34,6 +34,16 @@ apis! {
         2..=4, LISTS, Brief, offset_for_leader_epoch::handle;
 
     // Share consumers.
+    ShareFetch(ShareFetchRequestData => ShareFetchResponseData)
+        1..=2, LISTS, LongPoll, share::fetch::handle;
+    ShareAcknowledge(ShareAcknowledgeRequestData => ShareAcknowledgeResponseData)
+        1..=2, LISTS, Brief, share::acknowledge::handle;
+    DescribeShareGroupOffsets(DescribeShareGroupOffsetsRequestData => DescribeShareGroupOffsetsResponseData)
+        0..=1, LISTS, Brief, share::offsets::describe;
+    AlterShareGroupOffsets(AlterShareGroupOffsetsRequestData => AlterShareGroupOffsetsResponseData)
+        0..=0, LISTS, Brief, share::offsets::alter;
+    DeleteShareGroupOffsets(DeleteShareGroupOffsetsRequestData => DeleteShareGroupOffsetsResponseData)
+        0..=0, LISTS, Brief, share::offsets::delete;
 
     // Groups.
     FindCoordinator(FindCoordinatorRequestData => FindCoordinatorResponseData)

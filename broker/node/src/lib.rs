@@ -8,6 +8,7 @@ mod broker;
 mod coordinator;
 mod core;
 mod partition;
+mod share;
 
 mod proto {
     tonic::include_proto!("guichet.node.v1");
@@ -18,3 +19,4 @@ pub use broker::{Broker, Config, Fetched, Listeners, StartError};
 pub use coordinator::{Headcount, ShareGroupCheck};
 pub use guichet_replication::Leader;
 pub use partition::{Appended, Bounds};
+pub use share::{PartitionReply, QueuePosition, ShareFetch, ShareReply, ShareRequest, Wants};

@@ -25,7 +25,7 @@ pub enum Change {
     Settle { epoch: u64, settlements: Vec<Settlement>, unreadable: Option<Unreadable> },
     /// Brings dead letters back. `covers` are the offsets of `source` that this deals with, other
     /// groups' letters included, so that the ledger remembers a whole redrive as one range.
-    Redrive { source: TopicPartition, covers: Vec<Offsets>, letters: Vec<Letter> },
+    Redrive { source: TopicPartition, covers: Offsets, letters: Vec<Letter> },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

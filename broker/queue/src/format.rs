@@ -168,7 +168,7 @@ impl Command {
                 (ChangeKind::Settle, *epoch, 0)
             }
             Change::Redrive { source, covers, letters } => {
-                stored.returned = Some(Returned::new(*source, covers.iter().cloned()));
+                stored.returned = Some(Returned::new(*source, [covers.clone()].into_iter()));
                 let store = |l: &Letter| StoredLetter::new(l.position, l.offset, &l.record);
                 stored.letters = letters.iter().map(store).collect();
                 (ChangeKind::Redrive, 0, 0)
@@ -191,7 +191,8 @@ impl Command {
                 unreadable: (count > 0).then_some(Unreadable { count, end }),
             },
             ChangeKind::Redrive => {
-                let (source, covers) = stored.returned.unwrap_or_default().read()?;
+                let (source, mut positions) = stored.returned.unwrap_or_default().read()?;
+                let covers = positions.pop().ok_or(FormatError::Invalid("redrive"))?;
                 let letters = stored.letters.into_iter().map(StoredLetter::read).collect();
                 Change::Redrive { source, covers, letters }
             }
@@ -206,7 +207,11 @@ impl Ledgers {
         seal(&StoredLedgers { groups, delays_end: self.delays_end })
     }
 
+    /// A new partition has no bytes at all.
     pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
+        if bytes.is_empty() {
+            return Ok(Self::default());
+        }
         let StoredLedgers { groups, delays_end } = unseal(bytes)?;
         let read = |stored: StoredLedger| Ok((stored.group.as_str().into(), stored.read()?));
         let groups = groups.into_iter().map(read).collect::<Result<_, FormatError>>()?;

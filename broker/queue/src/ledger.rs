@@ -98,6 +98,11 @@ impl Ledger {
         self.open.within(bounds).map(|(offsets, tries)| (offsets, tries.deliveries))
     }
 
+    /// Whether some record that has failed will be tried again.
+    pub fn has_retries(&self) -> bool {
+        self.open.iter().any(|(_, tries)| tries.deliveries > 0)
+    }
+
     /// The records that wait for their dead letter, lowest first.
     pub fn archiving(&self) -> impl Iterator<Item = (Offsets, Failure)> {
         self.archiving.iter()
@@ -158,7 +163,7 @@ impl Ledger {
     pub(crate) fn redrive(
         &mut self,
         source: TopicPartition,
-        covers: &[Offsets],
+        covers: &Offsets,
         letters: &[Letter],
     ) -> Vec<Offset> {
         let returned = self.returned.entry(source).or_default();
@@ -176,7 +181,7 @@ impl Ledger {
             self.redriven.insert(*offset, record.clone());
             opened.push(*offset);
         }
-        covers.iter().for_each(|positions| returned.insert(positions.clone(), ()));
+        returned.insert(covers.clone(), ());
         for positions in too_early {
             returned.remove(positions);
         }

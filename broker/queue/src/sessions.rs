@@ -49,6 +49,10 @@ impl Session {
         self.partitions.iter().skip(first).chain(self.partitions.iter().take(first)).copied()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.partitions.is_empty()
+    }
+
     pub fn next_epoch(&self) -> i32 {
         self.next_epoch
     }

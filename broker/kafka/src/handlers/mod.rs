@@ -12,6 +12,7 @@ pub(crate) mod partitions;
 pub(crate) mod produce;
 
 // Share consumers.
+pub(crate) mod share;
 
 // Groups.
 pub(crate) mod groups;
@@ -22,4 +23,6 @@ pub(crate) mod admin;
 use crate::Context;
 
 /// Runs once for each connection that ends, after its last handler has returned or been dropped.
-pub(crate) fn disconnected(_context: &Context) {}
+pub(crate) fn disconnected(context: &Context) {
+    context.broker.end_share_sessions(context.connection_id);
+}

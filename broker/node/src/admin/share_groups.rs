@@ -42,10 +42,15 @@ impl Broker {
             metadata.group(id).filter(|group| group.is_share_group()).ok_or_else(unknown)?;
         let tracked = || group.tracked.keys().filter_map(|&id| metadata.topic_by_id(id));
         let missing = group.declared_topics.iter().filter(|name| metadata.topic(name).is_none());
-        let logs: Vec<_> =
-            tracked().flat_map(|topic| topic.logs()).chain([metadata.coordinator_of(id)]).collect();
-        let view = self.view(metadata, logs.iter().copied());
-        let headcount = tokio::time::timeout(PATIENCE, self.group_summary(id)).await;
+        let headcount = tokio::time::timeout(PATIENCE, self.group_summary(id));
+        let (headcount, mut described) = tokio::join!(headcount, self.describe_queues(Some(id)));
+        let proto::GroupQueues { total, queues, .. } = described.pop().unwrap_or_default();
+        let silent = queues.into_iter().filter(|queue| queue.figures.is_none());
+        let mut unanswered = Sample::default();
+        for proto::PartitionName { topic, partition } in silent.filter_map(|queue| queue.partition)
+        {
+            unanswered.add(|| format!("{topic}-{partition}"));
+        }
         let members =
             headcount.ok().and_then(Result::ok).map(|it| it.map_or(0, |it| it.members as u32));
         Ok(proto::ShareGroup {
@@ -54,10 +59,10 @@ impl Broker {
             tracked_topics: tracked().map(|topic| topic.name.to_string()).collect(),
             missing_topics: missing.cloned().collect(),
             settings: group.overrides.clone(),
-            usable: logs.iter().all(|&log| view.leader(log).is_some()),
+            usable: members.is_some() && unanswered.count == 0,
             members,
-            figures: None,
-            unanswered: Some(Sample::default()),
+            figures: total,
+            unanswered: Some(unanswered),
         })
     }
 }

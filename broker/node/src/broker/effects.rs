@@ -27,6 +27,7 @@ impl Broker {
             Effect::MetadataChanged => {
                 drop(self.0.metadata.send_replace(Arc::clone(&core.metadata)))
             }
+            Effect::Share(errand) => self.spawn(self.clone().run_errand(errand)),
             Effect::Halt(cause) => halt(cause),
         }
     }

@@ -135,6 +135,8 @@ impl Broker {
             .add_service(crate::coordinator::service(self.clone()))
             .add_service(admin_service(self.clone()))
             .add_service(control_service(self.clone()))
+            .add_service(crate::share::peer_service(self.clone()))
+            .add_service(crate::share::queues_service(self.clone()))
             .add_service(metadata_log::service(self.clone()));
         // Each connection is a task of its own, so only a graceful shutdown ends them all.
         let incoming = TcpIncoming::from(listeners.grpc).with_nodelay(Some(true));

@@ -104,7 +104,7 @@ impl Broker {
         Ok(fetched)
     }
 
-    pub(super) async fn read_batches(
+    pub(crate) async fn read_batches(
         &self,
         log: LogId,
         offset: Offset,

@@ -11,7 +11,7 @@ use guichet_replication::Event;
 use prost::Message as _;
 
 use super::{Core, Effect, Timer};
-use crate::partition::StoredBatch;
+use crate::partition::{HAS_OWN_HEADERS, Partition, StoredBatch};
 use crate::proto::{PartitionCommand, partition_command::Kind};
 
 /// Stored bytes that this release cannot read. Skipping them would make replicas differ.
@@ -33,10 +33,11 @@ impl Core {
                     return self.effects.push(Effect::Halt(cause));
                 }
             }
-            if !std::mem::take(&mut self.metadata_changed) {
+            if std::mem::take(&mut self.metadata_changed) {
+                self.on_metadata_changed(now);
+            } else if !self.tend_queues(now) {
                 break;
             }
-            self.on_metadata_changed(now);
         }
         self.cache.evict(now);
     }
@@ -44,7 +45,7 @@ impl Core {
     pub fn fire_timers(&mut self, now: Now) {
         for timer in self.timers.take_due(now.uptime_ms) {
             match timer {
-                Timer::Queues(_log) => {}
+                Timer::Queues(log) => self.stir_queues(log),
                 Timer::Coordinator(log) => self.run_coordinator(log, now),
             }
         }
@@ -58,19 +59,12 @@ impl Core {
         now: Now,
     ) {
         self.cache.finish_load(log, asked, found, now);
-        self.on_records_available(log, now);
-    }
-
-    /// Records were committed or read into the cache, or a handover was called off.
-    pub(super) fn on_records_available(&mut self, _log: LogId, _now: Now) {}
-
-    /// Whether workers hold records of this log, which a change of leader would take from them.
-    pub(super) fn has_held_records(&self, _log: LogId) -> bool {
-        false
+        self.stir_queues(log);
     }
 
     fn on_metadata_changed(&mut self, now: Now) {
         self.update_targets();
+        self.update_queues(now);
         for log in self.metadata.coordinators() {
             self.run_coordinator(log, now);
         }
@@ -119,13 +113,15 @@ impl Core {
     fn on_leading(&mut self, log: LogId, term: u64, now: Now) {
         if let Some(partition) = self.partitions.get_mut(&log) {
             partition.lead(term);
+            self.lead_queues(log, now);
         } else if let Some(coordinator) = self.coordinators.get_mut(&log) {
             coordinator.lead(now);
             self.run_coordinator(log, now);
         }
     }
 
-    fn on_resigned(&mut self, log: LogId, _now: Now) {
+    fn on_resigned(&mut self, log: LogId, now: Now) {
+        self.drop_queues(log, now);
         if let Some(partition) = self.partitions.get_mut(&log) {
             partition.resign();
         } else if let Some(coordinator) = self.coordinators.get_mut(&log) {
@@ -143,7 +139,7 @@ impl Core {
         } else if let Some(coordinator) = self.coordinators.get_mut(&log) {
             coordinator.restore(&state)?;
         } else if let Some(partition) = self.partitions.get_mut(&log) {
-            let _queues = partition.restore(index, state)?;
+            partition.restore(index, state)?;
         }
         Ok(())
     }
@@ -155,7 +151,7 @@ impl Core {
         if let Some(coordinator) = self.coordinators.get(&log) {
             return Some(coordinator.checkpoint());
         }
-        self.partitions.get(&log).map(|partition| partition.checkpoint(Bytes::new()))
+        self.partitions.get(&log).map(Partition::checkpoint)
     }
 
     /// Returns what to tell whoever proposed the entry.
@@ -194,15 +190,21 @@ impl Core {
             Body::Records { appended_ms, flags, batch } => {
                 let batch = guichet_records::Batch::new(batch)?;
                 partition.apply_records(entry.term, batch.header(), appended_ms);
+                if flags & HAS_OWN_HEADERS != 0 {
+                    partition.ledgers.note_delays(partition.end_offset);
+                }
                 if leads {
                     self.cache.add(log, StoredBatch { batch, appended_ms, flags }, now);
-                    self.on_records_available(log, now);
+                    self.stir_queues(log);
                 }
             }
             Body::Command(command) => {
                 match PartitionCommand::decode(command)?.kind.ok_or("an unknown command")? {
-                    Kind::StartAt(offset) => partition.apply_start_at(offset),
-                    Kind::Queue(_change) => {}
+                    Kind::StartAt(offset) => {
+                        partition.apply_start_at(offset);
+                        self.stir_queues(log);
+                    }
+                    Kind::Queue(command) => self.apply_to_queue(log, entry.index, &command, now)?,
                 }
             }
         }

@@ -76,7 +76,7 @@ impl Core {
             self.handovers.draining.insert(log, since);
         }
         for called_off in drained_before.into_keys() {
-            self.on_records_available(called_off, now);
+            self.stir_queues(called_off);
         }
     }
 }

@@ -20,6 +20,7 @@ use prost::Message as _;
 use crate::coordinator::Hosted;
 use crate::partition::{BatchCache, Cached, Partition, Stumbles};
 use crate::proto::{PartitionCommand, partition_command};
+use crate::share::{Errand, Shares};
 pub(crate) use hosting::{Chore, Held, plan_hosting};
 pub(crate) use timers::{Timer, Timers};
 pub(crate) use waiters::Applied;
@@ -32,6 +33,8 @@ pub(crate) enum Effect {
     ReportMoveFinished { log: LogId, epoch: u64 },
     /// Put the files of a replica that has stopped out of use, and ask for a new incarnation.
     GiveUpReplica { log: LogId, replica: ReplicaId },
+    /// Do what a queue cannot do under the lock.
+    Share(Errand),
     /// Publish [`Core::metadata`].
     MetadataChanged,
     /// Stored data cannot be understood, so going on could only do harm.
@@ -46,12 +49,13 @@ pub(crate) struct Core {
     /// Every partition that has a replica here.
     pub partitions: BTreeMap<LogId, Partition>,
     pub coordinators: BTreeMap<LogId, Hosted>,
+    pub shares: Shares,
+    pub cache: BatchCache,
     pub timers: Timers,
     pub effects: Vec<Effect>,
     pub stumbles: Stumbles,
     /// The term of each log that this broker leads, as far as the state machines have been told.
     led: BTreeMap<LogId, u64>,
-    cache: BatchCache,
     waiters: waiters::Waiters,
     handovers: handover::Handovers,
     metadata_changed: bool,
@@ -65,6 +69,7 @@ impl Core {
             metadata: Arc::default(),
             partitions: BTreeMap::new(),
             coordinators: BTreeMap::new(),
+            shares: Shares::default(),
             timers: Timers::default(),
             effects: Vec::new(),
             stumbles: Stumbles::default(),
@@ -118,7 +123,7 @@ impl Core {
     }
 
     /// Brings the batches from a committed offset on into the cache, unless the log is already being
-    /// read. Either way, [`Core::on_records_available`] follows.
+    /// read. Either way, its queues are stirred afterwards.
     pub fn read_ahead(&mut self, log: LogId, offset: Offset) {
         if let Some(partition) = self.partitions.get(&log)
             && self.cache.begin_load(log)

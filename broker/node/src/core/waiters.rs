@@ -52,12 +52,21 @@ impl Core {
 
     /// Succeeds once this broker is known to have led the log at some time after this call.
     pub(crate) fn when_confirmed(&mut self, log: LogId) -> oneshot::Receiver<()> {
-        let (reply, confirmed) = oneshot::channel();
         let moment = self.replicas.moment();
+        self.when_confirmed_since(log, moment)
+    }
+
+    pub(crate) fn when_confirmed_since(
+        &mut self,
+        log: LogId,
+        moment: Moment,
+    ) -> oneshot::Receiver<()> {
+        let (reply, confirmed) = oneshot::channel();
         if self.replicas.confirm(log, moment) {
             let _ = reply.send(());
         } else if self.leads(log) {
-            self.waiters.0.entry(log).or_default().confirmed.push_back((moment, reply));
+            let waiting = &mut self.waiters.0.entry(log).or_default().confirmed;
+            waiting.insert(waiting.partition_point(|(at, _)| *at <= moment), (moment, reply));
         }
         confirmed
     }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use guichet_model::{Offset, TopicPartition};
+use guichet_queue::Ledgers;
 use guichet_records::Header;
 use prost::Message as _;
 use tokio::sync::Notify;
@@ -40,6 +41,7 @@ pub(crate) struct Partition {
     pub end_offset: Offset,
     /// The index of the last entry applied. Reads must not go past it.
     pub applied: u64,
+    pub ledgers: Ledgers,
     /// Where the records of each term that has any begin.
     epochs: Vec<EpochStart>,
     producers: Producers,
@@ -56,6 +58,7 @@ impl Partition {
             start_offset: 0,
             end_offset: 0,
             applied: 0,
+            ledgers: Ledgers::default(),
             epochs: Vec::new(),
             producers: Producers::default(),
             appender: None,
@@ -63,8 +66,7 @@ impl Partition {
         }
     }
 
-    /// Returns the share groups' part of the state.
-    pub fn restore(&mut self, index: u64, state: Bytes) -> Result<Bytes, String> {
+    pub fn restore(&mut self, index: u64, state: Bytes) -> Result<(), String> {
         let state = PartitionState::decode(state).map_err(|error| error.to_string())?;
         if state.version > STATE_VERSION {
             return Err(format!("format {} is newer than this release", state.version));
@@ -73,17 +75,18 @@ impl Partition {
         (self.start_offset, self.end_offset) = (state.start_offset, state.end_offset);
         self.epochs = state.epochs;
         self.producers = Producers::restore(state.producers);
-        Ok(state.queues)
+        self.ledgers = Ledgers::decode(&state.queues).map_err(|error| error.to_string())?;
+        Ok(())
     }
 
-    pub fn checkpoint(&self, queues: Bytes) -> Bytes {
+    pub fn checkpoint(&self) -> Bytes {
         let state = PartitionState {
             version: STATE_VERSION,
             start_offset: self.start_offset,
             end_offset: self.end_offset,
             epochs: self.epochs.clone(),
             producers: self.producers.stored(),
-            queues,
+            queues: self.ledgers.encode(),
         };
         state.encode_to_vec().into()
     }

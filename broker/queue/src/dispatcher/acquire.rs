@@ -59,6 +59,8 @@ pub struct Delivery {
     pub bytes: usize,
     /// This is a last try. Nothing else may go in the same response.
     pub alone: bool,
+    /// Offsets without records were met on the way, and are being settled.
+    pub found_gaps: bool,
     /// More could have gone out, had the batch at this offset been in memory.
     pub missing: Option<Offset>,
 }
@@ -137,6 +139,7 @@ impl Dispatcher {
                         run.end = run.end.min(end);
                         self.ready.remove(run.clone());
                         self.decide(run, Outcome::Gap);
+                        delivery.found_gaps = true;
                         continue;
                     }
                     Lookup::Missing => {

@@ -70,11 +70,6 @@ impl Dispatcher {
         census
     }
 
-    /// Whether some record that has failed will be tried again.
-    pub fn has_retries(&self, ledger: &Ledger) -> bool {
-        ledger.open.iter().any(|(_, tries)| tries.deliveries > 0)
-    }
-
     /// The first `limit` exceptions from an offset on, ascending.
     pub fn exceptions(
         &self,

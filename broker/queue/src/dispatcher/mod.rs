@@ -13,7 +13,7 @@ pub use self::inspect::{Census, Exception, State};
 pub use self::settle::Acknowledged;
 use crate::keys::Keys;
 use crate::locks::Locks;
-use crate::ranges::{EVERYTHING, RangeSet};
+use crate::ranges::RangeSet;
 use crate::timetable::Timetable;
 use crate::{Applied, Change, Ledger, Offsets, Outcome, Policy, Settlement, Unreadable};
 
@@ -114,11 +114,6 @@ impl Dispatcher {
     /// Whether leadership could move now without any work being done twice.
     pub fn is_idle(&self) -> bool {
         self.locks.record_count() == 0 && self.committing.is_empty()
-    }
-
-    /// The uptime since which the longest-held record is held.
-    pub fn held_since_ms(&self) -> Option<u64> {
-        self.locks.within(EVERYTHING).map(|(_, lock)| lock.since_ms).min()
     }
 
     pub fn has_change(&self) -> bool {

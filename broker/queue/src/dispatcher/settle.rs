@@ -81,15 +81,17 @@ impl Dispatcher {
         parts.ranges().for_each(|part| self.decide(part, outcome));
     }
 
-    /// Settles records without their being done, held ones too. `offsets` must end within the log.
+    /// Settles records without their being done, held ones too. The ranges must end within the log.
     /// Returns how many.
-    pub fn skip(&mut self, ledger: &Ledger, offsets: Offsets) -> u64 {
-        let mut parts: RangeSet =
-            ledger.open.within(offsets.clone()).map(|(part, _)| (part, ())).collect();
-        for (part, ()) in self.committing.within(offsets.clone()) {
-            parts.remove(part);
+    pub fn skip(&mut self, ledger: &Ledger, ranges: impl IntoIterator<Item = Offsets>) -> u64 {
+        let mut parts = RangeSet::default();
+        for offsets in ranges {
+            ledger.open.within(offsets.clone()).for_each(|(part, _)| parts.insert(part, ()));
+            for (part, ()) in self.committing.within(offsets.clone()) {
+                parts.remove(part);
+            }
+            while self.locks.take_first(&offsets).is_some() {}
         }
-        while self.locks.take_first(&offsets).is_some() {}
         self.discard(&parts, Outcome::Skipped);
         parts.offset_count()
     }

@@ -144,7 +144,7 @@ impl Rig {
     }
 
     pub fn skip(&mut self, offsets: Offsets) -> u64 {
-        self.dispatcher.skip(self.ledgers.get(GROUP).unwrap(), offsets)
+        self.dispatcher.skip(self.ledgers.get(GROUP).unwrap(), [offsets])
     }
 
     pub fn write_dead_letters(&mut self) {
@@ -157,7 +157,7 @@ impl Rig {
         let record = Redriven { batch: Bytes::from_static(b"again"), key, redriven_ms: 1 };
         self.propose(Change::Redrive {
             source: TopicPartition { topic: TopicId::default(), partition: 0 },
-            covers: std::iter::once(position..position + 1).collect(),
+            covers: position..position + 1,
             letters: vec![Letter { position, offset, record }],
         });
     }

@@ -1,0 +1,183 @@
+//! DescribeShareGroupOffsets, AlterShareGroupOffsets and DeleteShareGroupOffsets.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, stream};
+use guichet_cluster::{Command, Metadata};
+use guichet_model::{ErrorCode, Offset, Refusal};
+use guichet_node::{Broker, QueuePosition, ShareGroupCheck};
+use kacrab_protocol::generated::*;
+use kacrab_protocol::{KafkaString, KafkaUuid};
+
+use crate::Context;
+use crate::convert::{Outcome, text, topic_uuid};
+use crate::handlers::partitions::Named;
+
+/// Partitions that one request resets at a time.
+const CONCURRENT_RESETS: usize = 64;
+
+fn uuid_of(metadata: &Metadata, name: &KafkaString) -> KafkaUuid {
+    topic_uuid(metadata.topic(name.as_str()).map(|topic| topic.id).unwrap_or_default())
+}
+
+/// A group that is named twice is answered once.
+pub(crate) async fn describe(
+    context: Context,
+    request: DescribeShareGroupOffsetsRequestData,
+) -> DescribeShareGroupOffsetsResponseData {
+    let (mut seen, mut groups) = (BTreeSet::new(), Vec::new());
+    for group in request.groups {
+        if seen.insert(group.group_id.as_str().to_owned()) {
+            groups.push(describe_group(&context.broker, group).await);
+        }
+    }
+    DescribeShareGroupOffsetsResponseData { groups, ..Default::default() }
+}
+
+async fn describe_group(
+    broker: &Broker,
+    asked: DescribeShareGroupOffsetsRequestGroup,
+) -> DescribeShareGroupOffsetsResponseGroup {
+    let positions = broker.queue_positions(asked.group_id.as_str()).await;
+    let mut wanted = BTreeMap::<&str, Vec<i32>>::new();
+    match &asked.topics {
+        Some(topics) => {
+            wanted.extend(topics.iter().map(|it| (it.topic_name.as_str(), it.partitions.clone())))
+        }
+        None => wanted
+            .extend(positions.iter().map(|(name, all)| (&**name, (0..all.len() as i32).collect()))),
+    }
+    let metadata = broker.metadata();
+    let topics = wanted.into_iter().map(|(name, indexes)| {
+        let topic_name = text(name);
+        let describe = |index: i32| {
+            let position =
+                positions.get(name).and_then(|all| all.get(usize::try_from(index).ok()?));
+            describe_partition(index, position)
+        };
+        DescribeShareGroupOffsetsResponseTopic {
+            topic_id: uuid_of(&metadata, &topic_name),
+            topic_name,
+            partitions: indexes.into_iter().map(describe).collect(),
+            ..Default::default()
+        }
+    });
+    let topics = topics.collect();
+    DescribeShareGroupOffsetsResponseGroup {
+        group_id: asked.group_id,
+        topics,
+        ..Default::default()
+    }
+}
+
+/// As in Kafka, it is no error if the group does not read the partition.
+fn describe_partition(
+    partition_index: i32,
+    position: Option<&Result<QueuePosition, Refusal>>,
+) -> DescribeShareGroupOffsetsResponsePartition {
+    let known = position.and_then(|it| it.as_ref().ok());
+    DescribeShareGroupOffsetsResponsePartition {
+        partition_index,
+        start_offset: known.map_or(-1, |it| it.start_offset),
+        leader_epoch: known.map_or(-1, |it| it.leader_epoch),
+        lag: known.map_or(-1, |it| it.backlog as i64),
+        error_code: position.map_or(0, Outcome::error_code),
+        error_message: position.and_then(Outcome::error_message),
+        ..Default::default()
+    }
+}
+
+pub(crate) async fn alter(
+    context: Context,
+    request: AlterShareGroupOffsetsRequestData,
+) -> AlterShareGroupOffsetsResponseData {
+    let (broker, group) = (&context.broker, request.group_id.as_str());
+    let prepared = async {
+        broker.check_share_group(group, ShareGroupCheck::EmptyOrNew).await?;
+        let metadata = broker.sync_metadata().await?;
+        let named = request.topics.iter().filter(|topic| {
+            let exists = |index| Named::ByName(&topic.topic_name).find(&metadata, index).is_ok();
+            topic.partitions.iter().any(|it| exists(it.partition_index))
+        });
+        let ids = named.filter_map(|topic| Some(metadata.topic(topic.topic_name.as_str())?.id));
+        let command = Command::track_topics(group, ids, broker.now().unix_ms);
+        broker.propose_metadata(command).await
+    };
+    if let Err(refusal) = prepared.await {
+        let (error_code, error_message) = (refusal.error_code(), refusal.error_message());
+        return AlterShareGroupOffsetsResponseData {
+            error_code,
+            error_message,
+            ..Default::default()
+        };
+    }
+    let mut responses = Vec::new();
+    for topic in &request.topics {
+        let asked: Vec<_> =
+            topic.partitions.iter().map(|it| (it.partition_index, it.start_offset)).collect();
+        let resets = stream::iter(asked)
+            .map(|(index, offset)| reset(broker, group, &topic.topic_name, index, offset));
+        responses.push(AlterShareGroupOffsetsResponseTopic {
+            topic_name: topic.topic_name.clone(),
+            topic_id: uuid_of(&broker.metadata(), &topic.topic_name),
+            partitions: resets.buffered(CONCURRENT_RESETS).collect().await,
+            ..Default::default()
+        });
+    }
+    AlterShareGroupOffsetsResponseData { responses, ..Default::default() }
+}
+
+async fn reset(
+    broker: &Broker,
+    group: &str,
+    topic: &KafkaString,
+    partition_index: i32,
+    offset: Offset,
+) -> AlterShareGroupOffsetsResponsePartition {
+    let outcome = broker.rewind_queue(group, topic.as_str(), partition_index, offset).await;
+    let (error_code, error_message) = (outcome.error_code(), outcome.error_message());
+    AlterShareGroupOffsetsResponsePartition {
+        partition_index,
+        error_code,
+        error_message,
+        ..Default::default()
+    }
+}
+
+pub(crate) async fn delete(
+    context: Context,
+    request: DeleteShareGroupOffsetsRequestData,
+) -> DeleteShareGroupOffsetsResponseData {
+    let (broker, group) = (&context.broker, request.group_id.as_str());
+    let deleted = async {
+        broker.check_share_group(group, ShareGroupCheck::Empty).await?;
+        let metadata = broker.sync_metadata().await?;
+        let tracked = |name: &KafkaString| {
+            let unknown = |why| ErrorCode::UnknownTopicOrPartition.because(why);
+            let id = metadata.topic(name.as_str()).ok_or_else(|| unknown("no such topic"))?.id;
+            let tracks = metadata.group(group).is_some_and(|it| it.tracked.contains_key(&id));
+            tracks.then_some(id).ok_or_else(|| unknown("the group has no offsets for this topic"))
+        };
+        let outcomes: Vec<_> =
+            request.topics.iter().map(|topic| tracked(&topic.topic_name)).collect();
+        let ids = outcomes.iter().flatten().copied();
+        broker.propose_metadata(Command::untrack_topics(group, ids, broker.now().unix_ms)).await?;
+        let responses = request.topics.iter().zip(outcomes).map(|(topic, outcome)| {
+            DeleteShareGroupOffsetsResponseTopic {
+                topic_name: topic.topic_name.clone(),
+                topic_id: uuid_of(&metadata, &topic.topic_name),
+                error_code: outcome.error_code(),
+                error_message: outcome.error_message(),
+                ..Default::default()
+            }
+        });
+        Ok::<Vec<_>, Refusal>(responses.collect())
+    };
+    let deleted = deleted.await;
+    DeleteShareGroupOffsetsResponseData {
+        error_code: deleted.error_code(),
+        error_message: deleted.error_message(),
+        responses: deleted.unwrap_or_default(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,77 @@
+//! The headers by which a producer delays a record.
+
+use guichet_records::Record;
+use jiff::{Span, SpanRelativeTo, Timestamp};
+
+const DELIVER_AT: &str = "guichet-deliver-at";
+const DELAY: &str = "guichet-delay";
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct UnreadableDelay;
+
+/// The Unix time before which a record may not be delivered, or 0. With both headers, the later.
+pub(super) fn due_ms(record: &Record<'_>, appended_ms: i64) -> Result<i64, UnreadableDelay> {
+    let read = |name, parse: &dyn Fn(&str) -> Option<i64>| match record.header(name) {
+        None => Ok(0),
+        Some(header) => (header.value.and_then(|value| str::from_utf8(value).ok()))
+            .and_then(|text| parse(text.trim()))
+            .ok_or(UnreadableDelay),
+    };
+    let after = |text: &str| Some(appended_ms.saturating_add(duration_ms(text)?));
+    Ok(read(DELIVER_AT, &time_ms)?.max(read(DELAY, &after)?))
+}
+
+fn time_ms(text: &str) -> Option<i64> {
+    let from_date = || whole_ms(text.parse::<Timestamp>().ok()?.as_nanosecond());
+    text.parse().ok().filter(|ms| *ms >= 0).or_else(from_date)
+}
+
+fn duration_ms(text: &str) -> Option<i64> {
+    let span: Span = text.parse().ok()?;
+    whole_ms(span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.as_nanos())
+}
+
+/// Rounded up, so that nothing comes early.
+fn whole_ms(nanos: i128) -> Option<i64> {
+    u128::try_from(nanos).ok()?.div_ceil(1_000_000).try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use guichet_records::{BatchBuilder, NewRecord, RecordHeader};
+
+    use super::*;
+
+    fn due(headers: &[(&str, &str)]) -> Result<i64, UnreadableDelay> {
+        let headers: Vec<_> = (headers.iter())
+            .map(|(key, value)| RecordHeader { key: key.as_bytes(), value: Some(value.as_bytes()) })
+            .collect();
+        let mut builder = BatchBuilder::new();
+        builder.push(NewRecord { headers: &headers, ..NewRecord::default() });
+        due_ms(&builder.finish().open().unwrap().records().next().unwrap().unwrap(), 1_000)
+    }
+
+    #[test]
+    fn a_time_is_epoch_milliseconds_or_rfc_3339() {
+        assert_eq!(due(&[(DELIVER_AT, " 5000\n")]), Ok(5_000));
+        assert_eq!(due(&[(DELIVER_AT, "1970-01-01T01:00:05.0001+01:00")]), Ok(5_001));
+    }
+
+    #[test]
+    fn a_delay_counts_from_the_append() {
+        let delays = ["500ms", "1m 30s", "7d", "PT2S"].map(|delay| due(&[(DELAY, delay)]));
+        assert_eq!(delays, [1_500, 91_000, 604_801_000, 3_000].map(Ok));
+        assert_eq!(due(&[(DELAY, "1s"), (DELIVER_AT, "1500")]), Ok(2_000));
+        assert_eq!(due(&[("guichet-other", "1s")]), Ok(0));
+    }
+
+    #[test]
+    fn what_has_no_unit_no_zone_or_a_minus_is_unreadable() {
+        for delay in ["", "30", "-5s", "5s ago", "1 month", "soon"] {
+            assert_eq!(due(&[(DELAY, delay)]), Err(UnreadableDelay), "{delay}");
+        }
+        for time in ["-1", "2030-01-01T00:00:00", "2030-01-01"] {
+            assert_eq!(due(&[(DELIVER_AT, time)]), Err(UnreadableDelay), "{time}");
+        }
+    }
+}

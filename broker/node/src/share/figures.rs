@@ -1,0 +1,272 @@
+//! A group's backlog and counts, gathered from the leaders of its partitions. A figure that is not
+//! known to be current is left out, never guessed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use guichet_admin::proto::{
+    DescribeQueuesRequest, GroupQueues, PartitionName, Queue, QueueFigures,
+};
+use guichet_cluster::{Group, Metadata};
+use guichet_model::{BrokerId, ErrorCode, LogId, Now, Offset, Refusal};
+use guichet_queue::{Census, Totals};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::dead_letters::destination;
+use super::routing::{RETRY_PAUSE, queues_client};
+use super::{QueueId, Serving};
+use crate::Broker;
+use crate::partition::leader_epoch;
+
+/// How long a partition may take to find a leader and answer.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// A leader answers without the partitions that it could not confirm in this time.
+const CONFIRMATION: Duration = Duration::from_secs(1);
+
+/// Where a group stands on one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QueuePosition {
+    pub start_offset: Offset,
+    pub leader_epoch: i32,
+    pub backlog: u64,
+}
+
+fn groups<'a>(metadata: &'a Metadata, id: Option<&str>) -> Vec<&'a Arc<Group>> {
+    let mut groups: Vec<_> = match id {
+        Some(id) => metadata.group(id).into_iter().collect(),
+        None => metadata.groups().collect(),
+    };
+    groups.retain(|group| group.is_share_group());
+    groups
+}
+
+/// In the order of their names.
+fn partitions(metadata: &Metadata, group: &Group) -> Vec<(PartitionName, LogId)> {
+    let mut topics: Vec<_> =
+        group.tracked.keys().filter_map(|&id| metadata.topic_by_id(id)).collect();
+    topics.sort_by_key(|topic| &topic.name);
+    let each = topics.into_iter().flat_map(|topic| {
+        let name = |partition: i32| PartitionName {
+            topic: topic.name.to_string(),
+            partition: partition as u32,
+        };
+        topic.placements().map(move |(partition, placement)| (name(partition), placement.log))
+    });
+    each.collect()
+}
+
+impl Broker {
+    /// Of one share group, if it exists, or of all. Each tracked partition is listed.
+    pub async fn describe_queues(&self, group_id: Option<&str>) -> Vec<GroupQueues> {
+        let (metadata, deadline) = (self.metadata(), Instant::now() + PATIENCE);
+        let groups = groups(&metadata, group_id);
+        let mut unanswered = BTreeMap::new();
+        for group in &groups {
+            for (name, log) in partitions(&metadata, group) {
+                unanswered.insert((group.id.to_string(), name.topic, name.partition), log);
+            }
+        }
+        let mut answered = BTreeMap::new();
+        while !unanswered.is_empty() && Instant::now() < deadline {
+            let leaders: BTreeSet<_> = self.look(|core| {
+                unanswered
+                    .values()
+                    .filter_map(|&log| Some(core.replicas.leader(log)?.broker))
+                    .collect()
+            });
+            let asking = leaders
+                .into_iter()
+                .map(|it| timeout_at(deadline, self.ask_leader_of_queues(it, group_id)));
+            for group in join_all(asking).await.into_iter().flatten().flatten() {
+                for queue in group.queues {
+                    let PartitionName { topic, partition } =
+                        queue.partition.clone().unwrap_or_default();
+                    let key = (group.group_id.clone(), topic, partition);
+                    unanswered.remove(&key);
+                    answered.insert(key, queue);
+                }
+            }
+            if !unanswered.is_empty() {
+                sleep(RETRY_PAUSE * 4).await;
+            }
+        }
+        let describe = |group: &Arc<Group>| {
+            let queues = partitions(&metadata, group).into_iter().map(|(name, _)| {
+                let queue =
+                    answered.remove(&(group.id.to_string(), name.topic.clone(), name.partition));
+                queue.unwrap_or_else(|| Queue { partition: Some(name), ..Queue::default() })
+            });
+            summarize(&metadata, group, queues.collect())
+        };
+        groups.into_iter().map(describe).collect()
+    }
+
+    /// For each topic that the group tracks, one answer for each partition.
+    pub async fn queue_positions(
+        &self,
+        group_id: &str,
+    ) -> BTreeMap<String, Vec<Result<QueuePosition, Refusal>>> {
+        let mut positions = BTreeMap::<_, Vec<_>>::new();
+        for queue in self.describe_queues(Some(group_id)).await.into_iter().flat_map(|it| it.queues)
+        {
+            let PartitionName { topic, partition } = queue.partition.unwrap_or_default();
+            let leader = self
+                .metadata()
+                .topic(&topic)
+                .and_then(|it| self.leader(it.partition(partition as i32)?.log));
+            let position = queue.figures.map(|figures| QueuePosition {
+                start_offset: queue.start_offset,
+                leader_epoch: leader.map_or(-1, |leader| leader_epoch(leader.term)),
+                backlog: figures.backlog,
+            });
+            let silent =
+                || ErrorCode::LeaderNotAvailable.because("the partition's leader did not answer");
+            positions.entry(topic).or_default().push(position.ok_or_else(silent));
+        }
+        positions
+    }
+
+    async fn ask_leader_of_queues(
+        &self,
+        leader: BrokerId,
+        group_id: Option<&str>,
+    ) -> Vec<GroupQueues> {
+        if leader == self.id() {
+            return self.describe_led_queues(group_id).await;
+        }
+        let request = DescribeQueuesRequest { group_id: group_id.map(Into::into) };
+        let Some((peer, request)) = self.forwarding(leader, request) else { return Vec::new() };
+        let answer = queues_client(peer).describe_queues(request).await;
+        answer.map(|answer| answer.into_inner().groups).unwrap_or_default()
+    }
+
+    /// Only the queues that this broker is confirmed to lead.
+    pub(super) async fn describe_led_queues(&self, group_id: Option<&str>) -> Vec<GroupQueues> {
+        let (metadata, deadline) = (self.metadata(), Instant::now() + CONFIRMATION);
+        let ask = |group: &Arc<Group>| {
+            let mut partitions = partitions(&metadata, group);
+            let checks: Vec<_> = self.with(|core, _| {
+                partitions.retain(|(_, log)| core.leads(*log));
+                partitions
+                    .into_iter()
+                    .map(|(name, log)| (name, log, core.when_confirmed(log)))
+                    .collect()
+            });
+            (group.id.clone(), checks)
+        };
+        let asked: Vec<_> = groups(&metadata, group_id).into_iter().map(ask).collect();
+        let mut described = Vec::new();
+        for (group, checks) in asked {
+            let mut queues = Vec::new();
+            for (name, log, confirmed) in checks {
+                if let Ok(Ok(())) = timeout_at(deadline, confirmed).await {
+                    queues.extend(
+                        self.describe_queue(QueueId { log, group: group.clone() }, name).await,
+                    );
+                }
+            }
+            described.push(GroupQueues {
+                group_id: group.to_string(),
+                queues,
+                ..GroupQueues::default()
+            });
+        }
+        described
+    }
+
+    async fn describe_queue(&self, id: QueueId, name: PartitionName) -> Option<Queue> {
+        let (mut figures, start_offset, end_offset) = self.with(|core, now| {
+            let serving = core.serving(&id)?;
+            Some((figures(&serving, now), serving.ledger.start(), serving.log.end))
+        })?;
+        if start_offset < end_offset {
+            let oldest = self.batches_from(id.log, start_offset, 1).await.ok()?.pop();
+            let times =
+                oldest.map(|it| it.appended_ms).into_iter().chain(figures.oldest_unsettled_unix_ms);
+            figures.oldest_unsettled_unix_ms = times.min();
+        }
+        Some(Queue { partition: Some(name), figures: Some(figures), start_offset, end_offset })
+    }
+}
+
+/// The oldest record is so far only the oldest that was redriven.
+fn figures(Serving { queue, ledger, log }: &Serving<'_>, now: Now) -> QueueFigures {
+    let Census { available, acquired, delayed, blocked, archiving } =
+        queue.dispatcher.census(ledger, log.end, now);
+    let Totals {
+        accepted,
+        retried,
+        dead_lettered,
+        archived,
+        gaps,
+        trimmed,
+        skipped,
+        redriven,
+        unreadable_delays,
+    } = ledger.totals();
+    QueueFigures {
+        backlog: ledger.backlog(log.end),
+        oldest_unsettled_unix_ms: ledger.redriven().values().map(|record| record.redriven_ms).min(),
+        available,
+        acquired,
+        delayed,
+        blocked,
+        archiving,
+        acknowledged: accepted,
+        archived,
+        dead_lettered,
+        retried,
+        redriven,
+        skipped,
+        lost: gaps + trimmed,
+        unreadable_delays,
+        retry_pending: ledger.has_retries(),
+        dead_letter_trouble: queue.letter_trouble.clone(),
+    }
+}
+
+fn summarize(metadata: &Metadata, group: &Group, queues: Vec<Queue>) -> GroupQueues {
+    let counts =
+        |queue: &&Queue| queue.partition.as_ref().is_some_and(|it| group.answers_for(&it.topic));
+    let none = QueueFigures {
+        dead_letter_trouble: destination(metadata, group).err(),
+        ..Default::default()
+    };
+    let total =
+        queues.iter().filter(counts).try_fold(none, |sum, it| Some(add(sum, it.figures.as_ref()?)));
+    let dead_letter_topic = group.settings.dead_letter_topic.clone();
+    let dead_letters = dead_letter_topic.as_ref().and_then(|name| metadata.topic(name));
+    GroupQueues {
+        group_id: group.id.to_string(),
+        paused: group.settings.paused,
+        total,
+        queues,
+        dead_letter_partitions: dead_letters.map_or(0, |topic| topic.partitions.len() as u32),
+        dead_letter_topic,
+    }
+}
+
+fn add(sum: QueueFigures, more: &QueueFigures) -> QueueFigures {
+    let oldest = sum.oldest_unsettled_unix_ms.into_iter().chain(more.oldest_unsettled_unix_ms);
+    QueueFigures {
+        backlog: sum.backlog + more.backlog,
+        oldest_unsettled_unix_ms: oldest.min(),
+        available: sum.available + more.available,
+        acquired: sum.acquired + more.acquired,
+        delayed: sum.delayed + more.delayed,
+        blocked: sum.blocked + more.blocked,
+        archiving: sum.archiving + more.archiving,
+        acknowledged: sum.acknowledged + more.acknowledged,
+        archived: sum.archived + more.archived,
+        dead_lettered: sum.dead_lettered + more.dead_lettered,
+        retried: sum.retried + more.retried,
+        redriven: sum.redriven + more.redriven,
+        skipped: sum.skipped + more.skipped,
+        lost: sum.lost + more.lost,
+        unreadable_delays: sum.unreadable_delays + more.unreadable_delays,
+        retry_pending: sum.retry_pending || more.retry_pending,
+        dead_letter_trouble: sum.dead_letter_trouble.or_else(|| more.dead_letter_trouble.clone()),
+    }
+}

@@ -1,0 +1,260 @@
+//! Listing, peeking, skipping and rewinding, as the leader of a partition does them.
+
+use guichet_admin::proto::{
+    ListStuckRequest, OffsetRange, PartitionName, PeekRequest, PeekedHeader, PeekedRecord,
+    PeekedRecords, RewindRequest, Rewound, SkipRequest, Skipped, Stuck, StuckRecords,
+};
+use guichet_cluster::Metadata;
+use guichet_model::{ErrorCode, Offset, Refusal, TopicPartition};
+use guichet_queue::{Change, Exception, State};
+use guichet_records::Record;
+use guichet_replication::shell::PeerChannel;
+use tonic::{Code, Request, Response, Status};
+
+use super::Serving;
+use super::routing::{AtLeader, partition_by_name, queues_client, status};
+use super::stored::{self, Piece};
+use crate::Broker;
+use crate::core::not_leader;
+
+/// The most ranges or records in one request or reply.
+const MAX_ITEMS: usize = 1_000;
+const PEEK_BYTES: usize = 1 << 20;
+/// What a header costs in a reply, beyond its own bytes.
+const BYTES_PER_HEADER: usize = 8;
+
+fn item_limit(asked: u32) -> usize {
+    if asked == 0 { MAX_ITEMS } else { MAX_ITEMS.min(asked as usize) }
+}
+
+fn checked(offset: Offset) -> Result<Offset, Status> {
+    (offset >= 0)
+        .then_some(offset)
+        .ok_or_else(|| Status::invalid_argument(format!("{offset} is no offset")))
+}
+
+impl AtLeader for ListStuckRequest {
+    type Answer = StuckRecords;
+
+    fn partition(&self, metadata: &Metadata) -> Result<TopicPartition, Status> {
+        partition_by_name(metadata, self.partition.as_ref())
+    }
+
+    async fn here(
+        self,
+        broker: &Broker,
+        partition: TopicPartition,
+    ) -> Result<StuckRecords, Status> {
+        let (from, limit) = (checked(self.from_offset)?, item_limit(self.limit));
+        let (_, exceptions) = broker
+            .on_queue(&self.group_id, partition, |Serving { queue, ledger, .. }, now| {
+                queue.dispatcher.exceptions(ledger, from, limit, now)
+            })
+            .await?;
+        let next_offset = exceptions.get(limit - 1).map(|last| last.offsets.end);
+        Ok(StuckRecords { ranges: exceptions.into_iter().map(stuck).collect(), next_offset })
+    }
+
+    async fn there(
+        peer: PeerChannel,
+        request: Request<Self>,
+    ) -> Result<Response<StuckRecords>, Status> {
+        queues_client(peer).list_stuck(request).await
+    }
+}
+
+fn stuck(Exception { offsets, state, deliveries }: Exception) -> Stuck {
+    let offsets = Some(OffsetRange { start: offsets.start, end: offsets.end });
+    let named = |state: &str| Stuck {
+        offsets,
+        state: state.into(),
+        deliveries: deliveries.into(),
+        ..Stuck::default()
+    };
+    match state {
+        State::Available => named("available"),
+        State::Blocked => named("blocked"),
+        State::Archiving => named("archiving"),
+        State::Delayed { until_ms } => Stuck { until_unix_ms: Some(until_ms), ..named("delayed") },
+        State::Acquired { holder, since_ms, until_ms } => Stuck {
+            holder: Some(holder.to_string()),
+            held_since_unix_ms: Some(since_ms),
+            until_unix_ms: Some(until_ms),
+            ..named("acquired")
+        },
+    }
+}
+
+impl AtLeader for PeekRequest {
+    type Answer = PeekedRecords;
+
+    fn partition(&self, metadata: &Metadata) -> Result<TopicPartition, Status> {
+        partition_by_name(metadata, self.partition.as_ref())
+    }
+
+    async fn here(
+        self,
+        broker: &Broker,
+        partition: TopicPartition,
+    ) -> Result<PeekedRecords, Status> {
+        let (from, limit) = (checked(self.from_offset.unwrap_or(0))?, item_limit(self.limit));
+        let end = broker.confirmed_bounds(partition).await.map_err(status)?.end_offset;
+        let wanted = match &self.group_id {
+            None => vec![Piece::in_log(from..end)],
+            Some(group) => {
+                let unsettled = |Serving { ledger, .. }: Serving<'_>, _| {
+                    let open = ledger.open_within(from..end).take(limit);
+                    open.flat_map(|(offsets, _)| Piece::all_of(ledger, offsets))
+                        .take(limit)
+                        .collect()
+                };
+                broker.on_queue(group, partition, unsettled).await?.1
+            }
+        };
+        let log = broker.look(|core| core.partition_log(partition)).map_err(status)?;
+        // Reading stops at a size, so a few records are not looked for with a full budget.
+        let pieces =
+            broker.gather(log, wanted, PEEK_BYTES.min(limit << 14)).await.map_err(status)?;
+        let (records, next) = broker.blocking(move || peek(pieces, limit)).await;
+        Ok(PeekedRecords { records, next_offset: next.filter(|&next| next < end) })
+    }
+
+    async fn there(
+        peer: PeerChannel,
+        request: Request<Self>,
+    ) -> Result<Response<PeekedRecords>, Status> {
+        queues_client(peer).peek(request).await
+    }
+}
+
+/// Also returns the offset after the last one looked at.
+fn peek(pieces: Vec<Piece>, limit: usize) -> (Vec<PeekedRecord>, Option<Offset>) {
+    let (mut peeked, mut bytes, mut next) = (Vec::new(), 0, None);
+    for (offsets, opened) in stored::open(pieces) {
+        let records = opened.iter().flat_map(|it| it.records().flatten());
+        for record in records.filter(|record| offsets.contains(&record.offset)) {
+            bytes += record.encoded_bytes() + record.headers().count() * BYTES_PER_HEADER;
+            peeked.push(show(&record));
+            if peeked.len() == limit || bytes >= PEEK_BYTES {
+                return (peeked, Some(record.offset + 1));
+            }
+        }
+        next = Some(offsets.end);
+    }
+    (peeked, next)
+}
+
+fn show(record: &Record<'_>) -> PeekedRecord {
+    let (mut room, mut cut_short) = (PEEK_BYTES, false);
+    let mut fit = |bytes: &[u8]| {
+        let kept = &bytes[..bytes.len().min(room)];
+        (room, cut_short) = (room - kept.len(), cut_short || kept.len() < bytes.len());
+        kept.to_vec()
+    };
+    let key = record.key.map(&mut fit);
+    let mut all_headers = record.headers();
+    let headers = (all_headers.by_ref().take(MAX_ITEMS))
+        .map(|header| PeekedHeader { key: fit(header.key), value: header.value.map(&mut fit) })
+        .collect();
+    let value = record.value.map(&mut fit);
+    let cut_short = cut_short || all_headers.next().is_some();
+    PeekedRecord {
+        offset: record.offset,
+        timestamp_unix_ms: record.timestamp,
+        key,
+        value,
+        headers,
+        cut_short,
+    }
+}
+
+impl AtLeader for SkipRequest {
+    type Answer = Skipped;
+
+    fn partition(&self, metadata: &Metadata) -> Result<TopicPartition, Status> {
+        partition_by_name(metadata, self.partition.as_ref())
+    }
+
+    async fn here(self, broker: &Broker, partition: TopicPartition) -> Result<Skipped, Status> {
+        if self.offsets.len() > MAX_ITEMS {
+            return Err(Status::invalid_argument(format!(
+                "one call skips at most {MAX_ITEMS} ranges"
+            )));
+        }
+        if let Some(OffsetRange { start, end }) =
+            self.offsets.iter().find(|it| it.start < 0 || it.end < it.start)
+        {
+            return Err(Status::invalid_argument(format!("{start}..{end} is no range of offsets")));
+        }
+        let (_, (records, committed)) = broker
+            .on_queue(&self.group_id, partition, |Serving { queue, ledger, log }, _| {
+                let ranges = self.offsets.iter().map(|it| it.start..it.end.min(log.end));
+                (queue.dispatcher.skip(ledger, ranges), queue.when_committed())
+            })
+            .await?;
+        committed.await.map(|()| Skipped { records }).map_err(|_| status(not_leader()))
+    }
+
+    async fn there(peer: PeerChannel, request: Request<Self>) -> Result<Response<Skipped>, Status> {
+        queues_client(peer).skip(request).await
+    }
+}
+
+impl AtLeader for RewindRequest {
+    type Answer = Rewound;
+
+    fn partition(&self, metadata: &Metadata) -> Result<TopicPartition, Status> {
+        partition_by_name(metadata, self.partition.as_ref())
+    }
+
+    async fn here(self, broker: &Broker, partition: TopicPartition) -> Result<Rewound, Status> {
+        let wanted = match (self.to_offset, self.to_unix_ms) {
+            (Some(offset), None) => checked(offset)?,
+            (None, Some(unix_ms)) => {
+                let end = broker.bounds(partition).map_err(status)?.end_offset;
+                let found = broker.first_record_at_or_after(partition, unix_ms).await;
+                found.map_err(status)?.map_or(end, |(offset, _)| offset)
+            }
+            _ => {
+                return Err(Status::invalid_argument(
+                    "give either an offset or a time to rewind to",
+                ));
+            }
+        };
+        let (id, (generation, start)) = broker
+            .on_queue(&self.group_id, partition, |Serving { ledger, log, .. }, _| {
+                (ledger.generation(), wanted.clamp(log.start, log.end))
+            })
+            .await?;
+        broker.commit_change(&id, Change::Reset { generation, start }).await.map_err(status)?;
+        Ok(Rewound { start_offset: start })
+    }
+
+    async fn there(peer: PeerChannel, request: Request<Self>) -> Result<Response<Rewound>, Status> {
+        queues_client(peer).rewind(request).await
+    }
+}
+
+impl Broker {
+    /// Moves the start of a group that tracks the topic, as near to `offset` as the log allows.
+    pub async fn rewind_queue(
+        &self,
+        group_id: &str,
+        topic: &str,
+        partition: i32,
+        offset: Offset,
+    ) -> Result<(), Refusal> {
+        let partition = PartitionName { topic: topic.into(), partition: partition as u32 };
+        let (group_id, partition) = (group_id.into(), Some(partition));
+        let request =
+            RewindRequest { group_id, partition, to_offset: Some(offset), to_unix_ms: None };
+        self.at_leader(request).await.map(drop).map_err(|status| {
+            let code = match status.code() {
+                Code::NotFound => ErrorCode::UnknownTopicOrPartition,
+                Code::InvalidArgument => ErrorCode::InvalidRequest,
+                _ => ErrorCode::LeaderNotAvailable,
+            };
+            code.because(status.message())
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Opens batches for the keys and delays of their records, away from the core's lock.
+
+use std::time::Duration;
+
+use guichet_model::Offset;
+use guichet_queue::{KeyHash, Notable, Survey};
+
+use super::{QueueId, Serving, delays};
+use crate::Broker;
+use crate::partition::{HAS_OWN_HEADERS, StoredBatch};
+
+const SURVEY_BYTES: usize = 256 << 10;
+/// A survey ends with the batch that brings it to this many, which bounds the time under the lock.
+const SURVEY_RECORDS: usize = 5_000;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+impl Broker {
+    pub(super) async fn survey(&self, id: QueueId, epoch: u64) {
+        let mut done: Option<Survey> = None;
+        loop {
+            let wanted = self.with(|core, now| {
+                let Serving { queue, ledger, log } = core.stir_in_epoch(&id, epoch)?;
+                if let Some(survey) = &done {
+                    queue.dispatcher.surveyed(ledger, survey, now);
+                }
+                let wanted = queue.dispatcher.wanted_survey(ledger, log);
+                queue.surveying = wanted.is_some();
+                Some((wanted?, log.end))
+            });
+            let Some(((from, keyed), end)) = wanted else { return };
+            done = match self.batches_from(id.log, from, SURVEY_BYTES).await {
+                Ok(batches) => {
+                    Some(self.blocking(move || survey(from, end, keyed, &batches)).await)
+                }
+                Err(_) => {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                    None
+                }
+            };
+        }
+    }
+}
+
+fn survey(from: Offset, log_end: Offset, keyed: bool, batches: &[StoredBatch]) -> Survey {
+    let (mut end, mut notable) = (log_end, Vec::new());
+    for stored in batches {
+        end = stored.batch.header().next_offset();
+        let delayed = stored.flags & HAS_OWN_HEADERS != 0;
+        // A batch was validated before it was stored, so it opens.
+        if (keyed || delayed)
+            && let Ok(opened) = stored.batch.open()
+        {
+            for record in opened.records().flatten().filter(|record| record.offset >= from) {
+                let due_ms =
+                    if delayed { delays::due_ms(&record, stored.appended_ms) } else { Ok(0) };
+                let key = record.key.filter(|_| keyed).map(KeyHash::of);
+                if key.is_some() || due_ms != Ok(0) {
+                    let (offset, unreadable_delay) = (record.offset, due_ms.is_err());
+                    notable.push(Notable {
+                        offset,
+                        key,
+                        due_ms: due_ms.unwrap_or(0),
+                        unreadable_delay,
+                    });
+                }
+            }
+        }
+        if notable.len() >= SURVEY_RECORDS {
+            break;
+        }
+    }
+    Survey { offsets: from..end, keyed, notable }
+}
