@@ -34,6 +34,11 @@ impl Metadata {
         }
         topics.iter().try_for_each(|topic| check_topic_name(topic))?;
         let edit = layers.edit_to(&settings)?;
+        let dead_letters = self.settings.for_group(&id, true, &settings).dead_letter_topic.clone();
+        if let Some(name) = dead_letters.filter(|name| topics.contains(name)) {
+            let message = format!("the group reads {name}, so its dead letters need another topic");
+            return Err(ErrorCode::InvalidConfig.because(message));
+        }
 
         let same_topics = group.is_some_and(|group| group.declared_topics == topics);
         if same_topics && edit.is_none() && owner == claim.owner.as_ref() {

@@ -8,7 +8,11 @@ use super::{Claim, Surroundings, check_topic_name};
 use crate::limits::{MAX_PARTITIONS_PER_TOPIC, MAX_REPLICATION_FACTOR};
 use crate::settings::Overrides;
 use crate::stored::{self, Assignment, NewPartitions, command::Kind};
-use crate::{Command, Metadata, Owner, Replication, Topic};
+use crate::{Command, Group, Metadata, Owner, Replication, Topic};
+
+/// What a dead-letter topic gets, unless its creator says otherwise.
+const KEEPING_EVERYTHING: [(&str, &str); 3] =
+    [("retention.ms", "-1"), ("retention.bytes", "-1"), ("cleanup.policy", "delete")];
 
 /// A topic as a Kafka client asks for it. What is absent comes from the broker settings.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +47,14 @@ impl Metadata {
     pub fn plan_topic(&self, mut new: NewTopic, around: &Surroundings) -> Result<Command, Refusal> {
         new.replication_factor =
             new.replication_factor.or(self.settings().default_replication_factor);
+        // Also if a consumer's asking for it creates the topic, before the first letter does.
+        let names_it =
+            |group: &Arc<Group>| group.settings.dead_letter_topic.as_ref() == Some(&new.name);
+        if self.groups().any(names_it) {
+            for (name, value) in KEEPING_EVERYTHING {
+                new.settings.entry(name.into()).or_insert_with(|| value.into());
+            }
+        }
         self.plan_creation(new, None, around)
     }
 

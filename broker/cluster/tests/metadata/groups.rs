@@ -1,4 +1,5 @@
 use guichet_cluster::settings::StartFrom;
+use guichet_model::ErrorCode;
 
 use crate::*;
 
@@ -104,4 +105,22 @@ fn a_groups_coordinator_is_fixed_for_good() {
     let cluster = Cluster::of(1);
     // 0xaf63dc4c8601ec8c is the published FNV-1a hash of "a".
     assert_eq!(cluster.coordinator_of("a"), LogId(1 + 0xaf63_dc4c_8601_ec8c % 6));
+}
+
+#[test]
+fn a_group_cannot_read_its_own_dead_letters() {
+    let refused = Cluster::of(1).declare_group(billing(&["orders", "billing-dead"], &[]));
+    let message = "the group reads billing-dead, so its dead letters need another topic";
+    assert_eq!(refused, Err(ErrorCode::InvalidConfig.because(message)));
+}
+
+#[test]
+fn a_dead_letter_topic_keeps_its_records_whoever_creates_it() {
+    let mut cluster = Cluster::of(1);
+    cluster.declare_group(billing(&["orders"], &[])).unwrap();
+    let retentions = ["billing-dead", "orders"].map(|name| {
+        cluster.create(name, 1).unwrap();
+        cluster.topic(name).unwrap().settings.retention_ms
+    });
+    assert_eq!(retentions, [None, Some(604_800_000)]);
 }

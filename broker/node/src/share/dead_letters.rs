@@ -203,14 +203,7 @@ impl Broker {
     }
 
     async fn create_letter_topic(&self, name: &str) -> Result<(), String> {
-        let settings = [
-            ("retention.ms", "-1"),
-            ("retention.bytes", "-1"),
-            ("cleanup.policy", "delete"),
-            ("errors.deadletterqueue.group.enable", "true"),
-        ];
-        let settings =
-            settings.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let settings = [("errors.deadletterqueue.group.enable".into(), "true".into())].into();
         let topic =
             NewTopic { name: name.into(), partitions: Some(1), settings, ..NewTopic::default() };
         let created = self.create_topic(topic).await;
