@@ -15,7 +15,7 @@ use crate::state::{Mark, State};
 use crate::{Checkpoint, Error, Identity, Log, Recovered, Result, Staging};
 use crate::{recovery, segment, stored};
 
-pub(crate) const LOGS: &str = "logs";
+const LOGS: &str = "logs";
 const SCRATCH: &str = "scratch";
 const DAMAGED: &str = "damaged";
 
@@ -151,7 +151,7 @@ impl DataDir {
     }
 
     fn directory(&self, log: LogId) -> PathBuf {
-        self.path().join(LOGS).join(log.to_string())
+        log_directory(self.path(), log)
     }
 
     fn scratch_name(&self) -> Scratch {
@@ -172,6 +172,15 @@ impl DataDir {
         }
         disk::sync_directory(&self.path().join(LOGS))
     }
+}
+
+/// How much of a volume is kept from produces, so that a full broker can work its way out.
+pub fn default_reserve_bytes(total_bytes: u64) -> u64 {
+    (total_bytes / 20).clamp(64 << 20, 1 << 30).min(total_bytes / 4)
+}
+
+pub(crate) fn log_directory(root: &Path, log: LogId) -> PathBuf {
+    root.join(LOGS).join(log.to_string())
 }
 
 pub(crate) fn list_logs(root: &Path) -> Result<Vec<LogId>> {

@@ -27,6 +27,11 @@ pub enum Error {
     /// The caller broke a rule. Nothing was changed.
     #[error("the log was misused: {0}")]
     Misuse(String),
+    /// Snapshots and compaction stop before the logs themselves would run out of disk.
+    #[error("only {free_bytes} bytes of disk are left")]
+    NoRoom { free_bytes: u64 },
+    #[error("{path} has no identity file, so it is not a broker's data directory")]
+    NoIdentity { path: PathBuf },
     #[error("{path} is in use by another process")]
     Locked { path: PathBuf },
     #[error("{path} belongs to broker {owner}, and this is broker {opener}")]

@@ -1,4 +1,4 @@
-//! The on-disk log: segments, indexes, recovery and retention.
+//! The on-disk log: segments, indexes, recovery and compaction.
 //!
 //! Every call blocks, and the crate starts no thread. A [`DataDir`] holds one directory per log:
 //!
@@ -9,6 +9,7 @@
 //! The manifest says which files make up the log. Every change other than an append prepares its
 //! files, replaces the manifest atomically, and only then deletes what is no longer listed.
 
+pub mod compaction;
 mod data_dir;
 mod disk;
 mod entry;
@@ -25,8 +26,9 @@ mod segment;
 mod staging;
 mod state;
 mod stored;
+mod verify;
 
-pub use data_dir::DataDir;
+pub use data_dir::{DataDir, default_reserve_bytes};
 pub use entry::{Body, Entry, UnplacedRecords};
 pub use error::{Error, Result};
 pub use identity::Identity;
@@ -38,3 +40,4 @@ pub use recovery::Recovered;
 pub use segment::{MAX_SEGMENT_BYTES, Summary};
 pub use staging::{Staged, Staging};
 pub use state::Vote;
+pub use verify::{Verified, Verifier};

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use crate::compaction::{Change, Rewrite};
 use crate::disk::{self, File};
 use crate::manifest::{self, Layout, Manifest};
-use crate::segment::{self, MAX_SEGMENT_BYTES, Summary};
+use crate::segment::{self, Summary};
 use crate::state::{Mark, State};
 use crate::{Checkpoint, Entry, Error, LogReader, Result, Staged, Vote, frame, stored};
 
@@ -24,7 +25,6 @@ pub struct Log {
     commit: u64,
     synced_index: u64,
     synced_bytes: u64,
-    segment_bytes: u64,
     poisoned: bool,
 }
 
@@ -39,7 +39,6 @@ impl Log {
             commit: manifest.commit,
             synced_index: manifest.layout.active.last_index,
             synced_bytes: manifest.layout.active.entries_bytes,
-            segment_bytes: MAX_SEGMENT_BYTES,
             poisoned: false,
             reader: LogReader::new(directory, manifest.layout),
         }
@@ -57,9 +56,9 @@ impl Log {
         self.checkpoint_index
     }
 
-    /// The size at which a segment is sealed, up to [`MAX_SEGMENT_BYTES`]. It is not stored.
+    /// The size at which a segment is sealed, up to 128 MiB. It is not stored.
     pub fn set_segment_bytes(&mut self, bytes: u64) {
-        self.segment_bytes = bytes.min(MAX_SEGMENT_BYTES);
+        self.reader.set_segment_bytes(bytes);
     }
 
     /// Writes consecutive entries, in place of any that the log has from their first index on.
@@ -154,6 +153,34 @@ impl Log {
         })
     }
 
+    /// Takes a step of compaction, all or nothing. Returns false, and the pass must be given up, if
+    /// a trim or a snapshot has overtaken it, or if it reaches past the checkpoint.
+    pub fn rewrite(&mut self, rewrite: Rewrite) -> Result<bool> {
+        self.guarded(|log| {
+            let mut layout = log.reader.layout();
+            if !rewrite.reader.is_same(&log.reader) || rewrite.installed_at != layout.installed_at {
+                return Ok(false);
+            }
+            match rewrite.change {
+                Change::Finish(progress) => layout.compaction = progress,
+                Change::Replace { old, new, scratch } => {
+                    let last = old[old.len() - 1];
+                    let at = layout.sealed.windows(old.len()).position(|run| run == old);
+                    let Some(at) = at.filter(|_| last.last_index <= log.checkpoint_index) else {
+                        return Ok(false);
+                    };
+                    let id = layout.new_id();
+                    let new = new.map(|new| scratch.move_segment(new, log.directory(), id));
+                    layout.sealed.splice(at..at + old.len(), new.transpose()?);
+                    layout.raise_base(&last);
+                    disk::sync_directory(log.directory())?;
+                }
+            }
+            log.sync_active()?;
+            log.publish(layout, None).map(|()| true)
+        })
+    }
+
     /// Seals the active segment, unless it is empty.
     pub fn roll(&mut self) -> Result<()> {
         self.guarded(Self::seal_active)
@@ -173,7 +200,7 @@ impl Log {
         self.reader.directory()
     }
 
-    fn guarded(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    fn guarded<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.poisoned {
             return Err(Error::Poisoned { path: self.directory().into() });
         }
@@ -189,13 +216,14 @@ impl Log {
     }
 
     fn write(&mut self, mut entries: &[Entry]) -> Result<()> {
+        let segment_bytes = self.reader.segment_bytes();
         while !entries.is_empty() {
             let position = self.reader.active().entries_bytes;
             let mut end = position;
             let fitting = entries.iter().take_while(|entry| {
                 let is_first = end == 0;
                 end += frame::size(entry);
-                is_first || end <= self.segment_bytes
+                is_first || end <= segment_bytes
             });
             let (now, later) = entries.split_at(fitting.count());
             if now.is_empty() {

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use crate::compaction::Progress;
 use crate::segment::{Point, Summary};
 use crate::{Result, stored};
 
@@ -65,6 +66,11 @@ pub struct Layout {
     pub base_term: u64,
     #[prost(uint64, tag = "6")]
     pub next_id: u64,
+    /// The index of the checkpoint that the log was created with, or that was installed last.
+    #[prost(uint64, tag = "7")]
+    pub installed_at: u64,
+    #[prost(message, required, tag = "8")]
+    pub compaction: Progress,
 }
 
 impl Layout {
@@ -88,6 +94,7 @@ impl Layout {
         self.sealed.clear();
         self.activate_after(index);
         (self.base_index, self.base_term) = (index, term);
+        (self.installed_at, self.compaction) = (index, Progress::default());
     }
 
     /// Notes that Raft can no longer have the entries of `segment`.

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use guichet_model::Offset;
 use parking_lot::{Mutex, RwLock};
 
+use crate::compaction::Progress;
 use crate::manifest::{Layout, Manifest};
-use crate::segment::{Point, Summary};
+use crate::segment::{MAX_SEGMENT_BYTES, Point, Summary};
 use crate::{Checkpoint, Entry, Error, Result};
 
 /// The most that one read from a file aims for.
@@ -33,6 +34,7 @@ struct Shared {
 struct View {
     layout: Layout,
     sealed_bytes: u64,
+    segment_bytes: u64,
     /// Rises before any bytes that the former layout described are changed.
     epoch: u64,
     closed: bool,
@@ -127,6 +129,15 @@ impl LogReader {
         self.0.view.read().layout.segments().copied().collect()
     }
 
+    /// The size at which a segment is sealed.
+    pub fn segment_bytes(&self) -> u64 {
+        self.0.view.read().segment_bytes
+    }
+
+    pub fn compaction(&self) -> Progress {
+        self.0.view.read().layout.compaction.clone()
+    }
+
     /// The checkpoint that was saved or installed last.
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
         self.consistently(|| Ok(Manifest::load(self.directory())?.checkpoint))
@@ -193,7 +204,6 @@ impl LogReader {
         mut visit: impl FnMut(Entry) -> Result<ControlFlow<T>>,
     ) -> Result<Option<T>> {
         while let Some((segment, span)) = self.locate(seek, through_index, wanted_bytes)? {
-            let at_end = span.end == segment.entries_bytes;
             for entry in segment.read_entries(self.directory(), span)? {
                 let index = entry.index;
                 if index <= through_index
@@ -205,10 +215,6 @@ impl LogReader {
                 if index >= through_index {
                     return Ok(None);
                 }
-            }
-            // A rewritten segment may cover indexes beyond its last entry.
-            if at_end && let Seek::Index(index) = &mut seek {
-                *index = segment.last_index + 1;
             }
         }
         Ok(None)
@@ -248,6 +254,18 @@ impl LogReader {
         Ok(points)
     }
 
+    /// Reads a sealed segment, unless it has left the log.
+    pub(crate) fn of_sealed<T>(
+        &self,
+        segment: &Summary,
+        read: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        self.consistently(|| {
+            let is_listed = self.0.view.read().layout.sealed.contains(segment);
+            if is_listed { read() } else { Err(Error::Trimmed { index: segment.first_index }) }
+        })
+    }
+
     /// Repeats `read` until the layout has not been replaced under it.
     pub(crate) fn consistently<T>(&self, read: impl Fn() -> Result<T>) -> Result<T> {
         loop {
@@ -265,12 +283,26 @@ impl LogReader {
 /// What only the writer uses.
 impl LogReader {
     pub(crate) fn new(directory: PathBuf, layout: Layout) -> Self {
-        let view = View { sealed_bytes: sealed_bytes(&layout), layout, epoch: 0, closed: false };
+        let view = View {
+            sealed_bytes: sealed_bytes(&layout),
+            segment_bytes: MAX_SEGMENT_BYTES,
+            layout,
+            epoch: 0,
+            closed: false,
+        };
         Self(Arc::new(Shared { directory, view: view.into(), cached_index: Mutex::default() }))
     }
 
     pub(crate) fn directory(&self) -> &Path {
         &self.0.directory
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn set_segment_bytes(&self, bytes: u64) {
+        self.0.view.write().segment_bytes = bytes.min(MAX_SEGMENT_BYTES);
     }
 
     pub(crate) fn active(&self) -> Summary {

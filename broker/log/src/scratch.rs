@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::disk::{self, File};
 use crate::segment::{self, Point, Summary};
-use crate::{Entry, Result, frame};
+use crate::{Entry, Error, Result, default_reserve_bytes, frame};
 
 /// A directory that is deleted when this is dropped, or else at the next start.
 #[derive(Debug)]
@@ -38,6 +38,7 @@ impl Drop for Scratch {
 /// Writes one segment from start to seal.
 #[derive(Debug)]
 pub struct SegmentWriter {
+    directory: PathBuf,
     file: File,
     summary: Summary,
     points: Vec<Point>,
@@ -46,7 +47,8 @@ pub struct SegmentWriter {
 impl SegmentWriter {
     pub fn create(scratch: &Scratch, id: u64, first_index: u64) -> Result<Self> {
         let file = File::create(&segment::path(scratch.path(), id))?;
-        Ok(Self { file, summary: Summary::empty(id, first_index), points: Vec::new() })
+        let directory = scratch.path().into();
+        Ok(Self { directory, file, summary: Summary::empty(id, first_index), points: Vec::new() })
     }
 
     pub fn size_bytes(&self) -> u64 {
@@ -54,6 +56,10 @@ impl SegmentWriter {
     }
 
     pub fn append(&mut self, entries: &[Entry]) -> Result<()> {
+        let (free_bytes, total_bytes) = disk::free_and_total_bytes(&self.directory)?;
+        if free_bytes < default_reserve_bytes(total_bytes) / 2 && !entries.is_empty() {
+            return Err(Error::NoRoom { free_bytes });
+        }
         frame::write(&self.file, self.summary.entries_bytes, entries)?;
         entries.iter().for_each(|entry| self.summary.add(&mut self.points, entry));
         Ok(())

@@ -16,6 +16,7 @@ pub const MAX_SEGMENT_BYTES: u64 = 128 << 20;
 /// How far apart the points of an index are, and so how much a read may fetch in vain.
 const POINT_INTERVAL_BYTES: u64 = 32 << 10;
 
+const CHUNK_BYTES: u64 = 1 << 20;
 const SUFFIX: &str = ".segment";
 
 pub fn path(directory: &Path, id: u64) -> PathBuf {
@@ -123,6 +124,18 @@ impl Summary {
         let path = path(directory, self.id);
         let bytes = disk::read_at(&path, self.entries_bytes, self.index_bytes)?;
         Ok(stored::decode::<Index>(&bytes, &path)?.points)
+    }
+
+    /// Spans that cover a sealed segment, for reading all of it in little memory.
+    pub(crate) fn chunks(&self, directory: &Path) -> Result<Vec<Range<u64>>> {
+        Ok(self.chunks_at(&self.read_points(directory)?))
+    }
+
+    pub(crate) fn chunks_at(&self, points: &[Point]) -> Vec<Range<u64>> {
+        let mut edges: Vec<_> = points.iter().map(|point| point.position).collect();
+        edges.dedup_by_key(|position| *position / CHUNK_BYTES);
+        edges.push(self.entries_bytes);
+        edges.array_windows().map(|&[start, end]| start..end).collect()
     }
 
     /// The entries in a span of the file that starts and ends between entries.

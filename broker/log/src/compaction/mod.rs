@@ -1,0 +1,256 @@
+//! Keeps only the latest record of each key.
+//!
+//! A pass reads the keys of the records that no pass has seen, then rewrites the sealed segments
+//! from the oldest on. It runs beside the writer, which only swaps the finished files in. Records
+//! keep their offsets, and entries their indexes.
+
+mod keys;
+mod progress;
+
+use std::collections::VecDeque;
+use std::ops::{ControlFlow, Range};
+
+use guichet_model::Offset;
+use guichet_records::{Batch, Malformed, Opened, Record};
+
+use crate::manifest::Layout;
+use crate::scratch::{Scratch, SegmentWriter};
+use crate::{Body, DataDir, Entry, Error, LogReader, Result, Summary};
+use keys::LatestOffsets;
+pub use keys::MAX_KEYS;
+pub use progress::Progress;
+
+/// What one pass may do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    /// Only segments that end by this index are touched. The checkpoint must have reached it.
+    pub through_index: u64,
+    /// Records from here on neither go nor replace others.
+    pub end_offset: Offset,
+    /// Tombstones that an earlier pass has seen go if they are below this offset.
+    pub tombstones_below: Offset,
+    /// Segments are merged only if all their records were appended within so long, because
+    /// retention waits for the newest record of a segment.
+    pub merge_within_ms: i64,
+    /// The pass ends early once it has met so many keys, which bounds its memory.
+    pub max_keys: usize,
+}
+
+/// One step of a pass, for [`Log::rewrite`](crate::Log::rewrite). Dropping it deletes its file.
+#[derive(Debug)]
+pub struct Rewrite {
+    pub(crate) reader: LogReader,
+    pub(crate) installed_at: u64,
+    pub(crate) change: Change,
+}
+
+#[derive(Debug)]
+pub(crate) enum Change {
+    Replace { old: Vec<Summary>, new: Option<Summary>, scratch: Scratch },
+    Finish(Progress),
+}
+
+/// A pass. Each [`Rewrite`] must have been accepted by the log before the next is asked for: a
+/// tombstone may go only after all that it deletes.
+pub struct Compaction {
+    reader: LogReader,
+    data: DataDir,
+    plan: Plan,
+    is_cancelled: Box<dyn Fn() -> bool + Send>,
+    installed_at: u64,
+    /// `None` once the pass has finished.
+    progress: Option<Progress>,
+    segments: VecDeque<Summary>,
+    /// Kept even if it is emptied, or readers could never reach the end of the partition.
+    last_batch_end: Offset,
+    latest: LatestOffsets,
+    first_tombstone: Option<Offset>,
+}
+
+impl Compaction {
+    /// Reads the keys. Once `is_cancelled` says so, any call soon fails with [`Error::Closed`].
+    pub fn begin(
+        data: DataDir,
+        reader: LogReader,
+        mut plan: Plan,
+        is_cancelled: impl Fn() -> bool + Send + 'static,
+    ) -> Result<Self> {
+        let Layout { sealed, compaction: progress, installed_at, .. } = reader.layout();
+        let segments: VecDeque<_> =
+            sealed.into_iter().take_while(|it| it.last_index <= plan.through_index).collect();
+        let last_batch_end = segments.iter().map(|it| it.end_offset).max().unwrap_or(0);
+        let first_offset =
+            segments.iter().find(|it| it.has_records()).map_or(0, |it| it.base_offset);
+        plan.end_offset = plan.end_offset.min(last_batch_end);
+        plan.tombstones_below = plan.tombstones_below.min(progress.clean_below());
+        let dirty = progress.clean_below().max(first_offset)..plan.end_offset;
+        let mut pass = Self {
+            latest: LatestOffsets::new(dirty.clone(), plan.max_keys),
+            is_cancelled: Box::new(is_cancelled),
+            progress: Some(progress),
+            first_tombstone: None,
+            reader,
+            data,
+            plan,
+            installed_at,
+            segments,
+            last_batch_end,
+        };
+        pass.read_keys(dirty)?;
+        let end = pass.plan.end_offset;
+        let reached = pass.segments.iter().position(|it| it.has_records() && it.base_offset >= end);
+        pass.segments.truncate(reached.unwrap_or(usize::MAX));
+        Ok(pass)
+    }
+
+    /// Does the next step. `unix_ms` is when the tombstones that are new begin to age.
+    pub fn next_rewrite(&mut self, unix_ms: i64) -> Result<Option<Rewrite>> {
+        let change = loop {
+            let old = self.next_group();
+            match old[..] {
+                [] => {
+                    let Some(mut progress) = self.progress.take() else { return Ok(None) };
+                    progress.note_pass(self.plan.end_offset, self.first_tombstone, unix_ms);
+                    break Change::Finish(progress);
+                }
+                [only] if !self.would_lose_records(&only)? => {}
+                _ => break self.copy(old)?,
+            }
+        };
+        Ok(Some(Rewrite { reader: self.reader.clone(), installed_at: self.installed_at, change }))
+    }
+
+    fn read_keys(&mut self, dirty: Range<Offset>) -> Result<()> {
+        let overlaps = |it: &&Summary| it.end_offset > dirty.start && it.base_offset < dirty.end;
+        for segment in self.segments.iter().filter(overlaps).copied().collect::<Vec<_>>() {
+            let full_at = self.each_chunk(&segment, |pass, entries| {
+                for entry in &entries {
+                    let Some(batch) = pass.open(entry, &dirty)? else { continue };
+                    for record in batch.records() {
+                        let Record { offset, key, .. } = record.map_err(|e| pass.damaged(e))?;
+                        if let Some(key) = key.filter(|_| dirty.contains(&offset))
+                            && !pass.latest.insert(key, offset)
+                        {
+                            return Ok(ControlFlow::Break(offset));
+                        }
+                    }
+                }
+                Ok(ControlFlow::Continue(()))
+            })?;
+            if let Some(offset) = full_at {
+                self.plan.end_offset = offset;
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The next segments that together fit in one.
+    fn next_group(&mut self) -> Vec<Summary> {
+        let mut group = Vec::new();
+        let (mut bytes, mut since_ms) = (0, None);
+        while let Some(next) = self.segments.pop_front_if(|next| {
+            bytes += next.entries_bytes;
+            let in_time = !next.has_records()
+                || next.last_appended_ms - *since_ms.get_or_insert(next.first_appended_ms)
+                    <= self.plan.merge_within_ms;
+            group.is_empty() || (in_time && bytes <= self.reader.segment_bytes())
+        }) {
+            group.push(next);
+        }
+        group
+    }
+
+    /// A segment that would not is left as it is, which saves the write and keeps it usable by Raft.
+    fn would_lose_records(&mut self, segment: &Summary) -> Result<bool> {
+        let found = self.each_chunk(segment, |pass, entries| {
+            for entry in entries.iter().filter(|entry| entry.batch_header().is_some()) {
+                if pass.filter(entry)?.as_ref() != Some(entry) {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(found.is_some() || !segment.has_records())
+    }
+
+    fn copy(&mut self, old: Vec<Summary>) -> Result<Change> {
+        let scratch = self.data.scratch()?;
+        let mut writer = SegmentWriter::create(&scratch, 0, old[0].first_index)?;
+        for segment in &old {
+            self.each_chunk(segment, |pass, entries| {
+                let kept = entries.iter().filter_map(|entry| pass.filter(entry).transpose());
+                writer.append(&kept.collect::<Result<Vec<_>>>()?)?;
+                Ok(ControlFlow::<()>::Continue(()))
+            })?;
+        }
+        let new = (writer.size_bytes() > 0).then(|| writer.seal()).transpose()?;
+        Ok(Change::Replace { old, new, scratch })
+    }
+
+    /// What is left of an entry. Commands go, since the checkpoint holds their effect.
+    fn filter(&mut self, entry: &Entry) -> Result<Option<Entry>> {
+        let Body::Records { appended_ms, flags, .. } = Body::decode(&entry.data)? else {
+            return Ok(None);
+        };
+        let Some(whole) = self.open(entry, &(0..self.plan.end_offset))? else {
+            return Ok(Some(entry.clone()));
+        };
+        let batch = whole.retain(|record| self.keeps(record)).map_err(|e| self.damaged(e))?;
+        let header = batch.header();
+        if header.record_count() == 0 && header.next_offset() < self.last_batch_end {
+            return Ok(None);
+        }
+        if header.record_count() == whole.header().record_count() {
+            return Ok(Some(entry.clone()));
+        }
+        let data = Body::Records { appended_ms, flags, batch: batch.into_bytes() }.encode();
+        Ok(Some(Entry { data, ..*entry }))
+    }
+
+    /// A record without a key, from before the topic was compacted, is never replaced.
+    fn keeps(&mut self, record: &Record<'_>) -> bool {
+        let offset = record.offset;
+        let Some(key) = record.key.filter(|_| offset < self.plan.end_offset) else { return true };
+        let is_tombstone = record.value.is_none();
+        let is_replaced = self.latest.get(key).is_some_and(|latest| latest > offset);
+        if is_replaced || (is_tombstone && offset < self.plan.tombstones_below) {
+            return false;
+        }
+        if is_tombstone {
+            self.first_tombstone.get_or_insert(offset);
+        }
+        true
+    }
+
+    /// The entry's batch, if it has one that overlaps `offsets`.
+    fn open(&self, entry: &Entry, offsets: &Range<Offset>) -> Result<Option<Opened>> {
+        let Body::Records { batch, .. } = Body::decode(&entry.data)? else { return Ok(None) };
+        let batch = Batch::new(batch).map_err(|cause| self.damaged(cause))?;
+        let header = batch.header();
+        let overlaps = header.next_offset() > offsets.start && header.base_offset() < offsets.end;
+        overlaps.then(|| batch.open().map_err(|cause| self.damaged(cause))).transpose()
+    }
+
+    fn each_chunk<T>(
+        &mut self,
+        segment: &Summary,
+        mut visit: impl FnMut(&mut Self, Vec<Entry>) -> Result<ControlFlow<T>>,
+    ) -> Result<Option<T>> {
+        let reader = self.reader.clone();
+        for span in reader.of_sealed(segment, || segment.chunks(reader.directory()))? {
+            if (self.is_cancelled)() {
+                return Err(Error::Closed);
+            }
+            let read = || segment.read_entries(reader.directory(), span.clone());
+            if let ControlFlow::Break(found) = visit(self, reader.of_sealed(segment, read)?)? {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    fn damaged(&self, cause: Malformed) -> Error {
+        Error::damaged(self.reader.directory(), cause)
+    }
+}
