@@ -8,6 +8,7 @@ mod process;
 mod serve;
 mod status;
 mod target;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -27,6 +28,8 @@ enum Command {
     Apply(apply::Args),
     /// Describe a running cluster, or one of its topics or share groups
     Status(status::Args),
+    /// Check every byte of a stopped broker's data directory
+    Verify(verify::Args),
 }
 
 impl Command {
@@ -37,6 +40,7 @@ impl Command {
             Self::Init(args) => init::run(args).await,
             Self::Apply(args) => apply::run(args).await,
             Self::Status(args) => status::run(args).await,
+            Self::Verify(args) => verify::run(&args),
         }
     }
 }

@@ -32,6 +32,8 @@ apis! {
         1..=11, LISTS, Brief, list_offsets::handle;
     OffsetForLeaderEpoch(OffsetForLeaderEpochRequestData => OffsetForLeaderEpochResponseData)
         2..=4, LISTS, Brief, offset_for_leader_epoch::handle;
+    DeleteRecords(DeleteRecordsRequestData => DeleteRecordsResponseData)
+        0..=2, LISTS, Brief, delete_records::handle;
 
     // Share consumers.
     ShareFetch(ShareFetchRequestData => ShareFetchResponseData)

@@ -8,6 +8,7 @@ mod broker;
 mod coordinator;
 mod core;
 mod partition;
+mod retention;
 mod share;
 
 mod proto {

@@ -25,6 +25,7 @@ struct Peer {
     /// `None` while it is silent or disconnected.
     alive_since: Option<u64>,
     stopping: bool,
+    disk_low: bool,
     claims: BTreeMap<LogId, Leader>,
 }
 
@@ -53,6 +54,7 @@ impl Peers {
             heard_at: tick,
             alive_since: None,
             stopping: false,
+            disk_low: false,
             claims: BTreeMap::new(),
         };
         let peer = self.0.entry(from).or_insert_with(fresh);
@@ -65,6 +67,7 @@ impl Peers {
         peer.heard_at = tick;
         peer.alive_since.get_or_insert(tick);
         peer.stopping = envelope.stopping;
+        peer.disk_low = envelope.disk_low;
 
         let mut news = News { peer_changed, resigned: Vec::new() };
         for claim in &envelope.claims {
@@ -94,6 +97,10 @@ impl Peers {
 
     pub fn is_alive(&self, broker: BrokerId) -> bool {
         self.0.get(&broker).is_some_and(|peer| peer.alive_since.is_some())
+    }
+
+    pub fn is_disk_low(&self, broker: BrokerId) -> bool {
+        self.0.get(&broker).is_some_and(|peer| peer.disk_low && peer.alive_since.is_some())
     }
 
     /// Since when it has been alive, unless it is stopping.

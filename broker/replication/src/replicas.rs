@@ -126,6 +126,11 @@ impl Replicas {
         self.broker.peers.is_alive(peer)
     }
 
+    /// Whether a peer that is being heard has only its reserve of disk left.
+    pub fn is_disk_low(&self, peer: BrokerId) -> bool {
+        self.broker.peers.is_disk_low(peer)
+    }
+
     /// The logs that another replica should lead, and is able to.
     pub fn wanted_handovers(&self) -> Vec<(LogId, HandoverReason)> {
         let around = self.broker.around();

@@ -18,6 +18,9 @@ settings! {
             ("default.replication.factor", "-1", Int(-1, MAX_REPLICATION_FACTOR as i32));
         /// How often retention and compaction look for work.
         retention_check_interval_ms: u64 = ("log.retention.check.interval.ms", "300000", POSITIVE);
+        /// The free disk below which a broker's partitions refuse produces; -1 is 5% of the volume,
+        /// from 64 MiB to 1 GiB.
+        disk_reserve_bytes: Option<u64> = ("guichet.disk.reserve.bytes", "-1", LIMIT);
         /// How long a partition remembers a producer that has stopped writing.
         producer_id_expiration_ms: i64 = ("producer.id.expiration.ms", "86400000", Int(1, 86_400_000));
 

@@ -148,7 +148,7 @@ macro_rules! settings {
                 ]
             }
 
-            pub(crate) fn resolve(layers: &super::Layers<'_>) -> Self {
+            pub fn resolve(layers: &super::Layers<'_>) -> Self {
                 Self { $($field: layers.resolve($name),)* }
             }
         }

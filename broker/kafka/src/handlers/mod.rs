@@ -3,6 +3,7 @@
 pub(crate) mod api_versions;
 
 // Records.
+pub(crate) mod delete_records;
 pub(crate) mod fetch;
 pub(crate) mod init_producer_id;
 pub(crate) mod list_offsets;

@@ -103,14 +103,14 @@ impl Compaction {
         Ok(pass)
     }
 
-    /// Does the next step. `unix_ms` is when the tombstones that are new begin to age.
-    pub fn next_rewrite(&mut self, unix_ms: i64) -> Result<Option<Rewrite>> {
+    /// Does the next step. The clock is read when the pass ends, and its tombstones begin to age.
+    pub fn next_rewrite(&mut self, unix_ms: impl FnOnce() -> i64) -> Result<Option<Rewrite>> {
         let change = loop {
             let old = self.next_group();
             match old[..] {
                 [] => {
                     let Some(mut progress) = self.progress.take() else { return Ok(None) };
-                    progress.note_pass(self.plan.end_offset, self.first_tombstone, unix_ms);
+                    progress.note_pass(self.plan.end_offset, self.first_tombstone, unix_ms());
                     break Change::Finish(progress);
                 }
                 [only] if !self.would_lose_records(&only)? => {}

@@ -28,6 +28,7 @@ impl Broker {
                 drop(self.0.metadata.send_replace(Arc::clone(&core.metadata)))
             }
             Effect::Share(errand) => self.spawn(self.clone().run_errand(errand)),
+            Effect::SweepWanted => self.0.sweep_wanted.notify_one(),
             Effect::Halt(cause) => halt(cause),
         }
     }

@@ -75,6 +75,7 @@ impl Broker {
             producer_ids: Default::default(),
             planning: Default::default(),
             timer_moved: Notify::new(),
+            sweep_wanted: Notify::new(),
             runtime: tokio::runtime::Handle::current(),
             tasks: TaskTracker::new(),
             stop,
@@ -89,6 +90,7 @@ impl Broker {
         broker.spawn(broker.clone().keep_membership());
         broker.spawn(broker.clone().keep_hosting());
         broker.spawn(broker.clone().keep_rebalancing());
+        broker.spawn_retention();
         broker.spawn(keep_reloading(token));
         Ok(broker)
     }

@@ -47,6 +47,7 @@ struct Inner {
     producer_ids: tokio::sync::Mutex<std::ops::Range<i64>>,
     planning: tokio::sync::Mutex<()>,
     timer_moved: Notify,
+    sweep_wanted: Notify,
     runtime: Handle,
     tasks: TaskTracker,
     stop: CancellationToken,
@@ -116,6 +117,14 @@ impl Broker {
     /// Held from planning a change of the metadata until it is applied here.
     pub(crate) async fn planning_turn(&self) -> tokio::sync::MutexGuard<'_, ()> {
         self.0.planning.lock().await
+    }
+
+    pub(crate) fn sweep_wanted(&self) -> &Notify {
+        &self.0.sweep_wanted
+    }
+
+    pub(crate) fn announce_disk_low(&self, is_low: bool) {
+        self.0.shell.transport.announce_disk_low(is_low);
     }
 
     /// An authenticated channel to a peer. The caller sets the deadline.

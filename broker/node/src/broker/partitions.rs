@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use super::Broker;
 use crate::core::{Core, not_leader};
 use crate::partition::{Appended, Bounds, Cached, Partition, Production, StoredBatch};
+use crate::retention::Writer;
 
 pub struct Fetched {
     /// Whole committed batches, from the one that holds the offset or else the next.
@@ -26,6 +27,15 @@ impl Broker {
     pub fn produce(
         &self,
         id: TopicPartition,
+        validated: Validated,
+    ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
+        self.produce_as(Writer::Client, id, validated)
+    }
+
+    pub(crate) fn produce_as(
+        &self,
+        writer: Writer,
+        id: TopicPartition,
         mut validated: Validated,
     ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
         let timestamps = self.metadata().topic_by_id(id.topic).map(|it| it.settings.timestamp_type);
@@ -34,7 +44,7 @@ impl Broker {
             stamp_log_append_time(&mut stamped, self.now().unix_ms);
             validated.batch = Batch::new(stamped.freeze()).expect("stamping keeps a batch whole");
         }
-        let production = Production::new(&validated);
+        let production = Production::new(&validated, writer);
         let proposed = self.with(|core, now| core.produce(id, production, now));
         async move {
             let (appended, applied) = proposed?;

@@ -64,6 +64,7 @@ impl Core {
 
     fn on_metadata_changed(&mut self, now: Now) {
         self.update_targets();
+        self.update_segment_sizes();
         self.update_queues(now);
         for log in self.metadata.coordinators() {
             self.run_coordinator(log, now);
@@ -202,6 +203,7 @@ impl Core {
                 match PartitionCommand::decode(command)?.kind.ok_or("an unknown command")? {
                     Kind::StartAt(offset) => {
                         partition.apply_start_at(offset);
+                        self.sweep_soon(log);
                         self.stir_queues(log);
                     }
                     Kind::Queue(command) => self.apply_to_queue(log, entry.index, &command, now)?,

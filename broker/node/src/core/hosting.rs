@@ -81,7 +81,8 @@ impl Core {
         purpose: Purpose,
         recovered: Recovered,
     ) -> Result<Log, UnreadableCheckpoint> {
-        let writer = self.replicas.start(log, recovered)?;
+        let mut writer = self.replicas.start(log, recovered)?;
+        self.start_retention(log, purpose, &mut writer);
         match purpose {
             Purpose::Metadata => {}
             Purpose::Coordinator => drop(self.coordinators.insert(log, Hosted::default())),
@@ -108,6 +109,7 @@ impl Core {
     pub(super) fn forget_state(&mut self, log: LogId) {
         self.partitions.remove(&log);
         self.coordinators.remove(&log);
+        self.stop_retention(log);
     }
 
     pub(super) fn update_targets(&mut self) {

@@ -20,6 +20,7 @@ use prost::Message as _;
 use crate::coordinator::Hosted;
 use crate::partition::{BatchCache, Cached, Partition, Stumbles};
 use crate::proto::{PartitionCommand, partition_command};
+use crate::retention::Retention;
 use crate::share::{Errand, Shares};
 pub(crate) use hosting::{Chore, Held, plan_hosting};
 pub(crate) use timers::{Timer, Timers};
@@ -35,6 +36,8 @@ pub(crate) enum Effect {
     GiveUpReplica { log: LogId, replica: ReplicaId },
     /// Do what a queue cannot do under the lock.
     Share(Errand),
+    /// Some log has disk to give back, or needs it.
+    SweepWanted,
     /// Publish [`Core::metadata`].
     MetadataChanged,
     /// Stored data cannot be understood, so going on could only do harm.
@@ -51,6 +54,7 @@ pub(crate) struct Core {
     pub coordinators: BTreeMap<LogId, Hosted>,
     pub shares: Shares,
     pub cache: BatchCache,
+    pub retention: Retention,
     pub timers: Timers,
     pub effects: Vec<Effect>,
     pub stumbles: Stumbles,
@@ -70,6 +74,7 @@ impl Core {
             partitions: BTreeMap::new(),
             coordinators: BTreeMap::new(),
             shares: Shares::default(),
+            retention: Retention::default(),
             timers: Timers::default(),
             effects: Vec::new(),
             stumbles: Stumbles::default(),

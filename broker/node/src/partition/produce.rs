@@ -9,6 +9,7 @@ use guichet_records::Validated;
 use super::producers::{Sequenced, out_of_order};
 use super::{HAS_OWN_HEADERS, leader_epoch};
 use crate::core::{Applied, Core, not_leader};
+use crate::retention::Writer;
 
 const MAX_STUMBLES: usize = 4_096;
 
@@ -26,10 +27,11 @@ pub(crate) struct Production {
     offsets: i64,
     sequenced: Option<Sequenced>,
     log_append_time: Option<i64>,
+    writer: Writer,
 }
 
 impl Production {
-    pub fn new(validated: &Validated) -> Self {
+    pub fn new(validated: &Validated, writer: Writer) -> Self {
         let header = validated.batch.header();
         let flags = if validated.has_own_headers { HAS_OWN_HEADERS } else { 0 };
         Self {
@@ -37,6 +39,7 @@ impl Production {
             offsets: i64::from(header.last_offset_delta()) + 1,
             sequenced: Sequenced::of(header),
             log_append_time: header.has_log_append_time().then(|| header.max_timestamp()),
+            writer,
         }
     }
 }
@@ -94,8 +97,9 @@ impl Core {
         production: Production,
         now: Now,
     ) -> Result<(Appended, Option<Applied>), Refusal> {
-        let Production { records, offsets, sequenced, log_append_time } = production;
+        let Production { records, offsets, sequenced, log_append_time, writer } = production;
         let log = self.partition_log(id)?;
+        let room = self.check_room(log, id, writer);
         let partition = self.partitions.get_mut(&log).ok_or_else(not_leader)?;
         let appender = partition.appender.as_mut().ok_or_else(not_leader)?;
         let start_offset = partition.start_offset;
@@ -115,6 +119,11 @@ impl Core {
             }
         }
 
+        // Only now, since a retry of what is already stored needs no room.
+        if let Err(refusal) = room {
+            self.sweep_soon(log);
+            return Err(refusal);
+        }
         let base_offset = appender.next_offset;
         let appended_ms = log_append_time.unwrap_or(now.unix_ms);
         let data = records.place(base_offset, leader_epoch(appender.term), appended_ms);

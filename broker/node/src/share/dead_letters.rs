@@ -17,6 +17,7 @@ use super::stored::{self, Piece};
 use super::{QueueId, Serving};
 use crate::Broker;
 use crate::proto::{AppendLettersRequest, LettersAppended};
+use crate::retention::Writer;
 
 /// What one round takes on, reads and writes. One record may always go.
 const ROUND_RECORDS: usize = 1_000;
@@ -227,7 +228,11 @@ impl AtLeader for AppendLettersRequest {
     ) -> Result<LettersAppended, Status> {
         // Not the topic's rules: a record that was stored once must not be too large now.
         let validated = validate(self.batch, &Rules::default()).map_err(status)?;
-        broker.produce(partition, validated).await.map(|_| LettersAppended {}).map_err(status)
+        broker
+            .produce_as(Writer::DeadLetters, partition, validated)
+            .await
+            .map(|_| LettersAppended {})
+            .map_err(status)
     }
 
     async fn there(

@@ -31,6 +31,7 @@ const FULL_ENVELOPE_BYTES: usize = 1 << 20;
 pub(super) struct Stance {
     claims: BTreeMap<u64, Claim>,
     pub stopping: bool,
+    pub disk_low: bool,
 }
 
 impl Stance {
@@ -137,6 +138,7 @@ impl Link {
                 messages: Vec::new(),
                 claims: stance.claims.values().cloned().collect(),
                 stopping: stance.stopping,
+                disk_low: stance.disk_low,
             }
         };
         let rest = futures::stream::unfold(self, |link| async {
@@ -155,7 +157,8 @@ impl Link {
                 break Envelope::default();
             }
         };
-        envelope.stopping = self.stance.lock().stopping;
+        let stance = self.stance.lock();
+        (envelope.stopping, envelope.disk_low) = (stance.stopping, stance.disk_low);
         envelope
     }
 }

@@ -127,13 +127,13 @@ impl Shell {
         let mut part = parts.message().await?.ok_or_else(cut_short)?;
         let offer = part.offer.take().ok_or_else(|| Status::invalid_argument("no offer"))?;
         let log = LogId(offer.log);
-        if self.transport.cluster_id() != Some(&offer.cluster_id)
-            || self.disks.reader(log).is_none_or(|(replica, _)| replica.0 != offer.to)
-        {
-            return Err(Status::unavailable("the replica does not exist yet"));
-        }
+        let is_ours = self.transport.cluster_id() == Some(&offer.cluster_id);
+        let replica = self.disks.reader(log).filter(|(id, _)| is_ours && id.0 == offer.to);
+        let (_, reader) =
+            replica.ok_or_else(|| Status::unavailable("the replica does not exist yet"))?;
         let data = self.data.clone();
         let mut staging = blocking(move || data.stage(log)).await?;
+        staging.set_segment_bytes(reader.segment_bytes());
         loop {
             let entries: Vec<Entry> = part.entries.into_iter().map(Into::into).collect();
             staging = blocking(move || staging.append(&entries).map(|()| staging)).await?;

@@ -110,6 +110,12 @@ impl Transport {
         self.peers.read().values().for_each(|peer| peer.link.send_heartbeat());
     }
 
+    /// Tells the peers whether to refuse produces for the logs that this broker has a replica of.
+    pub fn announce_disk_low(&self, is_low: bool) {
+        self.stance.lock().disk_low = is_low;
+        self.peers.read().values().for_each(|peer| peer.link.send_heartbeat());
+    }
+
     pub(super) fn send(&self, message: proto::Message) {
         if let Some(peer) = self.peers.read().get(&ReplicaId(message.to).broker()) {
             peer.link.send(message);
