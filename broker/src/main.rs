@@ -5,6 +5,7 @@ mod dev;
 mod init;
 mod output;
 mod process;
+mod recover;
 mod serve;
 mod status;
 mod target;
@@ -30,6 +31,8 @@ enum Command {
     Status(status::Args),
     /// Check every byte of a stopped broker's data directory
     Verify(verify::Args),
+    /// List the logs that have lost their majority, or go on from what is left of them
+    Recover(recover::Args),
 }
 
 impl Command {
@@ -39,6 +42,7 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Init(args) => init::run(args).await,
             Self::Apply(args) => apply::run(args).await,
+            Self::Recover(args) => recover::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Verify(args) => verify::run(&args),
         }

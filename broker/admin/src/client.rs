@@ -191,6 +191,7 @@ calls! {
     describe_share_group(DescribeRequest) -> ShareGroup;
     describe_placements(DescribeRequest) -> Placements;
     place_partitions(PlacePartitionsRequest) -> Done;
+    recover(RecoverRequest) -> Recovery;
 }
 
 calls! {

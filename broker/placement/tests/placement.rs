@@ -164,12 +164,12 @@ fn without_balancing_only_drains_and_factors_are_carried_out() {
 }
 
 #[test]
-fn a_pinned_log_moves_only_for_a_drain_and_a_busy_one_never() {
+fn a_pinned_log_moves_only_for_a_drain_and_a_leaderless_one_never() {
     let mut cluster = Cluster::new(1, 1).with_topic(4, 1).resized(2);
     cluster.logs.iter_mut().for_each(|log| log.pinned = true);
     assert_eq!(cluster.plan(EVERYTHING), []);
     cluster.hosts[0].draining = true;
-    cluster.logs[0].busy = true;
+    cluster.logs[0].leaderless = true;
     assert_eq!((cluster.step(EVERYTHING), cluster.replicas()), (3, vec![1, 3]));
 }
 

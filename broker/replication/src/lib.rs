@@ -19,6 +19,7 @@ mod replica;
 mod replicas;
 pub mod shell;
 mod store;
+mod survivor;
 mod terms;
 mod wire;
 
@@ -33,3 +34,4 @@ pub use io::{
 pub use members::Target;
 pub use peers::Leader;
 pub use replicas::{Replicas, TICK};
+pub use survivor::{SurvivorError, stand_alone};

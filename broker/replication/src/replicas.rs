@@ -79,6 +79,11 @@ impl Replicas {
         self.replicas.iter().map(|(log, replica)| (*log, &replica.target))
     }
 
+    /// The term and the index of a running replica's last entry.
+    pub fn position(&self, log: LogId) -> Option<(u64, u64)> {
+        self.replicas.get(&log).map(|replica| replica.position())
+    }
+
     pub fn set_target(&mut self, log: LogId, target: Target) {
         self.touch(log, |replica, around, _| {
             replica.target = target;

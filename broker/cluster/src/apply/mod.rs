@@ -36,6 +36,7 @@ impl Metadata {
             Kind::Place(place) => self.place(&place.moves)?,
             Kind::MoveFinished(finished) => self.finish_move(finished),
             Kind::ReplaceReplica(lost) => self.replace_replica(lost),
+            Kind::Recover(recovery) => self.recover(&recovery.losses)?,
             Kind::ReserveProducerIds(_) => {}
         }
         Ok(())

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use guichet_model::{BrokerId, ErrorCode, LogId, Refusal, ReplicaId};
 
-use crate::stored::{self, Assignment};
+use crate::stored::{self, Assignment, loss::Outcome};
 use crate::{Metadata, Placement, Purpose, Replication};
 
 impl Metadata {
@@ -71,6 +71,34 @@ impl Metadata {
         if self.log(log).is_some_and(|placed| placed.moving && placed.epoch == finished.epoch) {
             self.log_mut(log).finish_move();
         }
+    }
+
+    pub(super) fn recover(&mut self, losses: &[stored::Loss]) -> Result<(), Refusal> {
+        self.check_brokers_exist(losses.iter().filter_map(|loss| match &loss.outcome {
+            Some(Outcome::Founders(founders)) => Some(founders),
+            _ => None,
+        }))?;
+        let index = self.index;
+        for loss in losses {
+            let log = LogId(loss.log);
+            let Some(hosted) = self.log(log).map(|placed| placed.hosted().collect::<Vec<_>>())
+            else {
+                continue;
+            };
+            match &loss.outcome {
+                Some(Outcome::Survivor(survivor)) if hosted.contains(&ReplicaId(*survivor)) => {
+                    for lost in hosted.into_iter().filter(|replica| replica.0 != *survivor) {
+                        self.log_mut(log).replace(index, lost);
+                    }
+                }
+                Some(Outcome::Founders(founders)) => {
+                    let voters = founders.ids().map(|broker| ReplicaId::new(index, broker));
+                    *self.log_mut(log) = Placement::new(log, index, voters.collect(), false);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn replace_replica(&mut self, lost: stored::ReplaceReplica) {

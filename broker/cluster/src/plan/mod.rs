@@ -5,6 +5,7 @@ mod groups;
 mod moves;
 mod names;
 mod rebalance;
+mod recovery;
 mod settings;
 mod topics;
 

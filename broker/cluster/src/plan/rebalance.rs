@@ -73,7 +73,7 @@ impl Metadata {
         for (placements, mut logs) in kinds {
             for (placement, log) in placements.iter().zip(&mut logs) {
                 log.bytes = sizes.get(&placement.log).copied().unwrap_or(0);
-                log.busy |= !has_leader(placement.log);
+                log.leaderless = !has_leader(placement.log);
             }
             // A move that waits for a leader or a dead broker must not keep others from starting.
             let running = placements.iter().filter(|it| {
@@ -106,7 +106,8 @@ fn as_log(placement: &Placement, topic: usize, wanted_replicas: usize) -> Log {
         wanted_replicas,
         topic,
         bytes: 0,
-        pinned: placement.pinned,
-        busy: placement.moving,
+        // A move may still be redirected, or one toward a broker that is gone would never end.
+        pinned: placement.pinned || placement.moving,
+        leaderless: false,
     }
 }

@@ -5,6 +5,7 @@ mod elections;
 mod health;
 mod peers;
 mod rebalancer;
+mod recovery;
 mod service;
 mod share_groups;
 mod view;

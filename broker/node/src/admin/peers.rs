@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
-use guichet_model::{BrokerId, LogId};
+use guichet_model::{BrokerId, ErrorCode, LogId, Refusal, ReplicaId};
 use guichet_replication::shell::PeerChannel;
 use tonic::{Request, Response, Status};
 
 use crate::Broker;
 use crate::proto::control_client::ControlClient;
 use crate::proto::control_server::{Control, ControlServer};
-use crate::proto::{ElectReply, ElectRequest, ReachReply, ReachRequest, SizesReply, SizesRequest};
+use crate::proto::{
+    ElectReply, ElectRequest, Position, PositionsReply, PositionsRequest, ReachReply, ReachRequest,
+    SizesReply, SizesRequest, StandAloneReply, StandAloneRequest,
+};
 
 /// A peer that takes longer is about to be counted as silent anyway.
 const TIMEOUT: Duration = Duration::from_millis(1_500);
@@ -44,6 +47,75 @@ impl Broker {
         }
         let request = ElectRequest { logs: logs.into_iter().map(|log| log.0).collect() };
         self.ask(leader, |mut peer| async move { peer.elect(request).await }).await;
+    }
+
+    /// By log, from every live broker: one that was left out might have the only good copy.
+    pub(super) async fn cluster_positions(
+        &self,
+        logs: &[LogId],
+    ) -> Result<BTreeMap<LogId, Vec<Position>>, Refusal> {
+        let request = PositionsRequest { logs: logs.iter().map(|log| log.0).collect() };
+        let mut positions = BTreeMap::<_, Vec<_>>::new();
+        for broker in self.live_brokers(&self.metadata()) {
+            let request = request.clone();
+            let reply = match broker == self.id() {
+                true => self.local_positions(&request),
+                false => {
+                    self.ask(broker, |mut peer| async move { peer.positions(request).await }).await
+                }
+            };
+            let not_ready = || {
+                ErrorCode::BrokerNotAvailable
+                    .because(format!("broker {broker} is up, but does not serve yet"))
+            };
+            for position in reply.ok_or_else(not_ready)?.positions {
+                positions.entry(LogId(position.log)).or_default().push(position);
+            }
+        }
+        Ok(positions)
+    }
+
+    /// Whether it worked shows in who leads afterwards.
+    pub(super) async fn ask_to_stand_alone(&self, broker: BrokerId, request: StandAloneRequest) {
+        if broker == self.id() {
+            return self.begin_to_stand_alone(request);
+        }
+        self.ask(broker, |mut peer| async move { peer.stand_alone(request).await }).await;
+    }
+
+    /// In a task of its own, so that a caller who hangs up cannot leave a replica stopped.
+    fn begin_to_stand_alone(&self, request: StandAloneRequest) {
+        let following: Vec<_> = request.following.iter().map(|&id| BrokerId(id as u16)).collect();
+        let broker = self.clone();
+        self.spawn(async move {
+            for survivor in request.survivors {
+                broker
+                    .stand_alone(
+                        LogId(survivor.log),
+                        ReplicaId(survivor.replica),
+                        following.clone(),
+                    )
+                    .await;
+            }
+        });
+    }
+
+    /// `None` until all replicas here have been opened.
+    fn local_positions(&self, request: &PositionsRequest) -> Option<PositionsReply> {
+        let position = |&log| {
+            self.look(|core| {
+                let (term, index) = core.replicas.position(LogId(log))?;
+                Some(Position {
+                    log,
+                    replica: core.replicas.replica_id(LogId(log))?.0,
+                    term,
+                    index,
+                })
+            })
+        };
+        self.is_serving().then(|| PositionsReply {
+            positions: request.logs.iter().filter_map(position).collect(),
+        })
     }
 
     fn hand_to_preferred(&self, logs: impl IntoIterator<Item = LogId>) {
@@ -101,5 +173,21 @@ impl Control for Service {
     async fn elect(&self, request: Request<ElectRequest>) -> Result<Response<ElectReply>, Status> {
         self.0.hand_to_preferred(request.into_inner().logs.into_iter().map(LogId));
         Ok(Response::new(ElectReply {}))
+    }
+
+    async fn positions(
+        &self,
+        request: Request<PositionsRequest>,
+    ) -> Result<Response<PositionsReply>, Status> {
+        let positions = self.0.local_positions(request.get_ref());
+        positions.map(Response::new).ok_or_else(|| Status::unavailable("not serving yet"))
+    }
+
+    async fn stand_alone(
+        &self,
+        request: Request<StandAloneRequest>,
+    ) -> Result<Response<StandAloneReply>, Status> {
+        self.0.begin_to_stand_alone(request.into_inner());
+        Ok(Response::new(StandAloneReply {}))
     }
 }

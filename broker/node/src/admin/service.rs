@@ -201,6 +201,12 @@ impl Admin for Service {
         Ok(Response::new(self.0.view(&metadata, topic.logs()).describe_placements(topic)))
     }
 
+    async fn recover(&self, request: Request<proto::RecoverRequest>) -> Answer<proto::Recovery> {
+        // Not `unavailable`, on which a client would try again at once through another broker.
+        let recovered = self.member()?.recover(request.into_inner()).await;
+        recovered.map(Response::new).map_err(|refusal| Status::failed_precondition(refusal.message))
+    }
+
     async fn place_partitions(
         &self,
         request: Request<proto::PlacePartitionsRequest>,

@@ -25,6 +25,8 @@ pub(super) struct Hosting {
     /// Replicas that the core has stopped, whose files are still in place.
     losses: Mutex<Vec<(LogId, ReplicaId)>>,
     lost: Notify,
+    /// Held while replicas are being started or stopped.
+    pub turn: tokio::sync::Mutex<()>,
 }
 
 impl Hosting {
@@ -66,6 +68,7 @@ impl Broker {
 
     /// Does all that can be done here, and returns the replicas that need a new incarnation.
     async fn host(&self, metadata: &Metadata) -> Result<Vec<(LogId, ReplicaId)>, StartError> {
+        let _turn = self.0.hosting.turn.lock().await;
         let identity = self.0.data.identity();
         // What the metadata places on this broker was placed on the disk that it names.
         let Some(entry) =

@@ -29,7 +29,7 @@ pub(super) struct Membership {
     /// Something happened after which this broker may not be the member that it thinks it is.
     in_doubt: Notify,
     /// Founding and joining exclude each other.
-    changing: tokio::sync::Mutex<()>,
+    pub changing: tokio::sync::Mutex<()>,
 }
 
 impl Membership {

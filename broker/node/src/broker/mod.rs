@@ -8,6 +8,7 @@ mod lifecycle;
 mod membership;
 mod metadata_log;
 mod partitions;
+mod survivor;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};

@@ -53,7 +53,7 @@ impl<'a> Board<'a> {
     }
 
     pub fn is_movable(&self, log: usize) -> bool {
-        !self.logs[log].pinned && !self.logs[log].busy
+        !self.logs[log].pinned && !self.logs[log].leaderless
     }
 
     /// How many replicas of the log's topic the host has.

@@ -22,8 +22,8 @@ pub struct Log {
     pub bytes: u64,
     /// Moves only for a drain or for `wanted_replicas`.
     pub pinned: bool,
-    /// Counts as load but cannot move now, because it is moving already or has no leader.
-    pub busy: bool,
+    /// Counts as load, but cannot move.
+    pub leaderless: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ impl Board<'_> {
         for log in 0..self.logs.len() {
             if self.is_full() {
                 return;
-            } else if self.logs[log].busy {
+            } else if self.logs[log].leaderless {
                 continue;
             }
             let wanted = self.logs[log].wanted_replicas;

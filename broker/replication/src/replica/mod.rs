@@ -134,6 +134,11 @@ impl Replica {
         self.node.store().applied
     }
 
+    pub fn position(&self) -> (u64, u64) {
+        let log = &self.node.raft.raft_log;
+        (log.last_term(), log.last_index())
+    }
+
     fn is_raft_leader(&self) -> bool {
         self.node.raft.state == StateRole::Leader
     }
