@@ -23,7 +23,7 @@ type Losses = BTreeMap<LogId, Option<ReplicaId>>;
 impl Broker {
     pub(super) async fn recover(&self, request: RecoverRequest) -> Result<Recovery, Refusal> {
         let logs: Vec<_> = self.metadata().logs().map(|(log, _)| log).collect();
-        let mut losses = self.losses(logs).await?;
+        let mut losses = self.losses(logs, ELECTION_WAIT).await?;
         let mut report = Recovery::default();
         if request.accept_data_loss
             && let Some(&Some(survivor)) = losses.get(&LogId::METADATA)
@@ -35,7 +35,7 @@ impl Broker {
                 .add(|| self.metadata().log_name(LogId::METADATA));
             // This broker may have just learnt of more logs.
             let logs: Vec<_> = self.latest_metadata().await?.logs().map(|(log, _)| log).collect();
-            losses = self.losses(logs).await?;
+            losses = self.losses(logs, Duration::ZERO).await?;
         }
         let metadata = self.metadata();
         for (&log, survivor) in &losses {
@@ -53,9 +53,9 @@ impl Broker {
         Ok(report)
     }
 
-    async fn losses(&self, logs: Vec<LogId>) -> Result<Losses, Refusal> {
+    async fn losses(&self, logs: Vec<LogId>, patience: Duration) -> Result<Losses, Refusal> {
         let leaderless =
-            self.until_each(logs, ELECTION_WAIT, |view, it| view.leader(it.log).is_some()).await;
+            self.until_each(logs, patience, |view, it| view.leader(it.log).is_some()).await;
         let positions = self.cluster_positions(&leaderless).await?;
         let metadata = self.metadata();
         let loss = |log: LogId| {

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use guichet_log::{Checkpoint, Entry, LogReader};
 use guichet_model::{LogId, ReplicaId};
-use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Mutex, Semaphore, mpsc};
 use tokio::time::Instant;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
@@ -19,12 +18,15 @@ use crate::proto::{SnapshotOffer, SnapshotPart};
 
 const MAX_SENT_AT_ONCE: usize = 4;
 const PART_BYTES: usize = 256 << 10;
+/// The longest sleep, and so how soon a new rate counts. Unused time is saved up to as much, which
+/// makes up for timers that fire late.
+const PACE_SECONDS: f64 = 0.05;
 
 pub(super) struct Limits {
     sending: Semaphore,
     bytes_per_second: AtomicU64,
-    /// When the bytes let through so far will have been paid for.
-    paid_at: Mutex<Instant>,
+    /// The bytes let through and not yet paid for, and as of when. Senders queue for this lock.
+    debt: Mutex<(f64, Instant)>,
 }
 
 impl Default for Limits {
@@ -32,7 +34,7 @@ impl Default for Limits {
         Self {
             sending: Semaphore::new(MAX_SENT_AT_ONCE),
             bytes_per_second: AtomicU64::new(u64::MAX),
-            paid_at: Mutex::new(Instant::now()),
+            debt: Mutex::new((0.0, Instant::now())),
         }
     }
 }
@@ -43,14 +45,18 @@ impl Limits {
     }
 
     async fn pace(&self, bytes: usize) {
-        let rate = self.bytes_per_second.load(Ordering::Relaxed);
-        let turn = {
-            let mut paid_at = self.paid_at.lock();
-            let turn = (*paid_at).max(Instant::now());
-            *paid_at = turn + Duration::from_secs_f64(bytes as f64 / rate as f64);
-            turn
-        };
-        tokio::time::sleep_until(turn).await;
+        let (owed, since) = &mut *self.debt.lock().await;
+        loop {
+            let (rate, now) =
+                (self.bytes_per_second.load(Ordering::Relaxed) as f64, Instant::now());
+            let paid = (now - std::mem::replace(since, now)).as_secs_f64() * rate;
+            *owed = (*owed - paid).max(-rate * PACE_SECONDS);
+            if *owed <= 0.0 {
+                break;
+            }
+            tokio::time::sleep(Duration::from_secs_f64((*owed / rate).min(PACE_SECONDS))).await;
+        }
+        *owed += bytes as f64;
     }
 }
 
@@ -141,6 +147,9 @@ impl Shell {
                 break;
             }
             part = parts.message().await?.ok_or_else(cut_short)?;
+            if self.disks.reader(log).is_none_or(|(id, _)| id.0 != offer.to) {
+                return Err(Status::aborted("the move was called off"));
+            }
         }
         let checkpoint = Checkpoint {
             index: offer.checkpoint_index,
