@@ -29,6 +29,13 @@ def await_rest(cluster: Cluster, replicas: Sequence[int]) -> Any:
     return wait.until("the cluster to come to rest", at_rest, every=0.3, ignoring=(AssertionError,))
 
 
+def await_removal(cluster: Cluster, broker: Broker) -> None:
+    def is_out() -> bool:
+        return "is in no cluster" in cluster.guichet("status", via=broker, check=False).stderr
+
+    wait.until(f"broker {broker.id} to be removed", is_out, every=0.3)
+
+
 def placements(cluster: Cluster, topic: str) -> list[dict[str, Any]]:
     return list(cluster.status("--topic", topic)["placements"])
 

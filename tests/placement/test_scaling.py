@@ -4,6 +4,7 @@ from harness import wait
 from harness.client import BROKER
 from harness.cluster import resource
 from placement.helpers import (
+    await_removal,
     await_rest,
     create_on,
     declare_brokers,
@@ -51,9 +52,10 @@ def test_a_drain_waits_for_a_lower_replication_factor(cluster):
         assert [broker["replicas"] for broker in status["brokers"]] == [3, 3, 3]
 
         cluster.apply(orders(3, replicationFactor=1))
+        for removed in cluster.brokers[:2]:
+            await_removal(cluster, removed)
+            removed.kill()
         assert await_rest(cluster, [3])["metadataLeader"] == 2
-        cluster.brokers[0].kill()
-        cluster.brokers[1].kill()
 
 
 def test_a_replication_factor_changes_both_ways(cluster):

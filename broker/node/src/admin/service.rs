@@ -29,11 +29,9 @@ type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
     fn member(&self) -> Result<&Broker, Status> {
-        match self.0.metadata().cluster_id() {
+        match self.0.metadata().broker(self.0.id()) {
             Some(_) => Ok(&self.0),
-            None => {
-                Err(Status::unavailable(format!("broker {} is in no cluster yet", self.0.id())))
-            }
+            None => Err(Status::unavailable(format!("broker {} is in no cluster", self.0.id()))),
         }
     }
 

@@ -74,6 +74,10 @@ impl Broker {
         let Some(entry) =
             metadata.broker(self.id()).filter(|it| it.disk_id == Some(identity.disk_id))
         else {
+            // Nobody keeps a removed broker up to date, so it must turn its clients away.
+            if metadata.broker(self.id()).is_none() && self.0.serving.send_replace(false) {
+                tracing::info!("removed from the cluster; it is safe to stop this broker");
+            }
             return Ok(Vec::new());
         };
         self.set_aside_losses(metadata).await?;
