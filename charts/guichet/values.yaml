@@ -18,6 +18,8 @@ crds:
 rbac:
   # A broker's rack is a label of its node. This is the only right outside watchNamespace.
   readNodes: true
+  # A ShareGroup's autoscale may name any workload that has a scale subresource.
+  autoscale: true
 
 # The user of the operator and the brokers. With null, and on OpenShift, the platform chooses.
 runAsUser: 65532

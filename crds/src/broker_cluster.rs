@@ -6,11 +6,19 @@ use serde_json::{Map, Value};
 
 use crate::{
     Conditions, DeletionPolicy, FieldError,
-    values::{Bounded, ClusterName, Settings, Size, schema},
+    values::{Bounded, ClusterName, HoldTime, Settings, Size, kept_out_of_config, schema},
 };
 
 /// Added to a cluster's name, it names the Service through which the brokers find each other.
 pub const PEERS_SUFFIX: &str = "-peers";
+
+/// In the order of the values in `declaration`.
+pub(crate) const SETTINGS_WITH_FIELDS: [(&str, &str); 4] = [
+    ("guichet.rebalance.automatic", "rebalance.automatic"),
+    ("guichet.rebalance.max.bytes.per.second", "rebalance.maxBytesPerSecond"),
+    ("guichet.handover.timeout.ms", "handoverTimeout"),
+    ("guichet.undeclared.groups", "undeclaredGroups"),
+];
 
 /// What the cluster should be.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +31,7 @@ pub const PEERS_SUFFIX: &str = "-peers";
     label_selector_path = ".status.selector"
 ))]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = SETTINGS_WITH_FIELDS.map(kept_out_of_config)))]
 pub struct BrokerClusterSpec {
     /// The number of brokers. With three or more, the loss of one costs nothing.
     pub replicas: Bounded<1, 1000>,
@@ -42,6 +51,14 @@ pub struct BrokerClusterSpec {
     /// Broker settings, under Kafka's names.
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     pub config: Settings,
+    #[serde(default)]
+    pub rebalance: Rebalance,
+    /// How long a planned change of leader waits for the records that workers hold: 0s to 12h.
+    #[serde(default)]
+    pub handover_timeout: HoldTime<0>,
+    /// With Wait, a share group gets nothing until a ShareGroup declares it.
+    #[serde(default)]
+    pub undeclared_groups: UndeclaredGroups,
     /// Leaves the pods, volumes and settings as they are. The status is still kept.
     #[serde(default)]
     pub reconcile_paused: bool,
@@ -49,6 +66,29 @@ pub struct BrokerClusterSpec {
 
 fn default_rack_label() -> String {
     "topology.kubernetes.io/zone".into()
+}
+
+/// How replicas move between brokers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rebalance {
+    /// Whether replicas move to even out the brokers. Shrinking drains either way.
+    pub automatic: bool,
+    /// How fast a broker copies replicas to others.
+    pub max_bytes_per_second: Size,
+}
+
+impl Default for Rebalance {
+    fn default() -> Self {
+        Self { automatic: true, max_bytes_per_second: "64Mi".parse().expect("a valid size") }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum UndeclaredGroups {
+    #[default]
+    Allow,
+    Wait,
 }
 
 /// Each broker's volume.
@@ -154,7 +194,7 @@ impl BrokerCluster {
         if name.ends_with(PEERS_SUFFIX) {
             return Err(FieldError::new("metadata.name", Self::RESERVED_SUFFIX));
         }
-        Ok(())
+        self.spec.config.check_lacks(&SETTINGS_WITH_FIELDS)
     }
 
     pub(crate) const RESERVED_SUFFIX: &str =

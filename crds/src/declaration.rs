@@ -8,7 +8,9 @@ use guichet_admin::proto::{
 use kube::core::ObjectMeta;
 
 use crate::{
-    BrokerCluster, ShareGroup, Topic,
+    BrokerCluster, DeadLetter, Ordering, ShareGroup, Topic, UndeclaredGroups,
+    broker_cluster::SETTINGS_WITH_FIELDS,
+    topic::MAX_BYTES,
     values::{RetentionTime, StartFrom},
 };
 
@@ -17,7 +19,19 @@ pub const MANIFEST_OWNER_UID: &str = "manifest";
 
 impl BrokerCluster {
     pub fn declaration(&self) -> DeclareSettingsRequest {
-        DeclareSettingsRequest { settings: self.spec.config.iter().collect() }
+        let spec = &self.spec;
+        let values = [
+            spec.rebalance.automatic.to_string(),
+            spec.rebalance.max_bytes_per_second.bytes().to_string(),
+            spec.handover_timeout.as_millis().to_string(),
+            match spec.undeclared_groups {
+                UndeclaredGroups::Allow => "allow".into(),
+                UndeclaredGroups::Wait => "wait".into(),
+            },
+        ];
+        let of_fields =
+            SETTINGS_WITH_FIELDS.iter().map(|(setting, _)| setting.to_string()).zip(values);
+        DeclareSettingsRequest { settings: spec.config.iter().chain(of_fields).collect() }
     }
 }
 
@@ -34,6 +48,9 @@ impl Topic {
         }
         if let Some(size) = retention.size_per_partition {
             settings.insert("retention.bytes".into(), size.bytes().to_string());
+        }
+        if let Some(size) = &self.spec.max_bytes_per_partition {
+            settings.insert(MAX_BYTES.0.into(), size.bytes().to_string());
         }
         DeclareTopicRequest {
             name: self.topic_name().into(),
@@ -57,15 +74,32 @@ impl ShareGroup {
                 format!("by_duration:PT{}.{:03}S", millis / 1000, millis % 1000)
             }
         };
-        let settings = [
+        let ordering = match spec.ordering {
+            Ordering::None => "none",
+            Ordering::Key => "key",
+        };
+        let mut settings = vec![
             ("share.auto.offset.reset", start),
-            ("share.record.lock.duration.ms", spec.lock_duration.get().as_millis().to_string()),
+            ("share.record.lock.duration.ms", spec.lock_duration.as_millis().to_string()),
             ("share.delivery.count.limit", spec.delivery_limit.get().to_string()),
             (
                 "share.partition.max.record.locks",
                 spec.max_in_flight_per_partition.get().to_string(),
             ),
+            ("guichet.retry.initial.delay.ms", spec.retry.initial_delay.as_millis().to_string()),
+            ("guichet.retry.multiplier", spec.retry.multiplier.0.to_string()),
+            ("guichet.retry.max.delay.ms", spec.retry.max_delay.as_millis().to_string()),
+            ("guichet.ordering", ordering.into()),
+            ("guichet.retain.unsettled", spec.retain_unsettled.to_string()),
+            ("guichet.paused", spec.paused.to_string()),
         ];
+        let dead_letter_topic = match &spec.dead_letter {
+            DeadLetter { enabled: false, .. } => Some(String::new()),
+            // The brokers name the default.
+            DeadLetter { topic, .. } => topic.as_ref().map(ToString::to_string),
+        };
+        settings
+            .extend(dead_letter_topic.map(|topic| ("errors.deadletterqueue.topic.name", topic)));
         DeclareShareGroupRequest {
             group_id: self.group_id().into(),
             owner: Some(owner(&self.metadata)),

@@ -67,7 +67,8 @@ fn share_group() -> CustomResourceDefinition {
         column("Backlog", "integer", ".status.backlog"),
         column("Oldest", "date", ".status.oldestUnsettled"),
         wide(column("Acquired", "integer", ".status.records.acquired")),
-        wide(column("Archived", "integer", ".status.records.archived")),
+        wide(column("Delayed", "integer", ".status.records.delayed")),
+        column("Dead", "integer", ".status.records.deadLettered"),
     ];
     complete(ShareGroup::crd(), vec![keeps_its_name("groupId")], columns)
 }

@@ -3,6 +3,7 @@
 //! The operator gets resources from the API server and the command line gets them from
 //! [`manifest`]. Both then take the same step to the brokers: each resource's `declaration`.
 
+mod autoscale;
 mod broker_cluster;
 mod common;
 mod declaration;
@@ -13,6 +14,7 @@ mod topic;
 mod unknown_fields;
 pub mod values;
 
+pub use autoscale::*;
 pub use broker_cluster::*;
 pub use common::{ClusterRef, Conditions, DeletionPolicy, FieldError};
 pub use declaration::MANIFEST_OWNER_UID;

@@ -5,16 +5,15 @@ use std::{
     fs::{self, File},
     io::{self, Read},
     path::{Path, PathBuf},
-    sync::LazyLock,
 };
 
 use kube::ResourceExt;
-use regex::Regex;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
     API_VERSION, BrokerCluster, FieldError, GROUP, ShareGroup, Topic, first_dropped_field,
+    values::ObjectName,
 };
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -169,13 +168,8 @@ impl Manifests {
 }
 
 /// Reads a resource of a known kind, naming the field that is wrong. Its status is left out.
-pub fn parse<K: DeserializeOwned + Serialize>(mut document: Value) -> Result<K, FieldError> {
-    static NAME: LazyLock<Regex> = LazyLock::new(|| {
-        let label = "[a-z0-9]([-a-z0-9]*[a-z0-9])?";
-        Regex::new(&format!(r"^{label}(\.{label})*$")).expect("a valid pattern")
-    });
-    let name = document["metadata"]["name"].as_str();
-    if !name.is_some_and(|name| name.len() <= 253 && NAME.is_match(name)) {
+fn parse<K: DeserializeOwned + Serialize>(mut document: Value) -> Result<K, FieldError> {
+    if ObjectName::deserialize(&document["metadata"]["name"]).is_err() {
         return Err(FieldError::new(
             "metadata.name",
             "must be a string of up to 253 lower-case letters, digits, dots and hyphens; \

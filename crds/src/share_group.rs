@@ -6,11 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ClusterRef, Conditions, DeletionPolicy, FieldError,
-    values::{Bounded, GroupId, LockDuration, StartFrom, TopicName},
+    Autoscale, AutoscaleStatus, ClusterRef, Conditions, DeletionPolicy, FieldError,
+    values::{Bounded, Duration, GroupId, HoldTime, Multiplier, StartFrom, TopicName},
 };
 
 const MAX_TOPICS: usize = 1000;
+const LOOP: &str = "is among the group's own topics, so dead letters would come back for ever";
 
 type DeliveryLimit = Bounded<1, 10_000>;
 type InFlightLimit = Bounded<1, 1_000_000>;
@@ -21,6 +22,12 @@ type InFlightLimit = Bounded<1, 1_000_000>;
 #[kube(doc = "A queue: workers with this group id share the records of its topics.")]
 #[kube(status = "ShareGroupStatus", category = "guichet", derive = "PartialEq")]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!self.deadLetter.enabled || !has(self.deadLetter.topic) \
+             || !(self.deadLetter.topic in self.topics)",
+    "fieldPath": ".deadLetter.topic",
+    "message": LOOP,
+}]))]
 pub struct ShareGroupSpec {
     pub cluster_ref: ClusterRef,
     /// Kafka topic names. They are tracked from now on, before any worker has joined.
@@ -34,16 +41,81 @@ pub struct ShareGroupSpec {
     pub start_from: StartFrom,
     /// How long a worker may hold a record before it goes to another: 1s to 12h.
     #[serde(default)]
-    pub lock_duration: LockDuration,
+    pub lock_duration: HoldTime<1>,
     /// How many times a record is tried.
     #[serde(default = "DeliveryLimit::of::<5>")]
     pub delivery_limit: DeliveryLimit,
     /// How many records of one partition the workers may hold at once.
     #[serde(default = "InFlightLimit::of::<100_000>")]
     pub max_in_flight_per_partition: InFlightLimit,
+    #[serde(default)]
+    pub retry: Retry,
+    #[serde(default)]
+    pub dead_letter: DeadLetter,
+    /// With Key, one record of a key is out at a time, in the order of its partition.
+    #[serde(default)]
+    pub ordering: Ordering,
+    /// Whether retention and compaction spare what this group has not settled.
+    #[serde(default = "yes")]
+    pub retain_unsettled: bool,
+    /// Stops delivery. Acknowledgements still count.
+    #[serde(default)]
+    pub paused: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscale: Option<Autoscale>,
     /// What deleting this resource does to the group's record of what is settled.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+}
+
+fn yes() -> bool {
+    true
+}
+
+/// How long a record that failed waits for its next try.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Retry {
+    /// The first wait, up to 7d. With 0s, records are delivered again at once.
+    pub initial_delay: Duration,
+    /// Each wait is this many times the one before.
+    pub multiplier: Multiplier,
+    /// The longest wait, up to 7d.
+    pub max_delay: Duration,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            initial_delay: Duration::from_secs(1),
+            multiplier: Multiplier(4.0),
+            max_delay: Duration::from_secs(15 * 60),
+        }
+    }
+}
+
+/// Where rejected records, and those that ran out of tries, are copied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeadLetter {
+    /// If false, such records are archived without a copy.
+    #[serde(default = "yes")]
+    pub enabled: bool,
+    /// By default the group's id followed by `-dead`. Made if missing, with unlimited retention.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic: Option<TopicName>,
+}
+
+impl Default for DeadLetter {
+    fn default() -> Self {
+        Self { enabled: true, topic: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Ordering {
+    #[default]
+    None,
+    Key,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,16 +136,36 @@ pub struct ShareGroupStatus {
     pub oldest_unsettled: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub records: Option<RecordCounts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscale: Option<AutoscaleStatus>,
 }
 
 /// The number of records in each state.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RecordCounts {
+    /// Waiting for a worker.
     pub available: i64,
+    /// Held by a worker.
     pub acquired: i64,
+    /// Waiting for a retry, or for the time that the producer asked for.
+    pub delayed: i64,
+    /// Behind another record of their key.
+    pub blocked: i64,
+    /// Waiting for their dead letter to be written.
+    pub archiving: i64,
+    /// Accepted, since the group began to track their topic.
     pub acknowledged: i64,
+    /// Given up on.
     pub archived: i64,
+    /// Copied to the dead-letter topic.
+    pub dead_lettered: i64,
+    /// Passed over by an administrator.
+    pub skipped: i64,
+    /// Deleted before they were settled.
+    pub lost: i64,
+    /// Delivered at once, because their delay header could not be read.
+    pub unreadable_delays: i64,
 }
 
 impl ShareGroup {
@@ -89,6 +181,11 @@ impl ShareGroup {
             let problem = format!("must name between 1 and {MAX_TOPICS} topics");
             return Err(FieldError::new("spec.topics", problem));
         }
+        let DeadLetter { enabled, topic } = &self.spec.dead_letter;
+        if *enabled && topic.as_ref().is_some_and(|topic| topics.contains(topic)) {
+            return Err(FieldError::new("spec.deadLetter.topic", LOOP));
+        }
+        self.spec.autoscale.as_ref().map_or(Ok(()), Autoscale::validate)?;
         let mut seen = BTreeSet::new();
         match topics.iter().position(|topic| !seen.insert(topic)) {
             Some(index) => Err(FieldError::new(

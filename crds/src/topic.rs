@@ -4,8 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ClusterRef, Conditions, DeletionPolicy, FieldError,
-    values::{Bounded, RetentionTime, Settings, Size, TopicName},
+    values::{Bounded, RetentionTime, Settings, Size, TopicName, kept_out_of_config},
 };
+
+pub(crate) const MAX_BYTES: (&str, &str) =
+    ("guichet.max.bytes.per.partition", "maxBytesPerPartition");
 
 /// What the topic should be.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +34,7 @@ use crate::{
         "fieldPath": ".retention.sizePerPartition",
         "message": "config sets retention.bytes too; keep one of the two",
     },
+    kept_out_of_config(MAX_BYTES),
 ]))]
 pub struct TopicSpec {
     pub cluster_ref: ClusterRef,
@@ -45,6 +49,9 @@ pub struct TopicSpec {
     pub replication_factor: Option<Bounded<1, 9>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
+    /// Past this size a partition refuses produces, so that it cannot fill the disks of the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_bytes_per_partition: Option<Size>,
     /// Topic settings, under Kafka's names.
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     pub config: Settings,
@@ -111,6 +118,6 @@ impl Topic {
                 ));
             }
         }
-        Ok(())
+        self.spec.config.check_lacks(&[MAX_BYTES])
     }
 }

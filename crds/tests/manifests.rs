@@ -157,14 +157,46 @@ fn a_topics_fields_become_kafkas_settings() {
 
 #[test]
 fn a_share_groups_fields_become_kafkas_settings() {
-    let spec = json!({"topics": ["a", "b"], "startFrom": "2h5ms", "lockDuration": "2m"});
+    let spec = json!({
+        "topics": ["a", "b"], "startFrom": "2h5ms", "lockDuration": "2m", "ordering": "Key",
+        "retry": {"multiplier": 1.5}, "deadLetter": {"enabled": false, "topic": "a"},
+    });
     let request = resource("ShareGroup", spec).share_groups[0].declaration();
     assert_eq!((request.group_id.as_str(), request.topics.join(",").as_str()), ("orders", "a,b"));
-    let settings = sorted(request.settings);
-    assert_eq!(settings["share.auto.offset.reset"], "by_duration:PT7200.005S");
-    assert_eq!(settings["share.record.lock.duration.ms"], "120000");
-    assert_eq!(settings["share.delivery.count.limit"], "5");
-    assert_eq!(settings["share.partition.max.record.locks"], "100000");
+    assert_eq!(
+        sorted(request.settings),
+        json!({
+            "share.auto.offset.reset": "by_duration:PT7200.005S",
+            "share.record.lock.duration.ms": "120000",
+            "share.delivery.count.limit": "5",
+            "share.partition.max.record.locks": "100000",
+            "errors.deadletterqueue.topic.name": "",
+            "guichet.retry.initial.delay.ms": "1000",
+            "guichet.retry.multiplier": "1.5",
+            "guichet.retry.max.delay.ms": "900000",
+            "guichet.ordering": "key",
+            "guichet.retain.unsettled": "true",
+            "guichet.paused": "false",
+        })
+    );
+}
+
+#[test]
+fn a_clusters_fields_become_settings() {
+    let spec = json!({
+        "clusterRef": null, "replicas": 1, "storage": {"size": "1Gi"}, "undeclaredGroups": "Wait",
+        "handoverTimeout": "0s", "rebalance": {"automatic": false}, "config": {"num.partitions": 2},
+    });
+    assert_eq!(
+        sorted(resource("BrokerCluster", spec).cluster.unwrap().declaration().settings),
+        json!({
+            "guichet.rebalance.automatic": "false",
+            "guichet.rebalance.max.bytes.per.second": "67108864",
+            "guichet.handover.timeout.ms": "0",
+            "guichet.undeclared.groups": "wait",
+            "num.partitions": "2",
+        })
+    );
 }
 
 #[test]

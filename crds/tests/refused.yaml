@@ -19,6 +19,10 @@ refused:
     - {field: spec.storage.size, set: {spec: {storage: {size: -1}}}}
     - {field: spec.storage.deletionPolicy, set: {spec: {storage: {deletionPolicy: delete}}}}
     - {field: spec.resources.limit, set: {spec: {resources: {limit: {memory: 1Gi}}}}}
+    - {field: spec.handoverTimeout, set: {spec: {handoverTimeout: 13h}}}
+    - {field: spec.rebalance.maxBytesPerSecond, set: {spec: {rebalance: {maxBytesPerSecond: 0}}}}
+    - {field: spec.undeclaredGroups, set: {spec: {undeclaredGroups: Deny}}}
+    - {field: spec.config, set: {spec: {config: {guichet.handover.timeout.ms: 5}}}}
   Topic:
     - {field: metadata.name, set: {metadata: {name: My_Orders}}}
     - {field: spec.partitions, set: {spec: {partitions: 0}}}
@@ -36,6 +40,7 @@ refused:
     - field: spec.retention.sizePerPartition
       set: {spec: {retention: {sizePerPartition: 1Gi}, config: {retention.bytes: 5}}}
     - {field: spec.config.preallocate, set: {spec: {config: {preallocate: true}}}}
+    - {field: spec.config, set: {spec: {config: {guichet.max.bytes.per.partition: 5}}}}
   ShareGroup:
     - {field: spec.topics, set: {spec: {topics: []}}}
     - {field: spec.topics, set: {spec: {topics: orders}}}
@@ -51,3 +56,13 @@ refused:
     - {field: spec.deliveryLimit, set: {spec: {deliveryLimit: 0}}}
     - {field: spec.deliveryLimit, set: {spec: {deliveryLimit: 10001}}}
     - {field: spec.maxInFlightPerPartition, set: {spec: {maxInFlightPerPartition: 0}}}
+    - {field: spec.retry.initialDelay, set: {spec: {retry: {initialDelay: -1s}}}}
+    - {field: spec.retry.multiplier, set: {spec: {retry: {multiplier: 0.5}}}}
+    - {field: spec.deadLetter.topic, set: {spec: {deadLetter: {topic: orders}}}}
+    - {field: spec.ordering, set: {spec: {ordering: key}}}
+    - field: spec.autoscale.minReplicas
+      set: {spec: {autoscale: {targetRef: {apiVersion: apps/v1, kind: Deployment, name: a}, minReplicas: 3, maxReplicas: 2}}}
+    - field: spec.autoscale.targetRef.name
+      set: {spec: {autoscale: {targetRef: {apiVersion: apps/v1, kind: Deployment, name: ../a}, maxReplicas: 2}}}
+    - field: spec.autoscale.targetRef.apiVersion
+      set: {spec: {autoscale: {targetRef: {apiVersion: guichet.dev/v1, kind: BrokerCluster, name: main}, maxReplicas: 2}}}

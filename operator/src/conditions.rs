@@ -36,7 +36,8 @@ reasons! {
     RollWaiting, RollStopped, VolumeGrowing, VolumeCannotGrow, VolumeDeletionHeld,
     // Topics and share groups.
     ClusterNotFound, ClusterNotReady, ClusterUnreachable, Conflict, NotPossibleYet,
-    MorePartitionsThanDeclared, TopicMissing, DeletionWaiting,
+    MorePartitionsThanDeclared, TopicMissing, DeletionWaiting, DeadLettersWaiting,
+    CannotAutoscale,
 }
 
 impl std::fmt::Display for Reason {

@@ -86,7 +86,7 @@ class Kubernetes:
     def without_operator(self) -> Iterator[None]:
         self.system.kubectl("scale", f"deployment/{OPERATOR}", "--replicas=0")
         try:
-            wait.until_equal(lambda: self.system.names("pods"), [])
+            wait.until("the operator to stop", lambda: not self.system.names("pods"))
             yield
         finally:
             self.system.kubectl("scale", f"deployment/{OPERATOR}", "--replicas=2")

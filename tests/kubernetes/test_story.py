@@ -25,6 +25,7 @@ def printed_backlog(space):
 
 def test_stock_workers_share_a_queue_through_a_poison_pill_and_a_lost_node(space, crew):
     space.kubectl("apply", "-f", EXAMPLES / "quickstart")
+    space.edit("sharegroup/billing", retry={"initialDelay": "100ms"})  # or five tries take 85 s
     space.kubectl("wait", "--for=condition=Ready", "--timeout=3m", "-f", EXAMPLES / "quickstart")
     brokers = space.status("brokercluster/main")["brokers"]
     if space.kubernetes.is_lab:

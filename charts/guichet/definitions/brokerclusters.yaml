@@ -51,6 +51,15 @@ spec:
                   x-kubernetes-int-or-string: true
                 description: Broker settings, under Kafka's names.
                 type: object
+              handoverTimeout:
+                default: 30s
+                description: 'How long a planned change of leader waits for the records that workers hold: 0s to 12h.'
+                maxLength: 60
+                pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
+                type: string
+                x-kubernetes-validations:
+                - message: must be between 0s and 12h
+                  rule: '!self.contains(''d'') && duration(self) >= duration(''0s'') && duration(self) <= duration(''12h'')'
               image:
                 description: The brokers' image. By default, the image that the chart names.
                 nullable: true
@@ -64,6 +73,26 @@ spec:
                 default: topology.kubernetes.io/zone
                 description: The node label that tells racks apart. Pods and replicas are spread over its values.
                 type: string
+              rebalance:
+                default:
+                  automatic: true
+                  maxBytesPerSecond: 64Mi
+                description: How replicas move between brokers.
+                properties:
+                  automatic:
+                    default: true
+                    description: Whether replicas move to even out the brokers. Shrinking drains either way.
+                    type: boolean
+                  maxBytesPerSecond:
+                    default: 64Mi
+                    description: How fast a broker copies replicas to others.
+                    nullable: true
+                    pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                type: object
               reconcilePaused:
                 default: false
                 description: Leaves the pods, volumes and settings as they are. The status is still kept.
@@ -144,10 +173,30 @@ spec:
                 - fieldPath: .storageClassName
                   message: cannot be changed
                   rule: has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
+              undeclaredGroups:
+                default: Allow
+                description: With Wait, a share group gets nothing until a ShareGroup declares it.
+                enum:
+                - Allow
+                - Wait
+                type: string
             required:
             - replicas
             - storage
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .config
+              message: set spec.rebalance.automatic instead of guichet.rebalance.automatic
+              rule: '!has(self.config) || !(''guichet.rebalance.automatic'' in self.config)'
+            - fieldPath: .config
+              message: set spec.rebalance.maxBytesPerSecond instead of guichet.rebalance.max.bytes.per.second
+              rule: '!has(self.config) || !(''guichet.rebalance.max.bytes.per.second'' in self.config)'
+            - fieldPath: .config
+              message: set spec.handoverTimeout instead of guichet.handover.timeout.ms
+              rule: '!has(self.config) || !(''guichet.handover.timeout.ms'' in self.config)'
+            - fieldPath: .config
+              message: set spec.undeclaredGroups instead of guichet.undeclared.groups
+              rule: '!has(self.config) || !(''guichet.undeclared.groups'' in self.config)'
           status:
             default:
               conditions:

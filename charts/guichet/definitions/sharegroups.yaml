@@ -32,9 +32,12 @@ spec:
       name: Acquired
       priority: 1
       type: integer
-    - jsonPath: .status.records.archived
-      name: Archived
+    - jsonPath: .status.records.delayed
+      name: Delayed
       priority: 1
+      type: integer
+    - jsonPath: .status.records.deadLettered
+      name: Dead
       type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
@@ -53,6 +56,74 @@ spec:
           spec:
             description: What the queue should be.
             properties:
+              autoscale:
+                description: Sizes the workers to the records that are held or deliverable.
+                nullable: true
+                properties:
+                  backlogPerReplica:
+                    default: 100
+                    description: One replica is wanted for this many records.
+                    format: int32
+                    maximum: 1000000000.0
+                    minimum: 1.0
+                    type: integer
+                  maxReplicas:
+                    description: The most replicas.
+                    format: int32
+                    maximum: 100000.0
+                    minimum: 1.0
+                    type: integer
+                  minReplicas:
+                    default: 0
+                    description: The fewest replicas.
+                    format: int32
+                    maximum: 100000.0
+                    minimum: 0.0
+                    type: integer
+                  scaleDown:
+                    default: Always
+                    description: With WhenIdle, replicas are taken away only while no record is held.
+                    enum:
+                    - Always
+                    - WhenIdle
+                    type: string
+                  scaleDownDelay:
+                    default: 5m
+                    description: How long fewer replicas must have been enough before any is taken away.
+                    maxLength: 60
+                    pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
+                    type: string
+                  targetRef:
+                    description: A workload in this namespace that has a scale subresource.
+                    properties:
+                      apiVersion:
+                        maxLength: 317
+                        pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$
+                        type: string
+                      kind:
+                        maxLength: 63
+                        pattern: ^[A-Z][A-Za-z0-9]*$
+                        type: string
+                      name:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - apiVersion
+                    - kind
+                    - name
+                    type: object
+                required:
+                - maxReplicas
+                - targetRef
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .minReplicas
+                  message: must not be above maxReplicas
+                  rule: self.minReplicas <= self.maxReplicas
+                - fieldPath: .targetRef.apiVersion
+                  message: must be that of the workers, not of Guichet's own resources
+                  rule: '!self.targetRef.apiVersion.startsWith(''guichet.dev/'')'
               clusterRef:
                 description: The BrokerCluster, in the same namespace. It cannot be changed.
                 properties:
@@ -66,6 +137,22 @@ spec:
                 x-kubernetes-validations:
                 - message: cannot be changed; make a new resource instead
                   rule: self == oldSelf
+              deadLetter:
+                default:
+                  enabled: true
+                description: Where rejected records, and those that ran out of tries, are copied.
+                properties:
+                  enabled:
+                    default: true
+                    description: If false, such records are archived without a copy.
+                    type: boolean
+                  topic:
+                    description: By default the group's id followed by `-dead`. Made if missing, with unlimited retention.
+                    maxLength: 249
+                    nullable: true
+                    pattern: ^(\.{0,2}[-a-zA-Z0-9_]|\.{3})[-a-zA-Z0-9_.]*$
+                    type: string
+                type: object
               deletionPolicy:
                 default: Retain
                 description: What deleting this resource does to the group's record of what is settled.
@@ -102,6 +189,47 @@ spec:
                 maximum: 1000000.0
                 minimum: 1.0
                 type: integer
+              ordering:
+                default: None
+                description: With Key, one record of a key is out at a time, in the order of its partition.
+                enum:
+                - None
+                - Key
+                type: string
+              paused:
+                default: false
+                description: Stops delivery. Acknowledgements still count.
+                type: boolean
+              retainUnsettled:
+                default: true
+                description: Whether retention and compaction spare what this group has not settled.
+                type: boolean
+              retry:
+                default:
+                  initialDelay: 1s
+                  maxDelay: 15m
+                  multiplier: 4.0
+                description: How long a record that failed waits for its next try.
+                properties:
+                  initialDelay:
+                    default: 1s
+                    description: The first wait, up to 7d. With 0s, records are delivered again at once.
+                    maxLength: 60
+                    pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
+                    type: string
+                  maxDelay:
+                    default: 15m
+                    description: The longest wait, up to 7d.
+                    maxLength: 60
+                    pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
+                    type: string
+                  multiplier:
+                    default: 4.0
+                    description: Each wait is this many times the one before.
+                    maximum: 1000.0
+                    minimum: 1.0
+                    type: number
+                type: object
               startFrom:
                 default: Earliest
                 description: Earliest, Latest, or a duration back such as 2h. Counts only when a topic is first tracked.
@@ -122,6 +250,10 @@ spec:
             - clusterRef
             - topics
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .deadLetter.topic
+              message: is among the group's own topics, so dead letters would come back for ever
+              rule: '!self.deadLetter.enabled || !has(self.deadLetter.topic) || !(self.deadLetter.topic in self.topics)'
           status:
             default:
               conditions:
@@ -133,6 +265,26 @@ spec:
               observedGeneration: 0
             nullable: true
             properties:
+              autoscale:
+                nullable: true
+                properties:
+                  neededReplicas:
+                    description: The most that was needed since `surplusSince`, or what is needed now.
+                    format: int32
+                    type: integer
+                  replicas:
+                    description: What the target is set to.
+                    format: int32
+                    type: integer
+                  surplusSince:
+                    description: Since when fewer replicas would have done.
+                    format: date-time
+                    nullable: true
+                    type: string
+                required:
+                - neededReplicas
+                - replicas
+                type: object
               backlog:
                 description: Records that are not settled yet. Absent while a partition does not answer.
                 format: int64
@@ -192,18 +344,57 @@ spec:
                 properties:
                   acknowledged:
                     default: 0
+                    description: Accepted, since the group began to track their topic.
                     format: int64
                     type: integer
                   acquired:
                     default: 0
+                    description: Held by a worker.
                     format: int64
                     type: integer
                   archived:
                     default: 0
+                    description: Given up on.
+                    format: int64
+                    type: integer
+                  archiving:
+                    default: 0
+                    description: Waiting for their dead letter to be written.
                     format: int64
                     type: integer
                   available:
                     default: 0
+                    description: Waiting for a worker.
+                    format: int64
+                    type: integer
+                  blocked:
+                    default: 0
+                    description: Behind another record of their key.
+                    format: int64
+                    type: integer
+                  deadLettered:
+                    default: 0
+                    description: Copied to the dead-letter topic.
+                    format: int64
+                    type: integer
+                  delayed:
+                    default: 0
+                    description: Waiting for a retry, or for the time that the producer asked for.
+                    format: int64
+                    type: integer
+                  lost:
+                    default: 0
+                    description: Deleted before they were settled.
+                    format: int64
+                    type: integer
+                  skipped:
+                    default: 0
+                    description: Passed over by an administrator.
+                    format: int64
+                    type: integer
+                  unreadableDelays:
+                    default: 0
+                    description: Delivered at once, because their delay header could not be read.
                     format: int64
                     type: integer
                 type: object

@@ -75,6 +75,14 @@ spec:
                 - Retain
                 - Delete
                 type: string
+              maxBytesPerPartition:
+                description: Past this size a partition refuses produces, so that it cannot fill the disks of the others.
+                nullable: true
+                pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be above zero
+                  rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
               partitions:
                 description: The number of partitions. It can only grow.
                 format: int32
@@ -129,6 +137,9 @@ spec:
             - fieldPath: .retention.sizePerPartition
               message: config sets retention.bytes too; keep one of the two
               rule: '!has(self.config) || !self.?retention.sizePerPartition.hasValue() || !(''retention.bytes'' in self.config)'
+            - fieldPath: .config
+              message: set spec.maxBytesPerPartition instead of guichet.max.bytes.per.partition
+              rule: '!has(self.config) || !(''guichet.max.bytes.per.partition'' in self.config)'
           status:
             default:
               conditions:

@@ -47,6 +47,11 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, watch, patch, delete]
+  {{- if .Values.rbac.autoscale }}
+  - apiGroups: ["*"]
+    resources: ["*/scale"]
+    verbs: [get, patch]
+  {{- end }}
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -1,7 +1,9 @@
-use std::{fmt, sync::LazyLock};
+use std::{borrow::Cow, fmt, sync::LazyLock};
 
 use regex::Regex;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::{InvalidValue, schema};
 
@@ -82,46 +84,57 @@ impl From<Duration> for std::time::Duration {
 
 schema!(Duration, {"type": "string", "maxLength": MAX_LENGTH, "pattern": format!("^{PATTERN}$")});
 
-/// How long a worker may hold a record.
+/// A time for which records may be held: from `MIN_SECONDS` to 12 hours, and by default 30 seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Duration")]
-pub struct LockDuration(Duration);
+pub struct HoldTime<const MIN_SECONDS: u64>(Duration);
 
-impl LockDuration {
-    pub fn get(self) -> Duration {
-        self.0
+impl<const MIN_SECONDS: u64> HoldTime<MIN_SECONDS> {
+    pub fn as_millis(self) -> u64 {
+        self.0.millis
     }
 }
 
-impl Default for LockDuration {
+impl<const MIN_SECONDS: u64> Default for HoldTime<MIN_SECONDS> {
     fn default() -> Self {
         Self(Duration::from_secs(30))
     }
 }
 
-impl TryFrom<Duration> for LockDuration {
+impl<const MIN_SECONDS: u64> TryFrom<Duration> for HoldTime<MIN_SECONDS> {
     type Error = InvalidValue;
 
     fn try_from(duration: Duration) -> Result<Self, InvalidValue> {
-        if (Duration::from_secs(1)..=Duration::from_secs(12 * 3600)).contains(&duration) {
+        if (Duration::from_secs(MIN_SECONDS)..=Duration::from_secs(12 * 3600)).contains(&duration) {
             Ok(Self(duration))
         } else {
-            Err(InvalidValue::new(duration, "between 1s and 12h"))
+            Err(InvalidValue::new(duration, format_args!("between {MIN_SECONDS}s and 12h")))
         }
     }
 }
 
-schema!(LockDuration, {
-    "type": "string",
-    "maxLength": MAX_LENGTH,
-    "pattern": format!("^{PATTERN}$"),
-    "x-kubernetes-validations": [{
+impl<const MIN_SECONDS: u64> JsonSchema for HoldTime<MIN_SECONDS> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("HoldTimeFrom{MIN_SECONDS}").into()
+    }
+
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         // CEL's durations have no days.
-        "rule": "!self.contains('d') && duration(self) >= duration('1s') \
-                 && duration(self) <= duration('12h')",
-        "message": "must be between 1s and 12h",
-    }],
-});
+        let rule = format!(
+            "!self.contains('d') && duration(self) >= duration('{MIN_SECONDS}s') \
+             && duration(self) <= duration('12h')"
+        );
+        let message = format!("must be between {MIN_SECONDS}s and 12h");
+        let mut schema = Duration::json_schema(generator);
+        schema
+            .insert("x-kubernetes-validations".into(), json!([{"rule": rule, "message": message}]));
+        schema
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

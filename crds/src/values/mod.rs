@@ -9,10 +9,11 @@ mod names;
 mod settings;
 mod size;
 
-pub use bounded::Bounded;
-pub use duration::{Duration, LockDuration, RetentionTime, StartFrom};
-pub use names::{ClusterName, GroupId, TopicName};
+pub use bounded::{Bounded, Multiplier};
+pub use duration::{Duration, HoldTime, RetentionTime, StartFrom};
+pub use names::{ApiVersion, ClusterName, GroupId, KindName, ObjectName, TopicName};
 pub use settings::Settings;
+pub(crate) use settings::kept_out_of_config;
 pub use size::Size;
 
 /// A value that the schema would refuse. Says what is expected instead.

@@ -73,3 +73,14 @@ name!(
     r"^[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$",
     "a group id: up to 255 characters, with no control codes and no spaces around them"
 );
+
+name!(
+    ObjectName,
+    253,
+    r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$",
+    "a Kubernetes name: up to 253 lower-case letters, digits, dots and hyphens"
+);
+
+name!(ApiVersion, 317, "^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$", "an API version such as apps/v1");
+
+name!(KindName, 63, "^[A-Z][A-Za-z0-9]*$", "a kind such as Deployment");

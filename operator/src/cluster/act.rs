@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use guichet_admin::{
     AdminClient, AdminError, founding,
-    proto::{BrokerSpec, DeclareBrokersRequest},
+    proto::{BrokerSpec, Cluster, DeclareBrokersRequest},
 };
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
@@ -77,6 +77,13 @@ impl Actor<'_> {
             }
             self.apply(set, live.set.as_ref()).await;
         }
+        let write = "apply spec.config";
+        if let Some(before) = self.situation.facts.current()
+            && !self.was_refused(write)
+        {
+            let outcome = self.declare_settings(before).await;
+            self.conclude(write.into(), Reason::InvalidSpec, outcome).await;
+        }
         for step in std::mem::take(&mut self.plan.steps) {
             let (write, refused_as) = self.label(&step);
             if !self.was_refused(&write) {
@@ -139,7 +146,6 @@ impl Actor<'_> {
         match step {
             Step::Found { .. } => ("found the cluster".into(), Reason::InvalidSpec),
             Step::DeclareBrokers(_) => ("declare the brokers".into(), Reason::InvalidSpec),
-            Step::DeclareSettings => ("apply spec.config".into(), Reason::InvalidSpec),
             Step::Restart(restart) => (format!("restart {}", key.pod(restart.broker)), refused),
             Step::MarkClaim(broker) => (format!("annotate {}", key.claim(*broker)), refused),
             Step::DeleteClaim(broker) => (format!("delete {}", key.claim(*broker)), refused),
@@ -161,10 +167,6 @@ impl Actor<'_> {
                 Notice::normal("Founded", format!("Founded the cluster {id}."))
             }
             Step::DeclareBrokers(brokers) => self.declare_brokers(brokers).await?,
-            Step::DeclareSettings => {
-                self.members().declare_settings(cluster.declaration()).await?;
-                Notice::normal("Configured", "Applied the settings, with no restart.")
-            }
             Step::Restart(restart) => self.restart(restart).await?,
             Step::MarkClaim(broker) => {
                 let annotations = json!({CLUSTER_ID_ANNOTATION: self.plan.cluster_id});
@@ -190,6 +192,18 @@ impl Actor<'_> {
             }
         };
         Ok(Some(notice))
+    }
+
+    /// Only the brokers can tell whether two spellings mean the same, and then they write nothing.
+    async fn declare_settings(&self, before: &Cluster) -> Outcome {
+        let request = self.situation.cluster.declaration();
+        if request.settings == before.settings {
+            return Ok(None);
+        }
+        self.members().declare_settings(request).await?;
+        let has_changed = self.members().describe_cluster().await?.settings != before.settings;
+        Ok(has_changed
+            .then(|| Notice::normal("Configured", "Applied the settings, with no restart.")))
     }
 
     async fn declare_brokers(&self, brokers: Vec<BrokerSpec>) -> Result<Notice, AdminError> {
@@ -233,8 +247,8 @@ impl Actor<'_> {
     async fn conclude(&mut self, write: String, refused_as: Reason, outcome: Outcome) {
         let finding = match outcome {
             Ok(notice) => {
-                self.is_busy = true;
                 if let Some(notice) = notice {
+                    self.is_busy = true;
                     announce(self.context, self.situation.cluster, notice).await;
                 }
                 return;

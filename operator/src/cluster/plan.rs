@@ -26,7 +26,6 @@ pub enum Step {
     },
     /// A member that is left out is drained.
     DeclareBrokers(Vec<BrokerSpec>),
-    DeclareSettings,
     Restart(roll::Restart),
     /// Notes on a claim that it holds this cluster's data, and so may go once that is drained.
     MarkClaim(u32),
@@ -159,9 +158,6 @@ fn declare(situation: Situation, description: &proto::Cluster, plan: &mut Plan) 
     });
     if !wanted.is_empty() && !declared.eq(wanted.iter().cloned()) {
         plan.steps.push(Step::DeclareBrokers(wanted));
-    }
-    if description.settings != situation.cluster.declaration().settings {
-        plan.steps.push(Step::DeclareSettings);
     }
 }
 

@@ -10,8 +10,10 @@ use crate::{links::ClusterKey, options::PodDefaults};
 
 const DATA_DIR: &str = "/var/lib/guichet";
 const TOKEN_DIR: &str = "/etc/guichet";
-/// A stopping broker first hands its partitions over.
-const GRACE_SECONDS: u64 = 90;
+/// A stopping broker waits for held records, and then needs this long at most.
+const STOPPING_SECONDS: u64 = 30;
+/// Any `handoverTimeout` up to this gives the same pod, and so needs no restart.
+const LEAST_HANDOVER_SECONDS: u64 = 60;
 
 pub fn pod_template(
     cluster: &BrokerCluster,
@@ -46,6 +48,7 @@ fn parse_overlay(written: Value) -> Result<PodTemplateSpec, FieldError> {
 fn ours(cluster: &BrokerCluster, key: &ClusterKey, defaults: &PodDefaults) -> Value {
     let selector = json!({"matchLabels": key.labels()});
     let pull_secrets = defaults.image_pull_secrets.iter().map(|name| json!({"name": name}));
+    let handover = cluster.spec.handover_timeout.as_millis().div_ceil(1000);
     let user = defaults.run_as_user;
     json!({"spec": {
         "containers": [container(cluster, key, defaults)],
@@ -54,7 +57,7 @@ fn ours(cluster: &BrokerCluster, key: &ClusterKey, defaults: &PodDefaults) -> Va
         // A Service called guichet would otherwise set variables that the broker reads as flags.
         "enableServiceLinks": false,
         "imagePullSecrets": (pull_secrets.len() > 0).then(|| pull_secrets.collect::<Vec<_>>()),
-        "terminationGracePeriodSeconds": GRACE_SECONDS,
+        "terminationGracePeriodSeconds": handover.max(LEAST_HANDOVER_SECONDS) + STOPPING_SECONDS,
         "securityContext": {
             "runAsNonRoot": true,
             "runAsUser": user,

@@ -1,5 +1,6 @@
 //! The reconciler of what lives inside the brokers: topics and share groups.
 
+mod autoscale;
 mod share_group;
 mod topic;
 
@@ -10,7 +11,7 @@ use guichet_admin::{
     AdminClient, AdminError,
     proto::{Owner, ReleaseRequest},
 };
-use guichet_crds::{BrokerCluster, DeletionPolicy, MANIFEST_OWNER_UID};
+use guichet_crds::{BrokerCluster, DeletionPolicy, MANIFEST_OWNER_UID, ShareGroup};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Resource, ResourceExt,
@@ -66,8 +67,23 @@ pub trait Declared: Kind {
         after: &Self::Live,
     ) -> Option<Notice>;
     fn assess(&self, status: &Self::Status, live: &Self::Live) -> (Self::Status, Report);
+    /// Whatever else follows in Kubernetes from a declaration that went through.
+    fn follow_up(
+        &self,
+        context: &Context,
+        pass: Pass<'_, Self>,
+    ) -> impl Future<Output = kube::Result<()>> + Send;
     /// The part of a status that stays true while the brokers cannot be asked.
     fn lasting(status: &Self::Status) -> Self::Status;
+}
+
+/// A pass whose declaration went through.
+pub struct Pass<'a, K: Declared> {
+    before: Option<&'a K::Live>,
+    after: &'a K::Live,
+    old_status: &'a K::Status,
+    status: &'a mut K::Status,
+    report: &'a mut Report,
 }
 
 pub async fn run<K: Declared>(context: Arc<Context>) {
@@ -183,7 +199,16 @@ async fn declare<K: Declared>(
             if let Some(change) = resource.change(status, before.as_ref(), &after) {
                 announce(context, resource, change).await;
             }
-            Ok(resource.assess(status, &after))
+            let (mut new_status, mut report) = resource.assess(status, &after);
+            let pass = Pass {
+                before: before.as_ref(),
+                after: &after,
+                old_status: status,
+                status: &mut new_status,
+                report: &mut report,
+            };
+            resource.follow_up(context, pass).await?;
+            Ok((new_status, report))
         }
         // An election of the metadata's leader does not make what is in place unusable.
         (Err(AdminError::Unavailable { .. }), Some(live)) if was_ready(resource, status) => {
@@ -263,6 +288,15 @@ async fn still_exists<K: Kind>(context: &Context, beside: &K, owner: &Owner) -> 
     }
     let found = context.beside::<Watched<K>>(beside).get_opt(&owner.name).await?;
     Ok(found.is_some_and(|found| found.uid().as_ref() == Some(&owner.uid)))
+}
+
+/// The readable groups of a resource's namespace.
+async fn groups_beside(
+    context: &Context,
+    resource: &impl ResourceExt,
+) -> kube::Result<Vec<ShareGroup>> {
+    let groups = context.beside::<Watched<ShareGroup>>(resource).list(&Default::default()).await?;
+    Ok(groups.into_iter().filter_map(|group| group.resource.ok()).collect())
 }
 
 /// The names of the settings that differ.

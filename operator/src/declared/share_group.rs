@@ -7,9 +7,10 @@ use guichet_admin::{
 use guichet_crds::{DeletionPolicy, RecordCounts, ShareGroup, ShareGroupStatus};
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Answer, Declared, changed_settings, updated};
+use super::{Answer, Declared, Pass, autoscale, changed_settings, updated};
 use crate::{
-    conditions::{Reason, Report, whole_seconds},
+    conditions::{Reason, Report, sentence, whole_seconds},
+    context::Context,
     writes::Notice,
 };
 
@@ -85,6 +86,13 @@ impl Declared for ShareGroup {
                 acquired: signed(figures.acquired),
                 acknowledged: signed(figures.acknowledged),
                 archived: signed(figures.archived),
+                delayed: signed(figures.delayed),
+                blocked: signed(figures.blocked),
+                archiving: signed(figures.archiving),
+                dead_lettered: signed(figures.dead_lettered),
+                skipped: signed(figures.skipped),
+                lost: signed(figures.lost),
+                unreadable_delays: signed(figures.unreadable_delays),
             }),
             ..ShareGroupStatus::default()
         };
@@ -104,7 +112,18 @@ impl Declared for ShareGroup {
                 _ => Reason::Starting.because("The group's coordinator does not answer yet."),
             }));
         }
+        if let Some(trouble) = figures.and_then(|figures| figures.dead_letter_trouble.as_ref()) {
+            report.degraded.push(Reason::DeadLettersWaiting.because(format_args!(
+                "Failed records wait, since their dead letters cannot be written: {}",
+                sentence(trouble)
+            )));
+        }
         (status, report)
+    }
+
+    async fn follow_up(&self, context: &Context, pass: Pass<'_, Self>) -> kube::Result<()> {
+        autoscale::run(context, self, pass).await;
+        Ok(())
     }
 
     fn lasting(_: &ShareGroupStatus) -> ShareGroupStatus {

@@ -4,12 +4,13 @@ use guichet_admin::{
     AdminClient,
     proto::{self, DeclareTopicRequest, DescribeRequest, Owner, ReleaseRequest, Sample},
 };
-use guichet_crds::{DeletionPolicy, Topic, TopicStatus};
+use guichet_crds::{DeletionPolicy, Ordering, Topic, TopicStatus};
 
-use super::{Answer, Declared, changed_settings, updated};
+use super::{Answer, Declared, Pass, changed_settings, groups_beside, updated};
 use crate::{
     conditions::{Reason, Report},
-    writes::Notice,
+    context::Context,
+    writes::{Notice, announce},
 };
 
 impl Declared for Topic {
@@ -128,6 +129,29 @@ impl Declared for Topic {
             );
         }
         (status, report)
+    }
+
+    async fn follow_up(&self, context: &Context, pass: Pass<'_, Self>) -> kube::Result<()> {
+        let had = pass.old_status.partitions.or(pass.before.map(|before| before.partitions.into()));
+        if had.is_none_or(|had| had >= pass.after.partitions.into()) {
+            return Ok(());
+        }
+        for group in groups_beside(context, self).await? {
+            let reads_this = group.cluster() == self.cluster()
+                && group.spec.topics.iter().any(|topic| **topic == *self.topic_name());
+            if reads_this && group.spec.ordering == Ordering::Key {
+                let note = format!(
+                    "The topic {} has gained partitions, so keys move. The group {} may deliver a \
+                     key's new records before its older ones are settled.",
+                    self.topic_name(),
+                    group.group_id()
+                );
+                let warning = Notice::warning("KeyOrderAtRisk", note);
+                announce(context, &group, warning.clone()).await;
+                announce(context, self, warning).await;
+            }
+        }
+        Ok(())
     }
 
     fn lasting(status: &TopicStatus) -> TopicStatus {

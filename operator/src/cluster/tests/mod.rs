@@ -195,15 +195,6 @@ fn a_healthy_cluster_has_no_step_and_no_finding() {
 }
 
 #[test]
-fn a_changed_or_removed_setting_is_declared_and_restarts_nothing() {
-    let mut world = World::healthy(3);
-    world.description().settings.insert("num.partitions".into(), "7".into());
-    assert_eq!(world.plan().steps, [Step::DeclareSettings]);
-    world.spec["config"] = json!({"num.partitions": 7});
-    assert_eq!(world.plan().steps, []);
-}
-
-#[test]
 fn a_paused_cluster_takes_no_step_and_says_so() {
     let mut world = World::healthy(3);
     world.change_template("two");

@@ -29,6 +29,7 @@ fn only_what_needs_a_restart_changes_the_pod_template() {
     let live_changes = json!({
         "replicas": 9, "config": {"num.partitions": 2}, "reconcilePaused": true,
         "storage": {"size": "9Gi", "deletionPolicy": "Delete"},
+        "handoverTimeout": "1m", "rebalance": {"automatic": false}, "undeclaredGroups": "Wait",
     });
     assert_eq!(template(live_changes), template(json!({})));
 

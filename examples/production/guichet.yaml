@@ -1,0 +1,45 @@
+# What a cluster for real work is likely to set. docs/resources.md has every field.
+apiVersion: guichet.dev/v1
+kind: BrokerCluster
+metadata:
+  name: main
+spec:
+  replicas: 3
+  storage:
+    size: 100Gi
+  resources:
+    requests: {cpu: 250m, memory: 1Gi}
+    limits: {memory: 1Gi}
+  podTemplate:
+    metadata:
+      labels: {team: payments}
+  rebalance: {maxBytesPerSecond: 32Mi}
+  undeclaredGroups: Wait # a worker that starts before its ShareGroup skips no job
+---
+apiVersion: guichet.dev/v1
+kind: Topic
+metadata:
+  name: payments
+spec:
+  clusterRef: {name: main}
+  partitions: 12
+  retention: {time: 3d}
+  maxBytesPerPartition: 5Gi # a stuck queue cannot fill the disks
+  config:
+    max.message.bytes: 262144
+---
+apiVersion: guichet.dev/v1
+kind: ShareGroup
+metadata:
+  name: charging
+spec:
+  clusterRef: {name: main}
+  topics: [payments]
+  lockDuration: 2m
+  deliveryLimit: 10
+  retry: {initialDelay: 5s, multiplier: 2, maxDelay: 10m}
+  ordering: Key # one payment of a customer at a time
+  autoscale:
+    targetRef: {apiVersion: apps/v1, kind: Deployment, name: charging}
+    maxReplicas: 20
+    backlogPerReplica: 100
