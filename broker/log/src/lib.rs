@@ -11,6 +11,7 @@
 
 pub mod compaction;
 mod data_dir;
+#[cfg_attr(test, path = "tests/simulated_disk.rs")]
 mod disk;
 mod entry;
 mod error;
@@ -26,6 +27,8 @@ mod segment;
 mod staging;
 mod state;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod verify;
 
 pub use data_dir::{DataDir, default_reserve_bytes};

@@ -282,18 +282,24 @@ impl Log {
     fn truncate_from(&mut self, index: u64) -> Result<()> {
         self.sync_active()?;
         let layout = self.reader.layout_before(index)?;
-        let size = layout.active.entries_bytes;
+        let active = layout.active;
         self.active_file = None;
         // The new manifest voids the mark, which would otherwise call the shorter file damaged.
-        self.publish(layout, None)?;
+        self.replace_manifest(layout, None)?;
         let file = self.active_file()?;
-        file.truncate(size)?;
+        file.truncate(active.entries_bytes)?;
         // Otherwise a power cut could leave old entries behind new ones.
-        file.sync()
+        file.sync()?;
+        self.note_synced(&active)
+    }
+
+    fn publish(&mut self, layout: Layout, checkpoint: Option<Checkpoint>) -> Result<()> {
+        self.replace_manifest(layout, checkpoint)?;
+        self.note_synced(&self.reader.active())
     }
 
     /// Makes `layout`, which must be synced, the log, and deletes the segments that it drops.
-    fn publish(&mut self, layout: Layout, checkpoint: Option<Checkpoint>) -> Result<()> {
+    fn replace_manifest(&mut self, layout: Layout, checkpoint: Option<Checkpoint>) -> Result<()> {
         let checkpoint = match checkpoint {
             Some(checkpoint) => Some(checkpoint),
             None => self.stored_checkpoint()?,
@@ -303,7 +309,6 @@ impl Log {
         let manifest =
             Manifest { revision: self.revision, commit: self.commit, layout, checkpoint };
         stored::replace(self.directory(), manifest::FILE, &manifest)?;
-        self.note_synced(&manifest.layout.active)?;
 
         let kept: BTreeSet<_> = manifest.layout.segments().map(|segment| segment.id).collect();
         let former = self.reader.replace_layout(manifest.layout);

@@ -38,7 +38,7 @@ impl Compression {
             Self::None => return Ok(input),
             Self::Gzip => drain(flate2::bufread::MultiGzDecoder::new(&input[..]), max_bytes),
             Self::Snappy => unsnap(&input, max_bytes),
-            Self::Lz4 => drain(lz4_flex::frame::FrameDecoder::new(&input[..]), max_bytes),
+            Self::Lz4 => unlz4(&input, max_bytes),
             Self::Zstd => drain(zstd::Decoder::with_buffer(&input[..]).map_err(broken)?, max_bytes),
         };
         output.map(Bytes::from)
@@ -88,6 +88,18 @@ fn drain(decoder: impl Read, max_bytes: usize) -> Result<Vec<u8>, Malformed> {
     if output.len() > max_bytes { Err(Malformed::Inflated(max_bytes)) } else { Ok(output) }
 }
 
+/// The decoder takes the end of its input for the end of the frame, and ignores what follows one.
+/// Clients do neither, so a sentinel is put behind the input, and must be all that is left unread.
+fn unlz4(input: &[u8], max_bytes: usize) -> Result<Vec<u8>, Malformed> {
+    const SENTINEL: &[u8] = &[0xff];
+    let mut source = input.chain(SENTINEL);
+    let output = drain(lz4_flex::frame::FrameDecoder::new(&mut source), max_bytes)?;
+    match source.into_inner() {
+        ([], SENTINEL) => Ok(output),
+        _ => Err(broken("the lz4 frame does not end where the batch does")),
+    }
+}
+
 fn unsnap(input: &[u8], max_bytes: usize) -> Result<Vec<u8>, Malformed> {
     let mut output = Vec::new();
     let mut add_block = |block: &[u8]| {
@@ -111,4 +123,41 @@ fn unsnap(input: &[u8], max_bytes: usize) -> Result<Vec<u8>, Malformed> {
         add_block(input)?;
     }
     Ok(output)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn compressed(codec: Compression, input: &[u8]) -> Bytes {
+        let mut output = Vec::new();
+        codec.compress(input, &mut output);
+        output.into()
+    }
+
+    #[test]
+    fn no_codec_goes_one_byte_past_the_bound() {
+        for &codec in &Compression::ALL[1..] {
+            let bomb = compressed(codec, &[0; 100_000]);
+            assert_eq!(codec.decompress(bomb.clone(), 100_000).map(|it| it.len()), Ok(100_000));
+            assert_eq!(codec.decompress(bomb, 99_999), Err(Malformed::Inflated(99_999)));
+        }
+    }
+
+    /// It would be stored, and then fail in every client that is stricter.
+    #[test]
+    fn a_stream_that_is_cut_or_has_something_after_it_is_refused() {
+        for &codec in &Compression::ALL[1..] {
+            let whole = compressed(codec, b"records");
+            let trailed = [&whole[..], b"and more"].concat().into();
+            for (case, bad) in
+                [whole.slice(..whole.len() - 1), whole.slice(..whole.len() - 4), trailed]
+                    .into_iter()
+                    .enumerate()
+            {
+                let result = codec.decompress(bad, 99);
+                assert!(matches!(result, Err(Malformed::Compressed(_))), "{codec:?} {case}");
+            }
+        }
+    }
 }

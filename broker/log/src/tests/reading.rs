@@ -1,0 +1,80 @@
+use super::*;
+
+/// Record n is entry n + 1, has the timestamp 10 n, and takes about 4 KB.
+fn long_log(records: u64) -> Log {
+    let (_, mut log) = fresh();
+    log.set_segment_bytes(1 << 20);
+    let entries = (0..records as i64).map(|n| timed(n as u64 + 1, 1, n, &[10 * n], 4_000));
+    log.append(&entries.collect::<Vec<_>>()).unwrap();
+    log.save_checkpoint(&checkpoint(records - 1, 1)).unwrap();
+    log
+}
+
+fn bytes_read(act: impl FnOnce()) -> u64 {
+    disk::with(|disk| disk.bytes_read = 0);
+    act();
+    disk::with(|disk| disk.bytes_read)
+}
+
+#[test]
+fn look_ups_and_a_restart_read_little_of_a_long_log() {
+    let log = long_log(2_000);
+    let reader = log.reader();
+    let offset = |found: Result<Option<TimedOffset>>| found.unwrap().unwrap().offset;
+    let reads = [
+        bytes_read(|| assert_eq!(indexes(&reader.records(1_234, 2_000, 1).unwrap()), [1_235])),
+        bytes_read(|| assert_eq!(indexes(&reader.entries(700..702, 9_000).unwrap()), [700, 701])),
+        bytes_read(|| assert_eq!(offset(reader.find_by_timestamp(15_001, 0, 2_000)), 1_501)),
+        bytes_read(|| assert_eq!(offset(reader.find_max_timestamp(0, 1_900)), 1_899)),
+        bytes_read(|| assert_eq!(indexes(&restart().unwrap().tail), [2_000])),
+    ];
+    assert!(reads.iter().all(|bytes| *bytes < 80_000), "{reads:?}");
+}
+
+#[test]
+fn a_long_run_of_settlements_is_stepped_over_unread() {
+    let (_, mut log) = fresh();
+    log.append(&[timed(1, 1, 0, &[0], 1)]).unwrap();
+    log.append(&commands(2..=9_999, 1)).unwrap();
+    log.append(&[timed(10_000, 1, 1, &[0], 1)]).unwrap();
+    let read = || assert_eq!(indexes(&log.reader().records(0, 10_000, 999).unwrap()), [1, 10_000]);
+    assert!(bytes_read(read) < 110_000);
+}
+
+#[test]
+fn entries_outside_the_log_are_errors_that_say_which_side() {
+    let mut log = long_log(600);
+    log.trim_through(300).unwrap();
+    let (reader, first) = (log.reader(), log.reader().first_index());
+    assert_eq!(indexes(&reader.stored(0, 600, 1).unwrap()), [first]);
+    assert!(matches!(reader.stored(first - 1, 600, 1), Err(Error::Trimmed { .. })));
+    assert!(matches!(reader.entries(first - 1..600, 1), Err(Error::Trimmed { .. })));
+    assert!(matches!(reader.entries(601..602, 1), Err(Error::NotWritten { index: 601 })));
+    drop(log);
+    assert!(matches!(reader.entries(600..601, 1), Err(Error::Closed)));
+}
+
+#[test]
+fn a_snapshot_must_ascend_and_end_by_its_checkpoint_and_leave_room() {
+    let (data, _log) = fresh();
+    let mut staging = data.stage(LOG).unwrap();
+    staging.append(&commands(4..=5, 1)).unwrap();
+    assert!(matches!(staging.append(&commands(5..=6, 1)), Err(Error::Misuse(_))));
+    assert!(matches!(staging.finish(checkpoint(4, 1)), Err(Error::Misuse(_))));
+    disk::with(|disk| disk.free_bytes = 1 << 20);
+    let refused = data.stage(LOG).unwrap().append(&commands(1..=1, 1));
+    assert!(matches!(refused, Err(Error::NoRoom { .. })));
+    assert_eq!(disk::list(Path::new("data/scratch")).unwrap(), [""; 0]);
+}
+
+#[test]
+fn every_kind_of_body_comes_back_as_it_was() {
+    let payload = || bytes::Bytes::from_static(b"payload");
+    let records = Body::Records { appended_ms: -2, flags: 3, batch: payload() };
+    for body in [Body::Empty, Body::Members(payload()), Body::Command(payload()), records] {
+        assert_eq!(Body::decode(&body.encode()).unwrap(), body);
+    }
+    for unreadable in [&[3, 0, 0][..], &[200]] {
+        assert!(matches!(Body::decode(&unreadable.into()), Err(Error::UnreadableBody)));
+    }
+}

@@ -1,0 +1,237 @@
+//! Stands in for `disk` in unit tests: a file system for each thread, as unkind as POSIX allows.
+//!
+//! A power cut keeps or loses each unsynced sector, size and name on its own. A sync that fails
+//! may mark its sectors clean without writing them, as Linux does.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, IoSlice};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use rand::RngExt;
+use rand::rngs::SmallRng;
+
+use crate::{Error, Result};
+
+const SECTOR: usize = 512;
+const ROOT: usize = 0;
+
+/// A file or a directory, as the page cache has it and as the disk does.
+#[derive(Clone, Default)]
+struct Node {
+    bytes: Vec<u8>,
+    durable_bytes: Vec<u8>,
+    dirty_sectors: BTreeSet<usize>,
+    names: BTreeMap<String, usize>,
+    durable_names: BTreeMap<String, usize>,
+}
+
+impl Node {
+    fn write_back(&mut self, size: usize, mut is_written: impl FnMut() -> bool) {
+        self.durable_bytes.resize(size, 0);
+        for sector in std::mem::take(&mut self.dirty_sectors).into_iter().filter(|_| is_written()) {
+            let end = (sector * SECTOR + SECTOR).min(size).min(self.bytes.len());
+            let span = (sector * SECTOR).min(end)..end;
+            self.durable_bytes[span.clone()].copy_from_slice(&self.bytes[span]);
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Disk {
+    nodes: Vec<Node>,
+    /// Once this reaches 0 every change fails, as if the process had died.
+    pub changes_left: usize,
+    pub free_bytes: u64,
+    pub syncs: usize,
+    pub changes: usize,
+    pub bytes_read: u64,
+}
+
+impl Default for Disk {
+    fn default() -> Self {
+        let (nodes, changes_left) = (vec![Node::default()], usize::MAX);
+        Self { nodes, changes_left, free_bytes: 1 << 40, syncs: 0, changes: 0, bytes_read: 0 }
+    }
+}
+
+thread_local!(static DISK: RefCell<Disk> = RefCell::default());
+
+pub fn with<T>(act: impl FnOnce(&mut Disk) -> T) -> T {
+    DISK.with_borrow_mut(act)
+}
+
+impl Disk {
+    pub fn cut_power(&mut self, random: &mut SmallRng) {
+        for node in &mut self.nodes {
+            let (old, new) = (node.durable_bytes.len(), node.bytes.len());
+            let between = random.random_range(old.min(new)..=old.max(new));
+            node.write_back([old, new, between][random.random_range(0..3)], || random.random());
+            node.bytes.clone_from(&node.durable_bytes);
+            let names: BTreeSet<_> = node.names.keys().chain(node.durable_names.keys()).collect();
+            let kept = names.into_iter().filter_map(|name| {
+                let side = if random.random() { &node.names } else { &node.durable_names };
+                Some((name.clone(), *side.get(name)?))
+            });
+            node.names = kept.collect();
+            node.durable_names.clone_from(&node.names);
+        }
+    }
+
+    /// Changes a file behind the log's back.
+    pub fn tamper(&mut self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+        let id = self.find(path).unwrap();
+        change(&mut self.nodes[id].bytes);
+        self.nodes[id].durable_bytes = self.nodes[id].bytes.clone();
+    }
+
+    fn find(&self, path: &Path) -> io::Result<usize> {
+        let mut names = path.iter().filter(|name| *name != ".");
+        let found =
+            names.try_fold(ROOT, |id, name| self.nodes[id].names.get(name.to_str()?).copied());
+        found.ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn link(&mut self, path: &Path, id: Option<usize>) -> io::Result<()> {
+        let parent = self.find(path.parent().unwrap())?;
+        let (names, name) = (&mut self.nodes[parent].names, path.file_name().unwrap().display());
+        match id {
+            Some(id) => names.insert(name.to_string(), id),
+            None => names.remove(&name.to_string()),
+        };
+        Ok(())
+    }
+
+    fn create(&mut self, path: &Path) -> io::Result<usize> {
+        self.nodes.push(Node::default());
+        self.link(path, Some(self.nodes.len() - 1)).map(|()| self.nodes.len() - 1)
+    }
+}
+
+fn look<T>(path: &Path, act: impl FnOnce(&mut Disk, usize) -> io::Result<T>) -> Result<T> {
+    let found = with(|disk| disk.find(path).and_then(|id| act(disk, id)));
+    found.map_err(|cause| Error::io("open", path, cause))
+}
+
+fn change<T>(path: &Path, act: impl FnOnce(&mut Disk) -> io::Result<T>) -> Result<T> {
+    let changed = with(|disk| {
+        disk.changes_left = disk.changes_left.checked_sub(1).ok_or(io::ErrorKind::Other)?;
+        disk.changes += 1;
+        act(disk)
+    });
+    changed.map_err(|cause| Error::io("change", path, cause))
+}
+
+#[derive(Debug)]
+pub struct File {
+    id: usize,
+    path: PathBuf,
+}
+
+impl File {
+    pub fn create(path: &Path) -> Result<Self> {
+        Ok(Self { id: change(path, |disk| disk.create(path))?, path: path.into() })
+    }
+
+    pub fn open_to_write(path: &Path) -> Result<Self> {
+        look(path, |_, id| Ok(Self { id, path: path.into() }))
+    }
+
+    pub fn write_at(&self, position: u64, parts: &mut [IoSlice<'_>]) -> Result<()> {
+        change(&self.path, |disk| {
+            let (node, mut at) = (&mut disk.nodes[self.id], position as usize);
+            for part in parts.iter().filter(|part| !part.is_empty()) {
+                let end = at + part.len();
+                node.bytes.extend_from_slice(&vec![0; end.saturating_sub(node.bytes.len())]);
+                node.bytes[at..end].copy_from_slice(part);
+                node.dirty_sectors.extend(at / SECTOR..end.div_ceil(SECTOR));
+                at = end;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn truncate(&self, size: u64) -> Result<()> {
+        change(&self.path, |disk| {
+            disk.nodes[self.id].bytes.truncate(size as usize);
+            Ok(())
+        })
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        let synced = change(&self.path, |disk| {
+            disk.syncs += 1;
+            let node = &mut disk.nodes[self.id];
+            node.write_back(node.bytes.len(), || true);
+            Ok(())
+        });
+        synced.inspect_err(|_| {
+            with(|disk| {
+                if disk.changes % 2 == 0 {
+                    disk.nodes[self.id].dirty_sectors.clear();
+                }
+            })
+        })
+    }
+}
+
+pub fn read(path: &Path) -> Result<Bytes> {
+    read_at(path, 0, size(path)?)
+}
+
+pub fn read_at(path: &Path, position: u64, size: u64) -> Result<Bytes> {
+    look(path, |disk, id| {
+        disk.bytes_read += size;
+        let bytes = disk.nodes[id].bytes.get(position as usize..(position + size) as usize);
+        bytes.map(Bytes::copy_from_slice).ok_or(io::ErrorKind::UnexpectedEof.into())
+    })
+}
+
+pub fn size(path: &Path) -> Result<u64> {
+    look(path, |disk, id| Ok(disk.nodes[id].bytes.len() as u64))
+}
+
+pub fn exists(path: &Path) -> Result<bool> {
+    Ok(size(path).is_ok())
+}
+
+pub fn list(directory: &Path) -> Result<Vec<String>> {
+    look(directory, |disk, id| Ok(disk.nodes[id].names.keys().cloned().collect()))
+}
+
+pub fn create_directory(path: &Path) -> Result<()> {
+    change(path, |disk| disk.find(path).or_else(|_| disk.create(path)).map(drop))
+}
+
+pub fn sync_directory(path: &Path) -> Result<()> {
+    change(path, |disk| {
+        disk.syncs += 1;
+        let id = disk.find(path)?;
+        disk.nodes[id].durable_names = disk.nodes[id].names.clone();
+        Ok(())
+    })
+}
+
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    change(to, |disk| disk.link(to, Some(disk.find(from)?)).and_then(|()| disk.link(from, None)))
+}
+
+pub fn remove_file(path: &Path) -> Result<()> {
+    change(path, |disk| disk.find(path).and_then(|_| disk.link(path, None)))
+}
+
+pub fn remove_directory(path: &Path) -> Result<()> {
+    change(path, |disk| disk.link(path, None))
+}
+
+pub fn free_and_total_bytes(_path: &Path) -> Result<(u64, u64)> {
+    Ok((with(|disk| disk.free_bytes), 1 << 40))
+}
+
+#[derive(Debug)]
+pub struct Lock;
+
+pub fn lock(_path: &Path) -> Result<Lock> {
+    Ok(Lock)
+}
