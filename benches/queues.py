@@ -50,7 +50,7 @@ def spread(bench: Bench) -> Iterator[Figure]:
             acks = "poll" if troubled else "implicit"
             crew.workers("java", queue, queue, count=count, work_ms=JOB_MS, acks=acks)
             await_workers(peer, queue, count + troubled)
-            crew.produce("python", queue, work, size=100)
+            crew.produce("java", queue, work, size=100)
             from_ms = time.time_ns() // 1_000_000 + RAMP_S * 1000
             time.sleep(RAMP_S + WINDOW_S + 0.5)
             return _healthy_per_second(crew.ledger, stuck, from_ms)

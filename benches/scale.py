@@ -30,7 +30,7 @@ def crowd(bench: Bench) -> Iterator[Figure]:
         with peer.crew() as crew:
             crew.workers("go", queue, queue, count=count, work_ms=500, acks="implicit")
             await_workers(peer, queue, count)
-            crew.produce("go", queue, jobs(count * CROWD_S * 3), size=100)
+            crew.produce("java", queue, jobs(count * CROWD_S * 3), size=100)
             time.sleep(CROWD_S)
             return f"{len(crew.ledger.per_worker()):,}"
 
