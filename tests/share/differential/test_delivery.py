@@ -99,9 +99,7 @@ def test_an_empty_poll_lasts_as_long_as_asked(side):
     side.see("reply", [reply.error, reply.errors, str(reply.held)])
 
 
-@pytest.mark.parametrize("cause", ["append", "release", "close", "disconnect", "expiry"])
-@differential
-def test_a_long_poll_wakes(side, cause):
+def poll_through(side, cause):
     lock_ms = 3000 if cause == "expiry" else 600_000
     queue = with_batches(side, 2, settings={"share.record.lock.duration.ms": lock_ms})
     holder, waiter = queue.member(), queue.member()
@@ -118,6 +116,18 @@ def test_a_long_poll_wakes(side, cause):
     }[cause]()
     side.see("records", str(waiter.receive().held))
     side.see("before the poll ran out", time.monotonic() - started < 11.9)
+
+
+@pytest.mark.parametrize("cause", ["append", "expiry"])
+@differential
+def test_a_long_poll_wakes(side, cause):
+    poll_through(side, cause)
+
+
+@pytest.mark.parametrize("cause", ["release", "close", "disconnect"])
+@differential
+def test_a_long_poll_while_another_member_lets_go(side, cause):
+    poll_through(side, cause)
 
 
 @differential

@@ -197,12 +197,12 @@ def test_locks_do_not_depend_on_membership(side):
 
 
 @differential
-def test_a_group_has_at_most_200_members(side):
+def test_the_201st_member(side):
     queue = Queue.create(side, side.name)
     member = queue.stranger()
     join = {"MemberEpoch": 0, "SubscribedTopicNames": [side.name]}
     errors = [error(member.heartbeat(MemberId=f"m{n}", **join)) for n in range(201)]
-    side.see("joined", errors.count(Error.NONE))
+    assert set(errors[:-1]) == {Error.NONE}
     side.see("last", errors[-1])
 
 

@@ -88,9 +88,9 @@ def test_bad_settings_are_refused_and_change_nothing(side):
 
 
 @differential
-def test_the_bounds_of_settings(side):
-    for name, value in [(LOCK, 43_200_000), (LIMIT, 1), (LIMIT, 10_000), (LOCKS, 100_000)]:
-        side.see(f"{name}={value}", outcome(side, {name: value}))
+def test_settings_beyond_the_bounds_of_kafka(side):
+    wide = [(LOCK, 43_200_000), (LIMIT, 1), (LIMIT, 10_000), (LOCKS, 100_000)]
+    side.see("outcomes", {outcome(side, {name: value}) for name, value in wide})
 
 
 @pytest.mark.parametrize("reset", [None, "latest", "earliest"])

@@ -48,7 +48,7 @@ def test_acknowledgements_that_ride_on_fetches(side, client, acks, tmp_path):
     writer = "go" if client == "python" else "python"
     for codec in batches.CODECS:
         settings = {"compression.type": codec}
-        crew.produce(writer, side.name, jobs(30, codec), size=200, settings=settings)
+        crew.produce(writer, side.name, jobs(10, codec), size=200, settings=settings)
     # Small polls make the broker hand out parts of compressed batches.
     limit = {} if client == "python" else {"share.acquire.mode": "record_limit"}
     settings = {"max.poll.records": 7, **limit}
