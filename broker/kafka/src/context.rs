@@ -1,5 +1,5 @@
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use guichet_node::Broker;
 
@@ -16,6 +16,8 @@ pub struct Context {
     /// Empty if the client gave none.
     pub client_id: Arc<str>,
     pub host: IpAddr,
+    /// Whether ApiVersions named Kafka's Java client. Unset if it named no software.
+    pub is_java: Arc<OnceLock<bool>>,
     pub(crate) budgets: Arc<Budgets>,
 }
 

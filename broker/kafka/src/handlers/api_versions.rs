@@ -6,7 +6,13 @@ use kacrab_protocol::generated::{ApiKey, ApiVersionsRequestData, ApiVersionsResp
 use crate::Context;
 use crate::apis::{Api, SERVED, encode_reply};
 
-pub(crate) async fn handle(_: Context, _: ApiVersionsRequestData) -> ApiVersionsResponseData {
+pub(crate) async fn handle(
+    context: Context,
+    request: ApiVersionsRequestData,
+) -> ApiVersionsResponseData {
+    if let name @ [_, ..] = request.client_software_name.as_str().as_bytes() {
+        context.is_java.get_or_init(|| name == b"apache-kafka-java");
+    }
     let mut api_keys: Vec<_> = SERVED.iter().map(range).collect();
     api_keys.sort_by_key(|api| api.api_key);
     ApiVersionsResponseData { api_keys, ..Default::default() }

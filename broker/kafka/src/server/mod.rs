@@ -93,6 +93,7 @@ pub async fn serve(listener: TcpListener, broker: Broker, limits: Limits) {
             connection_id: NEXT_CONNECTION_ID.fetch_add(1, Ordering::Relaxed),
             client_id: Arc::default(),
             host: address.ip().to_canonical(),
+            is_java: Arc::default(),
             budgets: budgets.clone(),
         };
         connections.spawn(connection::run(stream, context));

@@ -1,4 +1,4 @@
-use guichet_model::{ErrorCode, Refusal};
+use guichet_model::{BrokerId, ErrorCode, Refusal};
 use kacrab_protocol::KafkaString;
 use kacrab_protocol::generated::find_coordinator_response::Coordinator;
 use kacrab_protocol::generated::{FindCoordinatorRequestData, FindCoordinatorResponseData};
@@ -33,7 +33,7 @@ pub(crate) async fn handle(
 fn find(context: &Context, key_type: i8, key: KafkaString) -> Coordinator {
     let found = match key_type {
         GROUP_KEY => of_group(context, key.as_str()),
-        TRANSACTION_KEY => Err(no_transactions(context.version)),
+        TRANSACTION_KEY => of_transaction(context),
         _ => Err(ErrorCode::InvalidRequest.because("Only groups have a coordinator.")),
     };
     let coordinator = found.unwrap_or_else(|refusal| Coordinator {
@@ -47,12 +47,30 @@ fn find(context: &Context, key_type: i8, key: KafkaString) -> Coordinator {
 }
 
 fn of_group(context: &Context, group_id: &str) -> Result<Coordinator, Refusal> {
+    let leader = context.broker.leader(context.broker.metadata().coordinator_of(group_id));
+    located(context, leader.map(|leader| leader.broker))
+}
+
+/// There are no transactions. Each client is told so in the way that it passes on to its user.
+fn of_transaction(context: &Context) -> Result<Coordinator, Refusal> {
+    let message =
+        "Guichet does not support transactions. Remove transactional.id from the producer.";
+    match context.is_java.get() {
+        // Java shows the message only with a code that it does not expect.
+        Some(true) => Err(ErrorCode::UnsupportedVersion.because(message)),
+        // librdkafka retries on any other code, and the rest show only the code's name.
+        Some(false) => Err(ErrorCode::TransactionalIdAuthorizationFailed.because(message)),
+        // KafkaJS hides every error of this request, so InitProducerId refuses it next.
+        None => located(context, Some(context.broker.id())),
+    }
+}
+
+fn located(context: &Context, broker: Option<BrokerId>) -> Result<Coordinator, Refusal> {
     let metadata = context.broker.metadata();
-    let leader = context.broker.leader(metadata.coordinator_of(group_id));
-    let found = leader.and_then(|leader| {
-        let address = metadata.broker(leader.broker)?.kafka_address.as_ref()?;
+    let found = broker.and_then(|broker| {
+        let address = metadata.broker(broker)?.kafka_address.as_ref()?;
         Some(Coordinator {
-            node_id: leader.broker.into(),
+            node_id: broker.into(),
             host: text(&address.host),
             port: address.port.into(),
             ..Default::default()
@@ -61,16 +79,4 @@ fn of_group(context: &Context, group_id: &str) -> Result<Coordinator, Refusal> {
     found.ok_or_else(|| {
         ErrorCode::CoordinatorNotAvailable.because("The coordinator is being elected.")
     })
-}
-
-/// librdkafka, which stops at version 2, retries on every code but an authorization failure. Java
-/// gives up on any code, but shows the message only with one that it does not expect.
-fn no_transactions(version: i16) -> Refusal {
-    let code = match version {
-        ..=2 => ErrorCode::TransactionalIdAuthorizationFailed,
-        _ => ErrorCode::UnsupportedVersion,
-    };
-    code.because(
-        "Guichet does not support transactions. Remove transactional.id from the producer.",
-    )
 }
