@@ -28,8 +28,8 @@ pub struct Coordinator {
 enum Role {
     #[default]
     Follower,
-    /// Leads the log, but has not yet seen the metadata that the stored groups were based on.
-    Loading,
+    /// Leads the log, and serves once the catalog has reached this index.
+    Loading(u64),
     Leader(Leader),
 }
 
@@ -70,7 +70,15 @@ impl Coordinator {
 
     /// To be called once every entry of earlier leaders is applied.
     pub fn lead(&mut self) {
-        self.role = Role::Loading;
+        self.role = Role::Loading(self.store.catalog_index);
+    }
+
+    /// The catalog has every change that was made before [`Self::lead`], whatever its index. That
+    /// can be lower than a stored one after the metadata was recovered from a lone survivor.
+    pub fn trust_catalog(&mut self) {
+        if let Role::Loading(needed) = &mut self.role {
+            *needed = 0;
+        }
     }
 
     /// Forgets all that was not applied. Waiting tickets are never answered.
@@ -86,7 +94,7 @@ impl Coordinator {
         let full = self.store.bytes >= MAX_STORED_BYTES;
         // With older metadata than its predecessor, a leader would take a new topic for a deleted
         // one, revoke its partitions and drop its offsets.
-        if matches!(self.role, Role::Loading) && catalog.index() >= self.store.catalog_index {
+        if matches!(self.role, Role::Loading(needed) if catalog.index() >= needed) {
             let mut leader = Leader::default();
             Serving { leader: &mut leader, catalog, now, full }.load(&self.store);
             self.role = Role::Leader(leader);
@@ -94,7 +102,7 @@ impl Coordinator {
         match &mut self.role {
             Role::Follower => Err(ErrorCode::NotCoordinator
                 .because("This broker is not the coordinator of the group.")),
-            Role::Loading => Err(ErrorCode::CoordinatorLoadInProgress
+            Role::Loading(_) => Err(ErrorCode::CoordinatorLoadInProgress
                 .because("The coordinator is catching up with the cluster's metadata.")),
             Role::Leader(leader) => Ok(Serving { leader, catalog, now, full }),
         }
@@ -102,7 +110,7 @@ impl Coordinator {
 
     /// It leads, and will serve once the catalog has caught up.
     pub fn is_loading(&self) -> bool {
-        matches!(self.role, Role::Loading)
+        matches!(self.role, Role::Loading(_))
     }
 
     pub fn take_output(&mut self) -> Output {

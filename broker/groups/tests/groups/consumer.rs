@@ -169,3 +169,14 @@ fn a_group_takes_so_many_different_patterns() {
     assert!((0..16).all(|n| join(n, n).is_none()));
     assert_eq!((join(16, 16), join(17, 0)), (Some(GroupMaxSizeReached), None));
 }
+
+#[test]
+fn a_leader_serves_on_older_metadata_that_is_known_to_be_all_there_is() {
+    let mut world = World::new();
+    send(&mut world, consumer_join("a")).unwrap();
+    world.cluster.index -= 1;
+    world.fail_over();
+    assert!(world.leader.is_loading());
+    world.leader.trust_catalog();
+    assert_eq!(beat(&mut world, "a", 2, &[0, 1, 2, 3]), Ok((2, None)));
+}

@@ -177,8 +177,14 @@ impl Admin for Service {
 
     async fn release_share_group(&self, request: Request<proto::ReleaseRequest>) -> Answer<Done> {
         let proto::ReleaseRequest { name, owner_uid, delete_data } = request.into_inner();
-        self.change(|metadata| Ok(metadata.plan_group_release(&name, &owner_uid, !delete_data)))
-            .await
+        let done = self
+            .change(|metadata| Ok(metadata.plan_group_release(&name, &owner_uid, !delete_data)))
+            .await?;
+        if delete_data {
+            // A coordinator that is down must not hold up a finalizer. It keeps only an empty group.
+            let _ = self.0.delete_unused_share_group(&name).await;
+        }
+        Ok(done)
     }
 
     async fn describe_share_group(

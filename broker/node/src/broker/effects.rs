@@ -24,6 +24,9 @@ impl Broker {
             }
             Effect::GiveUpReplica { log: LogId::METADATA, .. } => self.0.membership.note_loss(),
             Effect::GiveUpReplica { log, replica } => self.0.hosting.note_loss(log, replica),
+            Effect::CatchUpCoordinator { log, term } => {
+                self.spawn(self.clone().catch_up_coordinator(log, term));
+            }
             Effect::MetadataChanged => {
                 drop(self.0.metadata.send_replace(Arc::clone(&core.metadata)))
             }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use guichet_groups::Kind;
+use guichet_groups::{Catalog, Kind};
 use guichet_model::{ErrorCode, Refusal};
 use tokio::time::{sleep, timeout};
 use tonic::{Request, Response, Status};
 
+use super::MetadataCatalog;
 use crate::Broker;
 use crate::proto::groups_client::GroupsClient;
 use crate::proto::groups_server::{Groups, GroupsServer};
@@ -27,9 +28,20 @@ pub struct Headcount {
 impl Broker {
     /// `None` if there is no such group. An error if its coordinator cannot vouch for the answer.
     pub async fn group_summary(&self, group_id: &str) -> Result<Option<Headcount>, Refusal> {
+        self.headcount(HeadcountRequest { group_id: group_id.to_owned(), delete_if_unused: false })
+            .await
+    }
+
+    /// Frees the id of a share group whose queue state was dropped, unless it still has members.
+    pub(crate) async fn delete_unused_share_group(&self, group_id: &str) -> Result<(), Refusal> {
+        let request = HeadcountRequest { group_id: group_id.to_owned(), delete_if_unused: true };
+        self.headcount(request).await.map(drop)
+    }
+
+    async fn headcount(&self, request: HeadcountRequest) -> Result<Option<Headcount>, Refusal> {
         let asking = async {
             loop {
-                match timeout(ATTEMPT_TIMEOUT, self.ask_coordinator(group_id)).await {
+                match timeout(ATTEMPT_TIMEOUT, self.ask_coordinator(&request)).await {
                     Ok(Some(reply)) => break reply,
                     _ => sleep(RETRY_PAUSE).await,
                 }
@@ -47,18 +59,28 @@ impl Broker {
         Ok(Some(Headcount { kind, members: reply.members as usize }))
     }
 
-    async fn ask_coordinator(&self, group_id: &str) -> Option<HeadcountReply> {
-        let coordinator = self.leader(self.metadata().coordinator_of(group_id))?.broker;
+    async fn ask_coordinator(&self, request: &HeadcountRequest) -> Option<HeadcountReply> {
+        let coordinator = self.leader(self.metadata().coordinator_of(&request.group_id))?.broker;
         if coordinator == self.id() {
-            return self.count_heads(group_id).await.ok();
+            return self.count_heads(request).await.ok();
         }
         let mut client = GroupsClient::new(self.peer_channel(coordinator)?);
-        let reply = client.headcount(HeadcountRequest { group_id: group_id.to_owned() }).await;
+        let reply = client.headcount(request.clone()).await;
         reply.ok().map(Response::into_inner)
     }
 
-    async fn count_heads(&self, group_id: &str) -> Result<HeadcountReply, Refusal> {
-        let summary = self.read_group(group_id, |groups| Ok(groups.summary(group_id))).await?;
+    async fn count_heads(&self, request: &HeadcountRequest) -> Result<HeadcountReply, Refusal> {
+        let id = &request.group_id;
+        let may_delete = request.delete_if_unused
+            && !MetadataCatalog(&*self.sync_metadata().await?).is_share_group(id);
+        let summary = self
+            .read_group(id, |groups| {
+                if may_delete && groups.check_empty(id) == Ok(Kind::Share) {
+                    groups.delete(id)?;
+                }
+                Ok(groups.summary(id))
+            })
+            .await?;
         let Some(summary) = summary else { return Ok(HeadcountReply::default()) };
         let kind = match summary.kind {
             Kind::Share => headcount_reply::Kind::Share,
@@ -81,7 +103,7 @@ impl Groups for Service {
         &self,
         request: Request<HeadcountRequest>,
     ) -> Result<Response<HeadcountReply>, Status> {
-        let counted = self.0.count_heads(&request.into_inner().group_id).await;
+        let counted = self.0.count_heads(request.get_ref()).await;
         counted.map(Response::new).map_err(|refusal| Status::unavailable(refusal.message))
     }
 }

@@ -14,7 +14,8 @@ use guichet_log::Body;
 use guichet_model::{ErrorCode, LogId, Now, Refusal};
 use tokio::sync::oneshot;
 
-use crate::core::{Core, Timer};
+use crate::Broker;
+use crate::core::{Core, Effect, Timer};
 use catalog::MetadataCatalog;
 pub use headcount::Headcount;
 pub(crate) use headcount::service;
@@ -32,6 +33,7 @@ pub(crate) struct Hosted {
 /// One spell as leader. When it ends, its senders are dropped.
 #[derive(Default)]
 struct Term {
+    number: u64,
     /// How many changes were decided, and how many of those are applied.
     decided: u64,
     applied: u64,
@@ -68,11 +70,6 @@ impl Hosted {
             term.release();
         }
         Ok(())
-    }
-
-    pub fn lead(&mut self, now: Now) {
-        self.machine.lead();
-        self.term = Some(Term { offsets_expired_at: now.uptime_ms, ..Term::default() });
     }
 
     pub fn resign(&mut self) {
@@ -112,6 +109,23 @@ impl Term {
 }
 
 impl Core {
+    pub(crate) fn lead_coordinator(&mut self, log: LogId, term: u64, now: Now) {
+        let Some(hosted) = self.coordinators.get_mut(&log) else { return };
+        hosted.machine.lead();
+        hosted.term =
+            Some(Term { number: term, offsets_expired_at: now.uptime_ms, ..Term::default() });
+        self.run_coordinator(log, now);
+        if self.loading_coordinator(log, term).is_some() {
+            self.effects.push(Effect::CatchUpCoordinator { log, term });
+        }
+    }
+
+    fn loading_coordinator(&mut self, log: LogId, term: u64) -> Option<&mut Coordinator> {
+        let hosted = self.coordinators.get_mut(&log)?;
+        (hosted.term.as_ref()?.number == term && hosted.machine.is_loading())
+            .then_some(&mut hosted.machine)
+    }
+
     /// Does what is due. Also for when the leadership or the metadata has changed.
     pub(crate) fn run_coordinator(&mut self, log: LogId, now: Now) {
         let interval_ms = self.metadata.settings().offsets_retention_check_interval_ms;
@@ -174,6 +188,23 @@ impl Core {
             now.uptime_ms + RETRY_MS
         };
         self.timers.set(Timer::Coordinator(log), Some(due_at));
+    }
+}
+
+impl Broker {
+    pub(crate) async fn catch_up_coordinator(self, log: LogId, term: u64) {
+        while self.with(|core, _| core.loading_coordinator(log, term).is_some()) {
+            // It fails only after seconds.
+            if self.sync_metadata().await.is_ok() {
+                self.with(|core, now| {
+                    core.loading_coordinator(log, term)
+                        .into_iter()
+                        .for_each(Coordinator::trust_catalog);
+                    core.run_coordinator(log, now);
+                });
+                return;
+            }
+        }
     }
 }
 

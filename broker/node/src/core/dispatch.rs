@@ -115,9 +115,8 @@ impl Core {
         if let Some(partition) = self.partitions.get_mut(&log) {
             partition.lead(term);
             self.lead_queues(log, now);
-        } else if let Some(coordinator) = self.coordinators.get_mut(&log) {
-            coordinator.lead(now);
-            self.run_coordinator(log, now);
+        } else {
+            self.lead_coordinator(log, term, now);
         }
     }
 

@@ -38,6 +38,8 @@ pub(crate) enum Effect {
     Share(Errand),
     /// Some log has disk to give back, or needs it.
     SweepWanted,
+    /// Fetch the metadata that a new coordinator is waiting for.
+    CatchUpCoordinator { log: LogId, term: u64 },
     /// Publish [`Core::metadata`].
     MetadataChanged,
     /// Stored data cannot be understood, so going on could only do harm.
