@@ -67,21 +67,16 @@ pub async fn declare(
     patience: Duration,
 ) -> anyhow::Result<()> {
     let deadline = Instant::now() + patience;
-    let origin = |kind, name: &str| match manifests.file_of(kind, name) {
-        Some(file) => format!("{}: {kind} {name:?}", file.display()),
-        None => format!("{kind} {name:?}"),
-    };
-
     if let Some(cluster) = &manifests.cluster {
         let name = cluster.metadata.name.as_deref().unwrap_or_default();
-        persist(deadline, || admin.declare_settings(cluster.declaration()))
-            .await
-            .with_context(|| format!("{}: spec.config", origin("BrokerCluster", name)))?;
+        persist(deadline, || admin.declare_settings(cluster.declaration())).await.with_context(
+            || format!("{}: spec.config", origin(manifests, "BrokerCluster", name)),
+        )?;
     }
     stream::iter(&manifests.topics)
         .map(|topic| async move {
             let outcome = declare_topic(admin, topic, deadline).await;
-            outcome.with_context(|| origin("Topic", topic.topic_name()))
+            outcome.with_context(|| origin(manifests, "Topic", topic.topic_name()))
         })
         .buffered(AT_ONCE)
         .try_collect::<()>()
@@ -89,11 +84,19 @@ pub async fn declare(
     stream::iter(&manifests.share_groups)
         .map(|group| async move {
             let outcome = declare_group(admin, group, deadline).await;
-            outcome.with_context(|| origin("ShareGroup", group.group_id()))
+            outcome.with_context(|| origin(manifests, "ShareGroup", group.group_id()))
         })
         .buffered(AT_ONCE)
         .try_collect()
         .await
+}
+
+/// How an error names a resource.
+pub fn origin(manifests: &Manifests, kind: &'static str, name: &str) -> String {
+    match manifests.file_of(kind, name) {
+        Some(file) => format!("{}: {kind} {name:?}", file.display()),
+        None => format!("{kind} {name:?}"),
+    }
 }
 
 async fn declare_topic(
@@ -144,14 +147,14 @@ async fn declare_group(
     Ok(())
 }
 
-/// Repeats a call while its trouble may pass.
+/// Repeats a call through a failover.
 pub async fn persist<T, F>(deadline: Instant, call: impl Fn() -> F) -> Result<T, AdminError>
 where
     F: Future<Output = Result<T, AdminError>>,
 {
     loop {
         match call().await {
-            Err(error) if error.is_transient() && Instant::now() < deadline => {
+            Err(AdminError::Unavailable { .. }) if Instant::now() < deadline => {
                 sleep(5 * POLL_INTERVAL).await;
             }
             outcome => return outcome,

@@ -1,8 +1,10 @@
 //! The `guichet` command: the broker, and the tools that found, declare and inspect a cluster.
 
 mod apply;
+mod demo;
 mod dev;
 mod init;
+mod on_call;
 mod output;
 mod process;
 mod recover;
@@ -15,10 +17,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::on_call::{peek, redrive, rewind, send, skip, stuck, top};
+
 /// A queue broker for Kafka clients
 #[derive(Parser)]
 #[command(name = "guichet", version)]
 enum Command {
+    /// Run jobs through three local brokers, stop a leader midway, and count what happened
+    Demo,
     /// Run a cluster on this machine, from the same manifests as on Kubernetes
     Dev(dev::Args),
     /// Run one broker
@@ -33,11 +39,26 @@ enum Command {
     Verify(verify::Args),
     /// List the logs that have lost their majority, or go on from what is left of them
     Recover(recover::Args),
+    /// Watch the backlog, rates and oldest age of share groups
+    Top(top::Args),
+    /// List a group's records that are held, delayed or were tried before
+    Stuck(stuck::Args),
+    /// Show records without consuming them
+    Peek(peek::Args),
+    /// Write records to a topic
+    Send(send::Args),
+    /// Give dead letters back to the group that failed them
+    Redrive(redrive::Args),
+    /// Settle records without their being done
+    Skip(skip::Args),
+    /// Move a share group to another position
+    Rewind(rewind::Args),
 }
 
 impl Command {
     async fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Demo => demo::run().await,
             Self::Dev(args) => dev::run(args).await,
             Self::Serve(args) => serve::run(args).await,
             Self::Init(args) => init::run(args).await,
@@ -45,15 +66,27 @@ impl Command {
             Self::Recover(args) => recover::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Verify(args) => verify::run(&args),
+            Self::Top(args) => top::run(args).await,
+            Self::Stuck(args) => stuck::run(args).await,
+            Self::Peek(args) => peek::run(args).await,
+            Self::Send(args) => send::run(args).await,
+            Self::Redrive(args) => redrive::run(args).await,
+            Self::Skip(args) => skip::run(args).await,
+            Self::Rewind(args) => rewind::run(args).await,
         }
     }
 }
 
 fn main() -> ExitCode {
     let command = Command::parse();
+    // One that changes something has failed if its reader cut it short.
+    let only_shows = matches!(
+        command,
+        Command::Status(_) | Command::Top(_) | Command::Stuck(_) | Command::Peek(_)
+    );
     match process::block_on(command.run()) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) if only_shows && output::is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("guichet: {}", output::printable(format!("{error:#}")));
             ExitCode::FAILURE

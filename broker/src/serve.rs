@@ -87,7 +87,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 /// A broker with its Kafka listener.
 pub struct Running {
-    broker: Broker,
+    pub broker: Broker,
     kafka: JoinHandle<()>,
 }
 

@@ -4,6 +4,7 @@
 //! APIs and versions exist, and names the function in `handlers` that answers each.
 
 pub mod apis;
+pub mod client;
 pub mod codec;
 mod context;
 pub mod convert;

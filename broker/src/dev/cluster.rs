@@ -12,6 +12,7 @@ use guichet_crds::manifest::Manifests;
 use guichet_model::BrokerId;
 use guichet_node::{Config, Listeners};
 use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
 
 use super::{Home, Note};
 use crate::apply;
@@ -78,7 +79,24 @@ impl LocalCluster {
             .map(|(id, peer_address)| BrokerSpec { id, peer_address, rack: None })
             .collect();
         founding::establish(&specs, &read_token(&self.home.token_file())?, PATIENCE).await?;
-        apply::declare(&self.admin()?, manifests, PATIENCE).await
+        apply::declare(&self.admin()?, manifests, PATIENCE).await?;
+        // So far one broker has seen it all, and a client may ask any.
+        let agreeing = async {
+            while !self.all_know_every_leader() {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        timeout(PATIENCE, agreeing).await.context("some broker does not see every leader")
+    }
+
+    fn all_know_every_leader(&self) -> bool {
+        let mut brokers = self.brokers.iter().flatten().map(|running| &running.broker);
+        let newest = brokers.clone().map(|broker| broker.metadata().index()).max();
+        brokers.all(|broker| {
+            let metadata = broker.metadata();
+            Some(metadata.index()) == newest
+                && metadata.logs().all(|(log, _)| broker.leader(log).is_some())
+        })
     }
 
     pub fn admin(&self) -> anyhow::Result<AdminClient> {
@@ -91,6 +109,13 @@ impl LocalCluster {
 
     pub fn note(&self) -> Note {
         Note { admin_addresses: self.peer_addresses.clone(), token_file: self.home.token_file() }
+    }
+
+    /// Stops one broker without a handover, as a crash would.
+    pub async fn halt(&mut self, id: usize) {
+        if let Some(broker) = self.brokers[id].take() {
+            broker.stop().await;
+        }
     }
 
     /// All go together, so there is nobody to hand over to.

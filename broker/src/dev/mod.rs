@@ -67,10 +67,14 @@ async fn serve(cluster: &LocalCluster, manifests: &Manifests) -> anyhow::Result<
 }
 
 fn declared_brokers(manifests: &Manifests) -> Option<anyhow::Result<u16>> {
-    let replicas = manifests.cluster.as_ref()?.spec.replicas.get();
+    let cluster = manifests.cluster.as_ref()?;
+    let replicas = cluster.spec.replicas.get();
     Some(u16::try_from(replicas).ok().filter(|&count| count <= MAX_BROKERS).with_context(|| {
-        format!(
-            "spec.replicas is {replicas}, and one process runs at most {MAX_BROKERS}; use --brokers"
-        )
+        let origin = apply::origin(
+            manifests,
+            "BrokerCluster",
+            cluster.metadata.name.as_deref().unwrap_or_default(),
+        );
+        format!("{origin}: spec.replicas: one process runs at most {MAX_BROKERS}; use --brokers")
     }))
 }

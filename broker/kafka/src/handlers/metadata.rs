@@ -137,17 +137,10 @@ async fn find_or_create(
 async fn create(broker: &Broker, name: KafkaString) -> Option<(KafkaString, ErrorCode)> {
     let creation = async {
         let new = NewTopic { name: name.to_string(), ..Default::default() };
-        let metadata = broker.metadata();
-        let around = guichet_cluster::Surroundings {
-            live: metadata.brokers().map(|it| it.id).filter(|&id| broker.is_alive(id)).collect(),
-            unix_ms: broker.now().unix_ms,
-            fresh_id: uuid::Uuid::new_v4(),
-        };
-        match metadata.plan_topic(new, &around) {
-            Ok(command) => drop(broker.propose_metadata(command).await),
+        let topic = match broker.create_topic(new).await {
+            Ok(topic) => topic,
             Err(refusal) => return Some(refusal.code),
-        }
-        let topic = broker.metadata().topic(name.as_str())?.clone();
+        };
         while topic.partitions.iter().any(|it| broker.leader(it.log).is_none()) {
             sleep(Duration::from_millis(10)).await;
         }

@@ -1,0 +1,140 @@
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use guichet_model::Offset;
+use guichet_records::{BatchBuilder, NewRecord};
+use kacrab_protocol::generated::produce_request::{PartitionProduceData, TopicProduceData};
+use kacrab_protocol::generated::{InitProducerIdRequestData, ProduceRequestData};
+
+use super::{ClientError, Cluster, check};
+use crate::codec::produce::ProduceRequest;
+use crate::convert::topic_uuid;
+
+const TIMEOUT_MS: i32 = 10_000;
+
+/// An idempotent producer: however often it retries a batch, the log gets it once.
+pub struct Producer {
+    cluster: Cluster,
+    /// Given up after a failed batch, whose sequence numbers may or may not have been used.
+    identity: Option<Identity>,
+}
+
+struct Identity {
+    id: i64,
+    epoch: i16,
+    next_sequences: BTreeMap<(String, i32), i32>,
+}
+
+impl Producer {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster, identity: None }
+    }
+
+    pub fn cluster(&mut self) -> &mut Cluster {
+        &mut self.cluster
+    }
+
+    /// Writes `records` as one batch, and returns the offset of the first once it is committed.
+    pub async fn send(
+        &mut self,
+        topic: &str,
+        partition: i32,
+        records: &[NewRecord<'_>],
+    ) -> Result<Offset, ClientError> {
+        let deadline = self.cluster.deadline();
+        let mut identity = loop {
+            if let Some(identity) = self.identity.take() {
+                break identity;
+            }
+            if let Err(error) = self.identify().await {
+                self.cluster.recover(error, deadline).await?;
+            }
+        };
+
+        let sequence = identity.next_sequences.entry((topic.into(), partition)).or_default();
+        let mut batch = BatchBuilder::new().producer(guichet_records::Producer {
+            id: identity.id,
+            epoch: identity.epoch,
+            base_sequence: *sequence,
+        });
+        records.iter().for_each(|record| batch.push(*record));
+        let batch = batch.finish().into_bytes();
+        *sequence = sequence.wrapping_add(records.len() as i32) & i32::MAX;
+
+        loop {
+            match self.produce(topic, partition, batch.clone()).await {
+                Ok(offset) => {
+                    self.identity = Some(identity);
+                    return Ok(offset);
+                }
+                Err(error) => self.cluster.recover(error, deadline).await?,
+            }
+        }
+    }
+
+    async fn identify(&mut self) -> Result<(), ClientError> {
+        let granted = self.cluster.ask_any(&InitProducerIdRequestData::default()).await?;
+        check(granted.error_code, &None)?;
+        self.identity = Some(Identity {
+            id: granted.producer_id,
+            epoch: granted.producer_epoch,
+            next_sequences: BTreeMap::new(),
+        });
+        Ok(())
+    }
+
+    async fn produce(
+        &mut self,
+        topic: &str,
+        index: i32,
+        batch: Bytes,
+    ) -> Result<Offset, ClientError> {
+        let (leader, topic_id) = self.cluster.leader(topic, index).await?;
+        let partition = PartitionProduceData { index, records: Some(batch), ..Default::default() };
+        let request = ProduceRequest(ProduceRequestData {
+            acks: -1,
+            timeout_ms: TIMEOUT_MS,
+            topic_data: vec![TopicProduceData {
+                topic_id: topic_uuid(topic_id),
+                partition_data: vec![partition],
+                ..Default::default()
+            }],
+            ..Default::default()
+        });
+        let response = self.cluster.ask(&leader, &request).await?.0;
+        let mut answers = response.responses.iter().flat_map(|topic| &topic.partition_responses);
+        let answer = answers.next().ok_or(ClientError::Unexpected("leaves out the partition"))?;
+        check(answer.error_code, &answer.error_message)?;
+        Ok(answer.base_offset)
+    }
+}
+
+/// Where the Java client puts a key: its MurmurHash2, modulo the partitions.
+pub fn partition_for_key(key: &[u8], partitions: usize) -> i32 {
+    const M: u32 = 0x5bd1_e995;
+    let mut hash = 0x9747_b28c ^ key.len() as u32;
+    let (words, rest) = key.as_chunks();
+    for word in words {
+        let word = u32::from_le_bytes(*word).wrapping_mul(M);
+        hash = hash.wrapping_mul(M) ^ (word ^ word >> 24).wrapping_mul(M);
+    }
+    if !rest.is_empty() {
+        let word = rest.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
+        hash = (hash ^ word).wrapping_mul(M);
+    }
+    hash = (hash ^ hash >> 13).wrapping_mul(M);
+    (((hash ^ hash >> 15) & 0x7fff_ffff) as usize % partitions) as i32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_hash_as_in_the_java_client() {
+        let hashes = [("21", -973_932_308), ("foobar", -790_332_482), ("abc", 479_470_107)];
+        for (key, hash) in hashes {
+            assert_eq!(partition_for_key(key.as_bytes(), 1 << 31), hash & i32::MAX, "{key}");
+        }
+    }
+}

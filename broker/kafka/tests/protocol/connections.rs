@@ -1,0 +1,200 @@
+//! Framing, order and limits: what one connection may do, and what it cannot do to the others.
+
+use std::time::Duration;
+
+use bytes::BufMut;
+use guichet_kafka::Limits;
+use guichet_kafka::client::Connection;
+use guichet_kafka::codec::produce::ProduceRequest;
+use guichet_kafka::limits::{LISTS, RECORDS};
+use guichet_records::BatchBuilder;
+use kacrab_protocol::generated::*;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::requests::*;
+use crate::support::{TestBroker, eventually};
+
+const STALL: Duration = Duration::from_millis(200);
+
+/// A frame with a null client id and no tagged fields in its header.
+fn frame(key: i16, version: i16, body: &[u8]) -> Vec<u8> {
+    let mut frame = Vec::new();
+    frame.put_u32(10 + body.len() as u32);
+    frame.put_i16(key);
+    frame.put_i16(version);
+    frame.put_i32(77);
+    frame.put_i16(-1);
+    frame.put(body);
+    frame
+}
+
+fn claim(size: usize, key: i16) -> Vec<u8> {
+    [&(size as u32).to_be_bytes()[..], &key.to_be_bytes()].concat()
+}
+
+async fn sent(broker: &TestBroker, bytes: &[u8]) -> TcpStream {
+    let mut stream = TcpStream::connect(&broker.address).await.unwrap();
+    stream.write_all(bytes).await.unwrap();
+    stream
+}
+
+async fn read_reply(stream: &mut TcpStream) -> Vec<u8> {
+    let mut reply = vec![0; stream.read_u32().await.unwrap() as usize];
+    stream.read_exact(&mut reply).await.unwrap();
+    reply
+}
+
+async fn is_closed_unanswered(stream: &mut TcpStream) -> bool {
+    matches!(timeout(Duration::from_secs(10), stream.read(&mut [0])).await, Ok(Ok(0) | Err(_)))
+}
+
+async fn is_served(connection: &mut Connection) -> bool {
+    connection.send(&ApiVersionsRequestData::default()).await.is_ok()
+}
+
+#[tokio::test]
+async fn a_bad_frame_costs_only_its_own_connection() {
+    let broker = TestBroker::start().await;
+    let mut bystander = broker.connect().await;
+    let produce_of_many_topics = [&[0xff, 0xff, 0, 1, 0, 0, 0, 0][..], &[0x7f; 4]].concat();
+    let bad = [
+        ("negative size", vec![0xff; 8]),
+        ("empty", vec![0; 8]),
+        ("HTTP", b"GET / HTTP/1.1\r\n\r\n".to_vec()),
+        ("TLS", vec![0x16, 3, 1, 2, 0, 1, 0, 1]),
+        ("oversized produce", claim(RECORDS + 1, 0)),
+        ("oversized metadata", claim(LISTS + 1, 3)),
+        ("unknown API", frame(999, 0, &[])),
+        ("unserved API", frame(ApiKey::EndTxn as i16, 0, &[])),
+        ("unknown version", frame(3, 99, &[])),
+        ("negative version", frame(3, -1, &[])),
+        ("no body", frame(3, 1, &[])),
+        ("list longer than the frame", frame(3, 1, &[0x7f, 0xff, 0xff, 0xff])),
+        ("name that is not UTF-8", frame(3, 1, &[0, 0, 0, 1, 0, 1, 0xff])),
+        ("countless tagged fields", frame(3, 9, &[0xff, 0xff, 0xff, 0xff, 0x07])),
+        ("countless topics to produce to", frame(0, 3, &produce_of_many_topics)),
+    ];
+    for (what, bytes) in bad {
+        assert!(is_closed_unanswered(&mut sent(&broker, &bytes).await).await, "{what}");
+        assert!(is_served(&mut bystander).await, "{what}");
+    }
+}
+
+#[tokio::test]
+async fn a_client_newer_than_the_broker_is_told_which_version_to_try() {
+    let broker = TestBroker::start().await;
+    let mut stream = sent(&broker, &frame(18, 5, b"\0whatever version 5 holds")).await;
+    let correlation_error_and_one_range = [0, 0, 0, 77, 0, 35, 0, 0, 0, 1, 0, 18, 0, 0, 0, 4];
+    assert_eq!(read_reply(&mut stream).await, correlation_error_and_one_range);
+
+    stream.write_all(&frame(18, 0, &[])).await.unwrap();
+    assert_eq!(read_reply(&mut stream).await[4..6], [0, 0]);
+}
+
+#[tokio::test]
+async fn a_request_may_trickle_in_and_have_surplus_bytes() {
+    let broker = TestBroker::start().await;
+    let mut stream = sent(&broker, &[]).await;
+    stream.set_nodelay(true).unwrap();
+    for byte in frame(18, 0, &[0; 3]) {
+        stream.write_all(&[byte]).await.unwrap();
+        sleep(Duration::from_millis(1)).await;
+    }
+    assert_eq!(read_reply(&mut stream).await[..6], [0, 0, 0, 77, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_half_sent_request_runs_out_of_time_and_an_idle_connection_does_not() {
+    let broker = TestBroker::with_limits(Limits { stall: STALL, ..Limits::default() }).await;
+    let mut idle = broker.connect().await;
+    assert!(is_served(&mut idle).await);
+    for half in [&[0, 0][..], &frame(18, 0, &[])[..9]] {
+        assert!(is_closed_unanswered(&mut sent(&broker, half).await).await);
+    }
+    assert!(is_served(&mut idle).await);
+}
+
+#[tokio::test]
+async fn pipelined_produces_are_stored_and_answered_in_order() {
+    let broker = TestBroker::start().await;
+    let topic = broker.topic("orders", 1).await;
+    let mut connection = broker.connect().await;
+    let mut ids = Vec::new();
+    for _ in 0..200 {
+        ids.push(connection.write(&produce_request(&topic, 0, batch(1)), 13).await.unwrap());
+    }
+    let last = connection.write(&list_offsets_request(&topic, LATEST), 7).await.unwrap();
+
+    for (id, offset) in ids.into_iter().zip(0..) {
+        let reply = connection.read::<ProduceRequest>(id, 13).await.unwrap().0;
+        assert_eq!(reply.responses[0].partition_responses[0].base_offset, offset);
+    }
+    let end = connection.read::<ListOffsetsRequestData>(last, 7).await.unwrap();
+    assert_eq!(end.topics[0].partitions[0].offset, 200);
+}
+
+#[tokio::test]
+async fn past_the_connection_limit_a_client_is_turned_away_until_another_leaves() {
+    let broker = TestBroker::with_limits(Limits { connections: 1, ..Limits::default() }).await;
+    let mut first = broker.connect().await;
+    assert!(is_served(&mut first).await);
+    assert!(!is_served(&mut broker.connect().await).await);
+
+    drop(first);
+    eventually(async || is_served(&mut broker.connect().await).await).await;
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_during_a_long_poll_is_noticed() {
+    let broker = TestBroker::with_limits(Limits { connections: 1, ..Limits::default() }).await;
+    let topic = broker.topic("orders", 1).await;
+    let endless = FetchRequestData { max_wait_ms: i32::MAX, ..fetch_request(&topic, &[0]) };
+    // The larger number leaves unread requests between the broker and the end of the stream.
+    for queued_behind in [0, 1000] {
+        let mut connection = broker.connect().await;
+        while !is_served(&mut connection).await {
+            connection = broker.connect().await;
+        }
+        connection.write(&endless, 17).await.unwrap();
+        for _ in 0..queued_behind {
+            connection.write(&ApiVersionsRequestData::default(), 0).await.unwrap();
+        }
+        drop(connection);
+        eventually(async || is_served(&mut broker.connect().await).await).await;
+    }
+}
+
+#[tokio::test]
+async fn produces_wait_for_memory_while_other_requests_go_on() {
+    let limits = Limits { produce_bytes: 100_000, ..Limits::default() };
+    let broker = TestBroker::with_limits(limits).await;
+    let topic = broker.topic("orders", 1).await;
+    // Its first reply shows that the broker has come to the claim.
+    let mut hog = sent(&broker, &[frame(18, 0, &[]), claim(100_000, 0)].concat()).await;
+    read_reply(&mut hog).await;
+
+    let (mut producer, mut other) = (broker.connect().await, broker.connect().await);
+    let id = producer.write(&produce_request(&topic, 0, batch(1)), 13).await.unwrap();
+    sleep(STALL).await;
+    assert_eq!(list_offset(&mut other, &topic, LATEST).await.offset, 0);
+
+    drop(hog);
+    producer.read::<ProduceRequest>(id, 13).await.unwrap();
+    assert_eq!(list_offset(&mut other, &topic, LATEST).await.offset, 1);
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_is_dropped() {
+    let limits = Limits { connections: 1, stall: STALL, ..Limits::default() };
+    let broker = TestBroker::with_limits(limits).await;
+    let topic = broker.topic("orders", 1).await;
+    let mut deaf = broker.connect().await;
+    let large = batch_with(BatchBuilder::new(), &[now_ms()], &[0; 900_000]);
+    assert_eq!(produce(&mut deaf, &topic, 0, large).await.error_code, 0);
+    for _ in 0..100 {
+        deaf.write(&fetch_request(&topic, &[0]), 17).await.unwrap();
+    }
+    eventually(async || is_served(&mut broker.connect().await).await).await;
+}

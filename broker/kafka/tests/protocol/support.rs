@@ -1,0 +1,146 @@
+//! A cluster of one broker, in this process.
+
+use std::time::Duration;
+
+use guichet_admin::proto::{
+    BrokerSpec, DeclareSettingsRequest, DeclareShareGroupRequest, DeclareTopicRequest,
+    DescribeRequest, Owner,
+};
+use guichet_admin::{AdminClient, founding};
+use guichet_kafka::Limits;
+use guichet_kafka::client::Connection;
+use guichet_kafka::convert::{text, topic_uuid};
+use guichet_model::BrokerId;
+use guichet_node::{Broker, Config, Listeners};
+use kacrab_protocol::{KafkaString, KafkaUuid};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+
+const TOKEN: &str = "a token for tests only";
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Topic {
+    pub name: String,
+    pub id: KafkaUuid,
+}
+
+impl Topic {
+    pub fn unknown() -> Self {
+        Self { name: "unknown".into(), id: KafkaUuid::from_parts(7, 7) }
+    }
+
+    pub fn name(&self) -> KafkaString {
+        text(&self.name)
+    }
+}
+
+pub struct TestBroker {
+    pub address: String,
+    broker: Broker,
+    kafka: JoinHandle<()>,
+    admin: AdminClient,
+    home: TempDir,
+}
+
+impl TestBroker {
+    pub async fn start() -> Self {
+        Self::with_limits(Limits::default()).await
+    }
+
+    pub async fn with_limits(limits: Limits) -> Self {
+        let home = TempDir::new().unwrap();
+        std::fs::write(home.path().join("token"), TOKEN).unwrap();
+        Self::open(home, limits).await
+    }
+
+    pub async fn restart(self) -> Self {
+        let Self { broker, kafka, admin, home, .. } = self;
+        drop(admin);
+        kafka.abort();
+        kafka.await.unwrap_err();
+        broker.stop().await;
+        drop(broker);
+        Self::open(home, Limits::default()).await
+    }
+
+    async fn open(home: TempDir, limits: Limits) -> Self {
+        let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (kafka, grpc) = (bind().await, bind().await);
+        let (address, peer_address) =
+            (kafka.local_addr().unwrap(), grpc.local_addr().unwrap().to_string());
+        let config = Config {
+            id: BrokerId(0),
+            data_dir: home.path().join("data"),
+            token_file: home.path().join("token"),
+            advertised_host: address.ip().to_string(),
+            advertised_port: address.port(),
+        };
+        let broker = Broker::start(config, Listeners { grpc, health: None }).await.unwrap();
+        let kafka = tokio::spawn(guichet_kafka::serve(kafka, broker.clone(), limits));
+        let admin = AdminClient::new([&peer_address], TOKEN).unwrap();
+        let brokers = [BrokerSpec { id: 0, peer_address, rack: None }];
+        founding::establish(&brokers, TOKEN, PATIENCE).await.unwrap();
+        Self { address: address.to_string(), broker, kafka, admin, home }
+    }
+
+    pub async fn connect(&self) -> Connection {
+        Connection::open(&self.address).await.unwrap()
+    }
+
+    pub async fn set(&self, settings: &[(&str, &str)]) {
+        self.admin
+            .declare_settings(DeclareSettingsRequest { settings: owned(settings) })
+            .await
+            .unwrap();
+    }
+
+    pub async fn topic(&self, name: &str, partitions: u32) -> Topic {
+        self.topic_with(name, partitions, &[]).await
+    }
+
+    pub async fn topic_with(
+        &self,
+        name: &str,
+        partitions: u32,
+        settings: &[(&str, &str)],
+    ) -> Topic {
+        let request = data!(DeclareTopicRequest {
+            name: name.into(),
+            owner: owner(),
+            partitions,
+            settings: owned(settings)
+        });
+        self.admin.declare_topic(request).await.unwrap();
+        let describe =
+            async || self.admin.describe_topic(DescribeRequest { name: name.into() }).await;
+        eventually(async || describe().await.unwrap().usable).await;
+        Topic { name: name.into(), id: topic_uuid(self.broker.metadata().topic(name).unwrap().id) }
+    }
+
+    pub async fn share_group(&self, id: &str, topic: &Topic) {
+        let topics = vec![topic.name.clone()];
+        let request =
+            data!(DeclareShareGroupRequest { group_id: id.into(), owner: owner(), topics });
+        eventually(async || self.admin.declare_share_group(request.clone()).await.unwrap().usable)
+            .await;
+    }
+}
+
+pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, waiting).await.expect("the condition never came to hold");
+}
+
+fn owner() -> Option<Owner> {
+    Some(Owner { uid: "test".into(), name: "test".into() })
+}
+
+fn owned<T: FromIterator<(String, String)>>(settings: &[(&str, &str)]) -> T {
+    settings.iter().map(|&(name, value)| (name.into(), value.into())).collect()
+}

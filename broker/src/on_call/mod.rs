@@ -1,0 +1,91 @@
+//! Commands for whoever is on call: see what a queue is doing, and put it right.
+
+mod dialogue;
+mod offsets;
+pub mod peek;
+pub mod redrive;
+pub mod rewind;
+pub mod send;
+pub mod skip;
+pub mod stuck;
+mod time;
+pub mod top;
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use guichet_admin::proto::{DescribeQueuesRequest, GroupQueues, PartitionName, Queue};
+use guichet_admin::{AdminClient, AdminError};
+use tokio::time::Instant;
+
+use crate::output::list;
+
+/// Long enough for a failover.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Some or all of the partitions that a group works on.
+#[derive(clap::Args)]
+struct Scope {
+    /// The share group
+    group: String,
+    /// Only this topic
+    #[arg(short, long)]
+    topic: Option<String>,
+    /// Only this partition
+    #[arg(short, long, value_name = "N")]
+    partition: Option<u32>,
+}
+
+impl Scope {
+    /// Never empty.
+    async fn queues(&self, admin: &AdminClient) -> anyhow::Result<Vec<(PartitionName, Queue)>> {
+        let queues = describe(admin, &self.group).await?.queues.into_iter();
+        let mut queues: Vec<_> =
+            queues.filter_map(|it| Some((it.partition.clone()?, it))).collect();
+        ensure!(!queues.is_empty(), "share group {:?} works on no topic yet", self.group);
+        if let Some(topic) = &self.topic {
+            let mut topics: Vec<_> = queues.iter().map(|(name, _)| name.topic.clone()).collect();
+            topics.dedup();
+            ensure!(topics.contains(topic), "the group works on {}, not on {topic}", list(&topics));
+            queues.retain(|(name, _)| name.topic == *topic);
+        }
+        if let Some(partition) = self.partition {
+            queues.retain(|(name, _)| name.partition == partition);
+            ensure!(!queues.is_empty(), "there is no partition {partition}");
+        }
+        Ok(queues)
+    }
+}
+
+/// An offset means something in one partition alone.
+fn the_only(queues: &[(PartitionName, Queue)]) -> anyhow::Result<&(PartitionName, Queue)> {
+    let (first, last) = (&queues[0], &queues[queues.len() - 1]);
+    ensure!(first.0.topic == last.0.topic, "the group has several topics; name one with --topic");
+    ensure!(
+        queues.len() == 1,
+        "{} has several partitions; name one with --partition",
+        first.0.topic
+    );
+    Ok(first)
+}
+
+async fn describe(admin: &AdminClient, group: &str) -> anyhow::Result<GroupQueues> {
+    let mut found =
+        admin.describe_queues(DescribeQueuesRequest { group_id: Some(group.into()) }).await?;
+    found.groups.pop().with_context(|| format!("there is no share group {group:?}"))
+}
+
+async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, AdminError>
+where
+    F: Future<Output = Result<T, AdminError>>,
+{
+    crate::apply::persist(Instant::now() + PATIENCE, call).await
+}
+
+fn label(partition: &PartitionName) -> String {
+    format!("{}-{}", partition.topic, partition.partition)
+}
+
+fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

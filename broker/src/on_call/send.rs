@@ -1,0 +1,166 @@
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStringExt;
+
+use anyhow::{Context, ensure};
+use guichet_kafka::client::{Cluster, Producer, partition_for_key};
+use guichet_records::{NewRecord, RecordHeader};
+use serde_json::json;
+
+use super::dialogue::Progress;
+use super::{PATIENCE, count, time};
+use crate::output::{self, say};
+use crate::target::Target;
+
+/// As in Kafka's producers, and so within what topics usually accept.
+const BATCH_BYTES: usize = 16 * 1024;
+/// What a record takes in a batch besides its key, value and headers, at most.
+const RECORD_OVERHEAD: usize = 20;
+/// No topic accepts a larger record.
+const MAX_LINE_BYTES: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The topic, which must exist
+    topic: String,
+    /// One record each. Without any, each line of standard input that is not empty is one
+    values: Vec<OsString>,
+    /// The key of every record; it chooses the partition as in the Java client
+    #[arg(short, long)]
+    key: Option<String>,
+    /// A header for every record
+    #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = header)]
+    headers: Vec<(String, String)>,
+    /// Keep the records from share groups for this long, as in 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = time::duration_ms)]
+    delay: Option<i64>,
+    /// The partition [default: by the key, or else each in turn]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
+    partition: Option<i32>,
+    /// Print each record's partition and offset as one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+fn header(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("it must be NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+pub async fn run(mut args: Args) -> anyhow::Result<()> {
+    let brokers = args.target.connect()?.describe_cluster().await?.brokers;
+    let addresses = brokers.into_iter().filter(|it| it.live).filter_map(|it| it.kafka_address);
+    let mut cluster = Cluster::new(addresses).with_patience(PATIENCE);
+    let partitions = cluster.topic(&args.topic).await?.leaders.len();
+    args.headers.extend(args.delay.map(|ms| ("guichet-delay".into(), format!("{ms}ms"))));
+    let given: Vec<_> = args.values.drain(..).map(OsString::into_vec).collect();
+
+    let mut sender = Sender {
+        args: &args,
+        producer: Producer::new(cluster),
+        partitions,
+        turn: rand::random_range(0..partitions),
+        sent: 0,
+        last: (0, 0),
+    };
+    let outcome =
+        if given.is_empty() { sender.send_lines().await } else { sender.send(&given).await };
+    let (sent, (partition, offset)) = (sender.sent, sender.last);
+    outcome.with_context(|| format!("stopped after {}", count(sent, "confirmed record")))?;
+    match (args.json, sent) {
+        (true, _) => {}
+        (false, 1) => {
+            say(format_args!("sent 1 record to {}-{partition}, offset {offset}", args.topic))?
+        }
+        (false, _) => say(format_args!("sent {sent} records to {}", args.topic))?,
+    }
+    Ok(())
+}
+
+struct Sender<'a> {
+    args: &'a Args,
+    producer: Producer,
+    partitions: usize,
+    turn: usize,
+    sent: u64,
+    /// The partition and offset of the last record.
+    last: (i32, i64),
+}
+
+impl Sender<'_> {
+    async fn send_lines(&mut self) -> anyhow::Result<()> {
+        let mut input = BufReader::with_capacity(16 * BATCH_BYTES, io::stdin());
+        let mut progress = Progress::new();
+        while let Some(values) = read_ready_lines(&mut input)? {
+            self.send(&values).await?;
+            progress.update(|| format!("{} sent", self.sent));
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, values: &[Vec<u8>]) -> anyhow::Result<()> {
+        let key = self.args.key.as_deref().map(str::as_bytes);
+        let headers: Vec<_> = (self.args.headers.iter())
+            .map(|(name, value)| RecordHeader {
+                key: name.as_bytes(),
+                value: Some(value.as_bytes()),
+            })
+            .collect();
+        let of_headers: usize =
+            self.args.headers.iter().map(|(name, value)| name.len() + value.len() + 8).sum();
+        let overhead = RECORD_OVERHEAD + key.map_or(0, <[u8]>::len) + of_headers;
+        let fixed = self.args.partition.or(key.map(|key| partition_for_key(key, self.partitions)));
+
+        let mut rest = values;
+        while !rest.is_empty() {
+            let mut bytes = 0;
+            let fitting = rest.iter().take_while(|value| {
+                bytes += value.len() + overhead;
+                bytes <= BATCH_BYTES
+            });
+            let values;
+            (values, rest) = rest.split_at(fitting.count().max(1));
+            let timestamp = time::now_ms();
+            let records: Vec<_> = (values.iter())
+                .map(|value| NewRecord { timestamp, key, value: Some(value), headers: &headers })
+                .collect();
+            self.turn = (self.turn + 1) % self.partitions;
+            let partition = fixed.unwrap_or(self.turn as i32);
+            let first = self.producer.send(&self.args.topic, partition, &records).await?;
+
+            self.sent += records.len() as u64;
+            self.last = (partition, first + records.len() as i64 - 1);
+            for offset in (first..=self.last.1).filter(|_| self.args.json) {
+                output::json(
+                    &json!({"topic": self.args.topic, "partition": partition, "offset": offset}),
+                )?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Waits for one line, and takes with it those that have arrived. `None` at the end of the input.
+fn read_ready_lines(input: &mut BufReader<impl Read>) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
+    let mut lines = Vec::new();
+    loop {
+        let mut line = Vec::new();
+        let read = input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)?;
+        if read == 0 {
+            return Ok(None);
+        }
+        ensure!(
+            read as u64 <= MAX_LINE_BYTES,
+            "a line is longer than {} MiB",
+            MAX_LINE_BYTES >> 20
+        );
+        line.pop_if(|last| *last == b'\n');
+        line.pop_if(|last| *last == b'\r');
+        lines.extend((!line.is_empty()).then_some(line));
+        if !input.buffer().contains(&b'\n') {
+            return Ok(Some(lines));
+        }
+    }
+}

@@ -1,0 +1,118 @@
+use anyhow::{Context, ensure};
+use guichet_admin::AdminClient;
+use guichet_admin::proto::{ListStuckRequest, PartitionName, Stuck};
+use serde::Serialize;
+
+use super::dialogue::Progress;
+use super::{Scope, label, offsets, time};
+use crate::output::{Table, json, list, or_dash, say};
+use crate::target::Target;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scope: Scope,
+    /// The most rows to list. A row is a run of offsets that are in the same state
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    limit: u32,
+    /// Print each row as one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    partition: PartitionName,
+    #[serde(flatten)]
+    stuck: Stuck,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let admin = args.target.connect()?;
+    let limit = args.limit as usize;
+    let (mut rows, mut silent) = (Vec::new(), Vec::new());
+    let mut progress = Progress::new();
+    for (partition, queue) in args.scope.queues(&admin).await? {
+        progress.update(|| format!("looking at {}", label(&partition)));
+        if queue.figures.is_none() {
+            silent.push(label(&partition));
+        } else {
+            // One more than the limit shows whether there are more.
+            let listed = list_into(&mut rows, limit + 1, &admin, &args.scope.group, &partition);
+            listed.await.with_context(|| label(&partition))?;
+        }
+    }
+    drop(progress);
+
+    let shown = &rows[..rows.len().min(limit)];
+    if args.json {
+        shown.iter().try_for_each(json)?;
+    } else if !shown.is_empty() {
+        say(table(shown))?;
+    } else if silent.is_empty() {
+        eprintln!("no record is held, delayed or waiting for another try");
+    }
+    if rows.len() > limit {
+        eprintln!("there are more; raise --limit, or choose a --topic and --partition");
+    }
+    ensure!(
+        silent.is_empty(),
+        "these partitions did not answer, and are left out: {}",
+        list(&silent)
+    );
+    Ok(())
+}
+
+async fn list_into(
+    rows: &mut Vec<Row>,
+    limit: usize,
+    admin: &AdminClient,
+    group: &str,
+    partition: &PartitionName,
+) -> anyhow::Result<()> {
+    let mut next_offset = Some(0);
+    while let Some(from_offset) = next_offset.filter(|_| rows.len() < limit) {
+        let request = ListStuckRequest {
+            group_id: group.into(),
+            partition: Some(partition.clone()),
+            from_offset,
+            limit: (limit - rows.len()).min(1000) as u32,
+        };
+        let page = super::patiently(|| admin.list_stuck(request.clone())).await?;
+        rows.extend(
+            page.ranges.into_iter().map(|stuck| Row { partition: partition.clone(), stuck }),
+        );
+        next_offset = page.next_offset;
+    }
+    Ok(())
+}
+
+fn table(rows: &[Row]) -> Table<8> {
+    let mut table = Table::new([
+        "TOPIC",
+        "PARTITION",
+        "OFFSETS",
+        "STATE",
+        "TRIES",
+        "HOLDER",
+        "HELD FOR",
+        "ENDS IN",
+    ]);
+    let now_ms = time::now_ms();
+    for Row { partition, stuck } in rows {
+        table.add([
+            &partition.topic,
+            &partition.partition,
+            &or_dash(stuck.offsets.as_ref().map(offsets::show)),
+            &stuck.state,
+            &stuck.deliveries,
+            &or_dash(stuck.holder.as_ref()),
+            &or_dash(stuck.held_since_unix_ms.map(|since| time::span(now_ms - since))),
+            &or_dash(stuck.until_unix_ms.map(|until| time::span(until.saturating_sub(now_ms)))),
+        ]);
+    }
+    table
+}
