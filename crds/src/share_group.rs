@@ -156,9 +156,9 @@ pub struct RecordCounts {
     pub archiving: i64,
     /// Accepted, since the group began to track their topic.
     pub acknowledged: i64,
-    /// Given up on.
+    /// Given up on, with or without a dead letter.
     pub archived: i64,
-    /// Copied to the dead-letter topic.
+    /// Those of the archived that were copied to the dead-letter topic.
     pub dead_lettered: i64,
     /// Passed over by an administrator.
     pub skipped: i64,

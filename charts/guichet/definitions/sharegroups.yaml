@@ -354,7 +354,7 @@ spec:
                     type: integer
                   archived:
                     default: 0
-                    description: Given up on.
+                    description: Given up on, with or without a dead letter.
                     format: int64
                     type: integer
                   archiving:
@@ -374,7 +374,7 @@ spec:
                     type: integer
                   deadLettered:
                     default: 0
-                    description: Copied to the dead-letter topic.
+                    description: Those of the archived that were copied to the dead-letter topic.
                     format: int64
                     type: integer
                   delayed:

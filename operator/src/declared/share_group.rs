@@ -85,7 +85,7 @@ impl Declared for ShareGroup {
                 available: signed(figures.available),
                 acquired: signed(figures.acquired),
                 acknowledged: signed(figures.acknowledged),
-                archived: signed(figures.archived),
+                archived: signed(figures.archived + figures.dead_lettered),
                 delayed: signed(figures.delayed),
                 blocked: signed(figures.blocked),
                 archiving: signed(figures.archiving),
