@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import cost
+import operating
 import queues
 import scale
 from bench import Bench, Figure
@@ -27,6 +28,7 @@ PARTS: dict[str, Part] = {
         queues.spread,
         queues.delayed,
         queues.key_order,
+        operating.kubernetes,
     )
 }
 
