@@ -6,8 +6,10 @@ Every command is given its kubeconfig, so the ambient one is never read.
 import json
 import os
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,18 @@ OPERATOR_NAMESPACE = "guichet-test-system"
 OPERATOR = f"{RELEASE}-operator"
 
 Json = Any
+
+# Each look starts a kubectl, which would take a core from the brokers.
+until = partial(wait.until, every=1)
+until_equal = partial(wait.until_equal, every=1, ignoring=(KeyError,))
+
+_TROUBLES = '{range ..conditions[?(@.message!="")]}{.type} {.reason}: {.message}{"\\n"}{end}'
+_CALL = """
+import json, sys
+from harness.client import Client
+bootstrap, method, arguments = json.loads(sys.argv[1])
+print(json.dumps(getattr(Client(bootstrap), method)(*arguments), default=str))
+"""
 
 
 class Kubernetes:
@@ -167,7 +181,7 @@ class Namespace:
             return [seen[condition]["message"]]
 
         what = f"{name} to have {condition} for the reason {reason}"
-        return wait.until(what, message, timeout=timeout, every=0.5, ignoring=(AssertionError,))[0]
+        return wait.until(what, message, timeout=timeout, every=1, ignoring=(AssertionError,))[0]
 
     def until_ready(self, *names: str) -> None:
         for name in names:
@@ -188,15 +202,24 @@ class Namespace:
     def bootstrap(self, cluster: str = "main") -> str:
         return str(self.status(f"brokercluster/{cluster}")["bootstrapServers"])
 
+    def kafka(self, method: str, *arguments: Json, cluster: str = "main") -> Json:
+        """Calls a method of `harness.client.Client`, from where the cluster can be reached."""
+        call = json.dumps([f"{cluster}.{self.name}.svc:9092", method, arguments])
+        python = ["env", f"PYTHONPATH={paths.ROOT / 'tests'}", sys.executable, "-c", _CALL, call]
+        return json.loads(processes.run([*self.kubernetes.prefix, *python]).stdout)
+
+    def brokers_view(self, pod: str = "main-0") -> Json:
+        return json.loads(self.kubectl("exec", pod, "--", "guichet", "status", "--json"))
+
     def diagnosis(self) -> str:
         commands = [
             ["get", "guichet,pods,pvc,pdb", "-owide"],
             [
                 "get",
                 "guichet",
-                "-ojsonpath={range .items[*]}{.metadata.name} {.status}{'\\n'}{end}",
+                f"-ojsonpath={_TROUBLES}",
             ],
-            ["events"],
+            ["get", "events", "--field-selector=involvedObject.apiVersion=guichet.dev/v1"],
             ["logs", "--prefix", "--tail=40", "-lapp.kubernetes.io/name", "--request-timeout=5s"],
         ]
         run = self.kubernetes.run
@@ -266,6 +289,8 @@ def with_operator() -> Iterator[Kubernetes]:
 def scratch_namespace(kubernetes: Kubernetes) -> Iterator[Namespace]:
     space = Namespace(kubernetes, f"guichet-test-{os.urandom(3).hex()}")
     space.create()
+    if kubernetes.is_lab:
+        kubernetes.lab("recycle")
     try:
         yield space
     finally:

@@ -38,6 +38,7 @@ def until_equal(
     expected: T,
     *,
     timeout: float = DEADLINE_S,
+    every: float = 0.1,
     ignoring: tuple[type[Exception], ...] = (),
 ) -> None:
     def matches() -> bool:
@@ -45,4 +46,5 @@ def until_equal(
         assert seen == expected, seen
         return True
 
-    until(repr(expected), matches, timeout=timeout, ignoring=(AssertionError, *ignoring))
+    ignoring = (AssertionError, *ignoring)
+    until(repr(expected), matches, timeout=timeout, every=every, ignoring=ignoring)

@@ -2,8 +2,7 @@
 
 from contextlib import contextmanager
 
-from harness import wait
-from harness.kubernetes import EXAMPLES
+from harness.kubernetes import EXAMPLES, until_equal
 from harness.workers import Job, jobs
 
 
@@ -36,16 +35,16 @@ def test_stock_workers_share_a_queue_through_a_poison_pill_and_a_lost_node(space
     early = jobs(300, "early", partitions=6)
     producer = crew.producer("java", "orders")
     producer.send([Job("pill", "release", partition=0), *early])
-    wait.until_equal(lambda: printed_backlog(space), "301")
+    until_equal(lambda: printed_backlog(space), "301")
 
     # Eight workers on six partitions.
     crew.workers("java", "billing", "orders", count=4, work_ms=5)
     crew.workers("python", "billing", "orders", count=4, work_ms=5)
-    stop_feeding = crew.feed(producer, lambda n: Job(f"job{n}", partition=n % 6))
+    stop_feeding = crew.feed(producer, lambda n: Job(f"job{n}", partition=n % 6), per_second=30)
     crew.until_accepted(early)
     crew.until("every worker to get work", lambda seen: len(seen.per_worker()) == 8)
     crew.until("the pill's last try", lambda seen: len(seen.counts("pill")) == 5, timeout=180)
-    wait.until_equal(lambda: space.status("sharegroup/billing")["records"]["archived"], 1)
+    until_equal(lambda: space.status("sharegroup/billing")["records"]["archived"], 1)
     assert space.status("sharegroup/billing")["members"] == 8
 
     brokers = space.status("brokercluster/main")["brokers"]
@@ -57,7 +56,7 @@ def test_stock_workers_share_a_queue_through_a_poison_pill_and_a_lost_node(space
         ledger = crew.until(
             "every job", lambda seen: seen.sent.keys() - {"pill"} <= seen.attempted()
         )
-        wait.until_equal(lambda: printed_backlog(space), "0")
+        until_equal(lambda: printed_backlog(space), "0")
         if space.kubernetes.is_lab:
             space.until_reason("brokercluster/main", "Degraded", "BrokerDown")
         space.until_ready("brokercluster/main", "topic/orders", "sharegroup/billing")
