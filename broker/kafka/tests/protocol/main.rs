@@ -10,6 +10,7 @@ macro_rules! data {
 mod connections;
 mod docs;
 mod fetch;
+mod groups;
 mod metadata;
 mod offsets;
 mod produce;

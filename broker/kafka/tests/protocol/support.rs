@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use guichet_admin::proto::{
     BrokerSpec, DeclareSettingsRequest, DeclareShareGroupRequest, DeclareTopicRequest,
-    DescribeRequest, Owner,
+    DescribeRequest, Owner, ReleaseRequest,
 };
 use guichet_admin::{AdminClient, founding};
 use guichet_kafka::Limits;
@@ -117,6 +117,12 @@ impl TestBroker {
             async || self.admin.describe_topic(DescribeRequest { name: name.into() }).await;
         eventually(async || describe().await.unwrap().usable).await;
         Topic { name: name.into(), id: topic_uuid(self.broker.metadata().topic(name).unwrap().id) }
+    }
+
+    pub async fn delete_share_group(&self, id: &str) {
+        let request =
+            ReleaseRequest { name: id.into(), owner_uid: "test".into(), delete_data: true };
+        self.admin.release_share_group(request).await.unwrap();
     }
 
     pub async fn share_group(&self, id: &str, topic: &Topic) {
