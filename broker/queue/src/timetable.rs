@@ -30,9 +30,21 @@ impl Timetable {
         self.entries.peek().map(|Reverse((due_ms, ..))| *due_ms)
     }
 
-    /// In no order.
-    pub fn iter(&self) -> impl Iterator<Item = (Offsets, i64)> {
-        self.entries.iter().map(|&Reverse((due_ms, start, end))| (start..end, due_ms))
+    /// The `limit` lowest entries that reach past `from`, in no order.
+    pub fn lowest(&self, from: Offset, limit: usize) -> impl Iterator<Item = (Offsets, i64)> {
+        let mut lowest = BinaryHeap::new();
+        for &Reverse((due_ms, start, end)) in &self.entries {
+            let entry = (start, end, due_ms);
+            if end > from
+                && (lowest.len() < limit || lowest.peek().is_some_and(|last| entry < *last))
+            {
+                lowest.push(entry);
+                if lowest.len() > limit {
+                    lowest.pop();
+                }
+            }
+        }
+        lowest.into_iter().map(|(start, end, due_ms)| (start..end, due_ms))
     }
 
     pub fn insert(&mut self, offsets: Offsets, due_ms: i64) {

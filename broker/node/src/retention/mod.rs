@@ -18,7 +18,7 @@ use std::time::Duration;
 use guichet_cluster::settings::TopicSettings;
 use guichet_cluster::{Metadata, Purpose};
 use guichet_log::{Log, LogReader};
-use guichet_model::{LogId, Now};
+use guichet_model::{LogId, Now, Offset};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -66,6 +66,11 @@ impl Core {
             self.effects.push(Effect::SweepWanted);
         }
         self.retention.urgent.insert(log);
+    }
+
+    /// The bytes of this replica that are past retention, and kept for a group that starts at `floor`.
+    pub(crate) fn held_back_bytes(&self, log: LogId, floor: Offset, now: Now) -> u64 {
+        self.standing(log, now).map_or(0, |(it, settings)| it.held_back_bytes(settings, floor))
     }
 
     fn standing(&self, log: LogId, now: Now) -> Option<(Standing, &TopicSettings)> {

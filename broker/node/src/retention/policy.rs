@@ -60,6 +60,14 @@ impl Standing {
         (settings.cleanup_policy.delete && start > self.start_offset).then_some(start)
     }
 
+    /// How much retention would take, were it not for the records from `floor` on.
+    pub fn held_back_bytes(self, settings: &TopicSettings, floor: Offset) -> u64 {
+        let unspared = Self { spared_from: None, ..self };
+        let Some(start) = unspared.new_start(settings) else { return 0 };
+        let is_held = |it: &&Summary| floor < it.end_offset && it.end_offset <= start;
+        unspared.segments.iter().filter(is_held).map(Summary::file_bytes).sum()
+    }
+
     /// The last index of the segments that hold no record from the start on.
     pub fn trim_through(&self) -> Option<u64> {
         let is_spent =

@@ -179,7 +179,12 @@ impl Broker {
     async fn describe_queue(&self, id: QueueId, name: PartitionName) -> Option<Queue> {
         let (mut figures, start_offset, end_offset) = self.with(|core, now| {
             let serving = core.serving(&id)?;
-            Some((figures(&serving, now), serving.ledger.start(), serving.log.end))
+            let (mut figures, start) = (figures(&serving, now), serving.ledger.start());
+            let end = serving.log.end;
+            if core.metadata.group_settings(&id.group).retain_unsettled {
+                figures.held_back_bytes = core.held_back_bytes(id.log, start, now);
+            }
+            Some((figures, start, end))
         })?;
         if start_offset < end_offset {
             let oldest = self.batches_from(id.log, start_offset, 1).await.ok()?.pop();
@@ -191,7 +196,7 @@ impl Broker {
     }
 }
 
-/// The oldest record is so far only the oldest that was redriven.
+/// Without what only the log can tell: the oldest record in it, and what is held back.
 fn figures(Serving { queue, ledger, log }: &Serving<'_>, now: Now) -> QueueFigures {
     let Census { available, acquired, delayed, blocked, archiving } =
         queue.dispatcher.census(ledger, log.end, now);
@@ -224,6 +229,7 @@ fn figures(Serving { queue, ledger, log }: &Serving<'_>, now: Now) -> QueueFigur
         unreadable_delays,
         retry_pending: ledger.has_retries(),
         dead_letter_trouble: queue.letter_trouble.clone(),
+        held_back_bytes: 0,
     }
 }
 
@@ -266,6 +272,7 @@ fn add(sum: QueueFigures, more: &QueueFigures) -> QueueFigures {
         skipped: sum.skipped + more.skipped,
         lost: sum.lost + more.lost,
         unreadable_delays: sum.unreadable_delays + more.unreadable_delays,
+        held_back_bytes: sum.held_back_bytes + more.held_back_bytes,
         retry_pending: sum.retry_pending || more.retry_pending,
         dead_letter_trouble: sum.dead_letter_trouble.or_else(|| more.dead_letter_trouble.clone()),
     }

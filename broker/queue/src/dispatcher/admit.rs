@@ -3,7 +3,7 @@
 
 use guichet_model::{Now, Offset};
 
-use super::{Dispatcher, LogView, MAX_EXCEPTIONS};
+use super::{Dispatcher, LogView, MAX_EXCEPTIONS, STEPS_PER_CALL};
 use crate::{KeyHash, Ledger, Offsets};
 
 /// How many records may wait behind others of their key before the search for free keys stops.
@@ -61,15 +61,18 @@ impl Dispatcher {
     }
 
     pub(super) fn admit_plain(&mut self, ledger: &Ledger, log: LogView, now: Now) {
+        self.more_to_admit = false;
         if self.ordered || self.admitted >= log.end {
             return;
         }
         let Some(next) = ledger.open.first_from(self.admitted) else { return };
         if next >= log.delays_end {
-            for part in self.undecided_in_log(ledger, next..log.end).ranges() {
+            let left_over = ledger.open.within(next..log.end).nth(STEPS_PER_CALL);
+            let end = left_over.map_or(log.end, |(offsets, _)| offsets.start);
+            for part in self.undecided_in_log(ledger, next..end).ranges() {
                 self.schedule(ledger, part, 0, now);
             }
-            self.admitted = log.end;
+            (self.admitted, self.more_to_admit) = (end, end < log.end);
         }
     }
 

@@ -100,7 +100,7 @@ impl Dispatcher {
                 note(part, state.clone(), deliveries);
             }
         };
-        for (offsets, until_ms) in self.timetable.iter() {
+        for (offsets, until_ms) in self.timetable.lowest(from, limit) {
             note_open(offsets, State::Delayed { until_ms });
         }
         for offset in self.keys.blocked_within(bounds.clone()).take(limit) {
@@ -109,8 +109,10 @@ impl Dispatcher {
         let tried = ledger.open_within(bounds.clone()).filter(|(_, deliveries)| *deliveries > 0);
         let redriven = ledger.redriven.range(bounds).map(|(&offset, _)| offset..offset + 1);
         let untried = |o: &Offsets| ledger.open_within(o.clone()).all(|(_, tries)| tries == 0);
-        for offsets in tried.map(|(offsets, _)| offsets).chain(redriven.filter(untried)) {
-            self.ready.within(offsets).for_each(|(part, ())| note_open(part, State::Available));
+        let ready = |offsets| self.ready.within(offsets).map(|(part, ())| part);
+        let tried = tried.flat_map(|(offsets, _)| ready(offsets)).take(limit);
+        for offsets in tried.chain(redriven.filter(untried).flat_map(ready).take(limit)) {
+            note_open(offsets, State::Available);
         }
         lowest.into_values().collect()
     }

@@ -19,8 +19,8 @@ use crate::{Applied, Change, Ledger, Offsets, Outcome, Policy, Settlement, Unrea
 
 /// The most separate ranges that one queue keeps waiting. Past it, later records wait their turn.
 pub const MAX_EXCEPTIONS: usize = 2_000_000;
-/// Timers that fire in one call, so that a million due at once do not hold up the caller.
-const TIMERS_PER_CALL: usize = 10_000;
+/// What one call takes on of timers, or of ranges to admit, so that a million do not hold up the caller.
+const STEPS_PER_CALL: usize = 10_000;
 
 /// The committed part of a partition.
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,6 +48,7 @@ pub struct Dispatcher {
     /// Whether `keys` is in use. Differs from the policy only while a change of it is pending.
     ordered: bool,
     admitted: Offset,
+    more_to_admit: bool,
     /// One past the highest offset ever handed out.
     delivered_end: Offset,
     ready: RangeSet,
@@ -66,6 +67,7 @@ impl Dispatcher {
             policy,
             ordered: policy.key_order,
             admitted: ledger.start,
+            more_to_admit: false,
             delivered_end: ledger.start,
             ready: RangeSet::default(),
             timetable: Timetable::default(),
@@ -96,7 +98,7 @@ impl Dispatcher {
             *self = Self { unreadable: self.unreadable, ..Self::new(ledger, self.policy, now) };
         }
         self.expire(now);
-        for _ in 0..TIMERS_PER_CALL {
+        for _ in 0..STEPS_PER_CALL {
             let Some(offsets) = self.timetable.pop_due(now.unix_ms) else { break };
             self.ready.insert(offsets, ());
         }
@@ -104,11 +106,11 @@ impl Dispatcher {
         self.admit_plain(ledger, log, now);
     }
 
-    /// The uptime at which a lock ends or a record falls due.
+    /// The uptime at which [`advance`](Self::advance) next has something to do.
     pub fn next_wake_ms(&self, now: Now) -> Option<u64> {
         let expiry_ms = self.locks.earliest().map(|(_, deadline_ms)| deadline_ms);
         let due_ms = self.timetable.next_due_ms().map(|due_ms| now.uptime_at(due_ms));
-        expiry_ms.into_iter().chain(due_ms).min()
+        [expiry_ms, due_ms, self.more_to_admit.then_some(now.uptime_ms)].into_iter().flatten().min()
     }
 
     /// Whether leadership could move now without any work being done twice.

@@ -2,7 +2,7 @@
 
 use guichet_model::{ErrorCode, Now, Offset, Refusal};
 
-use super::{Dispatcher, TIMERS_PER_CALL};
+use super::{Dispatcher, STEPS_PER_CALL};
 use crate::locks::Lock;
 use crate::ranges::{EVERYTHING, RangeSet};
 use crate::{Acknowledgements, Cause, Failure, Ledger, Offsets, Outcome, Verdict, width};
@@ -109,7 +109,7 @@ impl Dispatcher {
     }
 
     pub(super) fn expire(&mut self, now: Now) {
-        for _ in 0..TIMERS_PER_CALL {
+        for _ in 0..STEPS_PER_CALL {
             match self.locks.earliest() {
                 Some((offsets, deadline_ms)) if deadline_ms <= now.uptime_ms => {
                     self.release(&offsets, now);

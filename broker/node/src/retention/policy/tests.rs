@@ -56,6 +56,14 @@ fn retention_by_size_keeps_at_least_that_much() {
 }
 
 #[test]
+fn a_group_holds_back_the_expired_segments_from_its_start_on() {
+    let (standing, settings) = (aged(&[300, 300, 0]), topic(&[("retention.ms", "100")]));
+    let segment = standing.segments[0].file_bytes();
+    let held = [0, 19, 20].map(|floor| standing.clone().held_back_bytes(&settings, floor));
+    assert_eq!(held, [2 * segment, segment, 0]);
+}
+
+#[test]
 fn retention_spares_what_is_unsettled_or_uncommitted() {
     let settings = topic(&[("retention.ms", "1")]);
     let old = aged(&[300; 3]);

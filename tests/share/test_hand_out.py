@@ -1,0 +1,72 @@
+"""When a waiting fetch is answered, and with what. Each would wait longer than its test may run."""
+
+from harness import batches
+from harness.batches import Record
+from harness.share import ACCEPT, REJECT, RELEASE, Queue, await_no_lag, progress
+
+FOR_EVER = 3_600_000
+
+
+def test_a_client_that_visits_brokers_in_turn_is_sent_on_to_the_one_with_work(cluster):
+    queue = Queue.create(cluster.client, "orders", partitions=3)
+    here, there = (cluster.leader("orders", partition) for partition in (0, 1))
+    assert here is not there
+    visitor = queue.member(version=1, at=here.address)
+    visitor.start_fetch([0], MaxWaitMs=FOR_EVER)
+    queue.write(1, partition=1)
+    reply = visitor.receive()
+    assert (reply.error, reply.errors, reply.acquired) == (0, {}, {})
+    assert str(queue.member(at=there.address).take(1, partition=1, add=[1])) == "0#1"
+
+
+def test_a_waiting_fetch_is_woken_by_whatever_frees_a_record(cluster):
+    settings = {"guichet.ordering": "key", "guichet.retry.initial.delay.ms": 300}
+    queue = Queue.create(cluster.client, "orders", settings=settings)
+    holder, waiter = queue.member(), queue.member()
+    delayed = Record(b"later", headers=[("guichet-delay", b"300ms")])
+
+    def woken_by(event):
+        waiter.start_fetch(MaxWaitMs=FOR_EVER)
+        event()
+        return str(waiter.receive().held)
+
+    cluster.client.produce("orders", [Record(b"job", key) for key in (b"a", b"a", b"b")])
+    assert str(holder.take(2)) == "0#1 2#1"
+    assert woken_by(lambda: holder.ack((0, 0, ACCEPT))) == "1#1"
+    assert woken_by(lambda: holder.ack((2, 2, RELEASE))) == "2#2"
+    assert woken_by(lambda: cluster.client.produce("orders", [delayed])) == "3#1"
+    queue.configure({"guichet.paused": "true"})
+    queue.write(1)
+    assert woken_by(lambda: queue.configure({"guichet.paused": "false"})) == "4#1"
+
+
+def test_a_backlog_on_disk_is_served_to_a_fetch_that_will_not_wait(cluster):
+    queue = Queue.create(cluster.client, "orders", 10)
+    assert str(queue.member().take(3, MaxRecords=3, ShareAcquireMode=1)) == "0-2#1"
+    cluster.restart()
+    cluster.leader("orders")
+    assert progress(cluster.client, "orders") == {("orders", 0): (0, 10)}
+    reply = queue.stranger().fetch(MaxWaitMs=0, MaxRecords=3, ShareAcquireMode=1)
+    sent = batches.records_in(reply.raw["Responses"][0]["Partitions"][0]["Records"])
+    assert (str(reply.held), [record.offset for record in sent]) == ("0-2#1", [0, 1, 2])
+
+
+def test_a_letter_without_a_copy_is_redriven_from_a_compressed_log(cluster):
+    client = cluster.client
+    client.create_topic("dlq.orders", config={"errors.deadletterqueue.group.enable": "true"})
+    settings = {"errors.deadletterqueue.topic.name": "dlq.orders"}
+    queue = Queue.create(client, "orders", settings=settings)
+    client.produce("orders", [b"good", Record(b"bad", b"key"), b"good"], codec="gzip")
+    member = queue.member()
+    member.take(3)
+    assert not member.ack((0, 2, [ACCEPT, REJECT, ACCEPT]))
+    await_no_lag(client, "orders")
+    [letter] = client.read("dlq.orders")
+    assert (letter.key, letter.value, len(letter.headers)) == (None, None, 6)
+
+    cluster.guichet("redrive", "orders", "--yes")
+    reply = member.next()
+    assert (str(reply.held), [(r.key, r.value) for r in reply.records[0]]) == (
+        "1#1",
+        [(b"key", b"bad")],
+    )
