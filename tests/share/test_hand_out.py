@@ -1,10 +1,11 @@
-"""When a waiting fetch is answered, and with what. Each would wait longer than its test may run."""
+"""When a fetch is answered, and with what."""
 
 from harness import batches
 from harness.batches import Record
 from harness.share import ACCEPT, REJECT, RELEASE, Queue, await_no_lag, progress
 
 FOR_EVER = 3_600_000
+"""Longer than a test may run."""
 
 
 def test_a_client_that_visits_brokers_in_turn_is_sent_on_to_the_one_with_work(cluster):
@@ -38,6 +39,19 @@ def test_a_waiting_fetch_is_woken_by_whatever_frees_a_record(cluster):
     queue.configure({"guichet.paused": "true"})
     queue.write(1)
     assert woken_by(lambda: queue.configure({"guichet.paused": "false"})) == "4#1"
+
+
+def test_partitions_take_turns_however_a_worker_acknowledges(cluster):
+    queue = Queue.create(cluster.client, "orders", 5, partitions=6)
+    leader = cluster.leader("orders")
+    led = [partition for partition in range(6) if cluster.leader("orders", partition) is leader]
+    member, served = queue.member(), []
+    progress(cluster.client, "orders")
+    for _ in range(4):
+        [(partition, held)] = member.next(led, MaxRecords=1, ShareAcquireMode=1).acquired.items()
+        member.acknowledge({partition: held.all(ACCEPT)})
+        served.append(partition)
+    assert served == led * 2
 
 
 def test_a_backlog_on_disk_is_served_to_a_fetch_that_will_not_wait(cluster):

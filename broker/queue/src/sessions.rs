@@ -23,6 +23,7 @@ pub struct Worker {
 pub struct Session {
     next_epoch: i32,
     partitions: BTreeSet<TopicPartition>,
+    served_first: Option<TopicPartition>,
     connections: Vec<ConnectionId>,
     pub pace: Pace,
 }
@@ -43,10 +44,17 @@ pub struct Sessions {
 }
 
 impl Session {
-    /// Starting at a different one for each request, so that none is always served last.
+    /// From the one after that which was last served first, so that none starves.
     pub fn partitions_in_turn(&self) -> impl Iterator<Item = TopicPartition> {
-        let first = (self.next_epoch as usize - 1) % self.partitions.len().max(1);
-        self.partitions.iter().skip(first).chain(self.partitions.iter().take(first)).copied()
+        let had_turn = |partition: &&TopicPartition| Some(**partition) <= self.served_first;
+        let later = self.partitions.iter().skip_while(had_turn);
+        later.chain(self.partitions.iter().take_while(had_turn)).copied()
+    }
+
+    /// Notes a response: the first partition that gave it records, and how many it has in all.
+    pub fn served(&mut self, first: TopicPartition, records: u64) {
+        self.served_first = Some(first);
+        self.pace.delivered(records);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -93,6 +101,7 @@ impl Sessions {
         let session = Session {
             next_epoch: OPENING_EPOCH,
             partitions: BTreeSet::new(),
+            served_first: None,
             connections: Vec::new(),
             pace: Pace::default(),
         };
@@ -224,8 +233,11 @@ mod tests {
         let (mut sessions, a) = (Sessions::default(), worker("a"));
         sessions.open(&a, 1, &[partition(0)], 10).unwrap();
         sessions.resume(&a, 1, 1, &[partition(1), partition(2)], &[partition(2)]).unwrap();
-        let order: Vec<_> = sessions.get(&a).unwrap().partitions_in_turn().collect();
-        assert_eq!(order, [partition(1), partition(0)]);
+        let session = sessions.get_mut(&a).unwrap();
+        for expected in [[0, 1], [1, 0], [0, 1]].map(|order| order.map(partition)) {
+            assert_eq!(session.partitions_in_turn().collect::<Vec<_>>(), expected);
+            session.served(expected[0], 1);
+        }
         assert_eq!([0, 1, 2].map(|p| sessions.readers(&a.group, partition(p))), [1, 1, 0]);
     }
 

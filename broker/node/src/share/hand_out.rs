@@ -129,8 +129,10 @@ impl Core {
                 break;
             }
         }
-        if let Some(session) = self.shares.sessions.get_mut(worker) {
-            session.pace.delivered(records);
+        if let Some(first) = grant.portions.first()
+            && let Some(session) = self.shares.sessions.get_mut(worker)
+        {
+            session.served(first.partition, records);
         }
         grant
     }
