@@ -133,11 +133,17 @@ class Crew:
         assert {job.id for job in work} <= self._ledger.sent.keys()
 
     def feed(
-        self, producer: Driver, job: Callable[[int], Job], per_second: int = 100
+        self,
+        producer: Driver,
+        job: Callable[[int], Job],
+        per_second: int = 100,
+        ahead: int | None = None,
     ) -> Callable[[], int]:
         """Sends job(0), job(1), ... until the function that it returns is called.
 
-        That function finishes the producer, and says how many jobs it was given.
+        That function finishes the producer, and says how many jobs it was given. With `ahead`,
+        it stays within so many jobs of what the ledger has seen delivered, so that a slow machine
+        builds up no backlog.
         """
         stop = self._stop_feeding = threading.Event()
         given = 0
@@ -146,6 +152,8 @@ class Crew:
             nonlocal given
             with contextlib.suppress(OSError, ValueError):
                 while not stop.wait(0.1):
+                    if ahead is not None and given >= len(self._ledger.deliveries) + ahead:
+                        continue
                     batch = [job(given + n) for n in range(per_second // 10)]
                     producer.send(batch)
                     given += len(batch)

@@ -6,6 +6,7 @@ from harness.declared import AT_ONCE
 from harness.workers import CLIENTS, Job
 
 PARTITIONS = 3
+AHEAD = 150
 PLAIN = {"retry": AT_ONCE, "deadLetter": {"enabled": False}}
 
 
@@ -18,7 +19,7 @@ def mixed(n):
     return Job(f"job{n}", action, n % PARTITIONS)
 
 
-def await_progress(queue, each=20):
+def await_progress(queue, each=10):
     """Waits until jobs written from now on are accepted, on every partition."""
     before = set(queue.crew.ledger.sent)
 
@@ -62,7 +63,7 @@ def test_work_goes_on_when_a_leader_and_then_the_coordinator_is_killed(declare, 
     workers = queue.workers(client, count=4, work_ms=2)
     audit.workers(client, acks="implicit")
     producer = queue.crew.producer(client, queue.topic, settings={"compression.type": "lz4"})
-    finish = queue.crew.feed(producer, mixed)
+    finish = queue.crew.feed(producer, mixed, ahead=AHEAD)
 
     await_progress(queue)
     dead = queue.kill_leader()
@@ -81,7 +82,7 @@ def test_work_goes_on_when_a_leader_and_then_the_coordinator_is_killed(declare, 
 
 def start_all_clients(queue):
     workers = [queue.workers(client, count=2, work_ms=2) for client in CLIENTS]
-    finish = queue.crew.feed(queue.crew.producer("python", queue.topic), healthy)
+    finish = queue.crew.feed(queue.crew.producer("python", queue.topic), healthy, ahead=AHEAD)
     queue.crew.until("every worker to get a job", lambda seen: len(seen.per_worker()) == 6)
     return workers, finish
 
@@ -117,7 +118,7 @@ def test_a_rolling_restart_runs_no_job_twice(declare, cluster):
 def test_a_wiped_broker_is_rebuilt_and_can_then_stand_in_for_another(declare, cluster):
     queue = declare(partitions=PARTITIONS, **PLAIN)
     workers = queue.workers("go", count=3)
-    finish = queue.crew.feed(queue.crew.producer("go", queue.topic), mixed)
+    finish = queue.crew.feed(queue.crew.producer("go", queue.topic), mixed, ahead=AHEAD)
     await_progress(queue)
     wiped = cluster.leader(queue.topic)
     wiped.wipe()

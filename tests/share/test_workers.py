@@ -91,7 +91,10 @@ def test_a_small_backlog_is_spread_over_default_workers(declare, cluster, client
     wait.until("six members", assigned)
     # Being assigned is not yet polling, so feed them single jobs until each has had one.
     warm_up = queue.crew.feed(
-        queue.crew.producer("python", queue.topic), lambda n: Job(f"warm{n}", partition=n % 3), 30
+        queue.crew.producer("python", queue.topic),
+        lambda n: Job(f"warm{n}", partition=n % 3),
+        30,
+        ahead=30,
     )
     queue.crew.until("all six to poll", lambda seen: len(seen.per_worker()) == 6)
     warm_up()
