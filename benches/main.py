@@ -11,6 +11,7 @@ from pathlib import Path
 
 import cost
 import operating
+import moves
 import queues
 import scale
 from bench import Bench, Figure
@@ -29,6 +30,7 @@ PARTS: dict[str, Part] = {
         queues.delayed,
         queues.key_order,
         operating.kubernetes,
+        moves.throttle,
     )
 }
 

@@ -54,6 +54,13 @@ def reassign(cluster: Cluster, topic: str, replicas: Sequence[int] | None) -> No
     ok(ok(reply)["Responses"][0]["Partitions"][0])
 
 
+def under_way(cluster: Cluster) -> list[tuple[list[int], list[int]]]:
+    """The brokers that each move adds, and those that it removes."""
+    topics = ok(cluster.client.call("ListPartitionReassignments", 0, Topics=None))["Topics"]
+    moves = (move for topic in topics for move in topic["Partitions"])
+    return [(move["AddingReplicas"], move["RemovingReplicas"]) for move in moves]
+
+
 def values(cluster: Cluster, topic: str, partition: int = 0) -> list[bytes | None]:
     def read() -> list[list[bytes | None]]:
         return [[record.value for record in cluster.client.read(topic, partition)]]

@@ -5,7 +5,7 @@ import json
 from harness import java, wait
 from harness.client import BROKER, TOPIC
 from harness.connection import Connection
-from placement.helpers import await_rest, create_on, placements, reassign, values
+from placement.helpers import await_rest, create_on, placements, reassign, under_way, values
 
 RATE = "guichet.rebalance.max.bytes.per.second"
 RECORDS = [bytes([n]) * 500_000 for n in range(8)]
@@ -18,12 +18,6 @@ def slow_move(cluster):
         cluster.client.produce("orders", [record])
     cluster.client.configure(BROKER, "", {RATE: 10_000})
     reassign(cluster, "orders", [2])
-
-
-def under_way(cluster):
-    topics = cluster.client.call("ListPartitionReassignments", 0, Topics=None)["Topics"]
-    moves = (move for topic in topics for move in topic["Partitions"])
-    return [(move["AddingReplicas"], move["RemovingReplicas"]) for move in moves]
 
 
 def test_a_move_is_redirected_and_then_cancelled(cluster):

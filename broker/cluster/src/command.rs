@@ -71,6 +71,16 @@ impl Command {
         Self(Kind::UntrackTopics(group_topics(group_id, topics, unix_ms)))
     }
 
+    /// The brokers of each partition that it creates.
+    pub fn new_partitions(&self) -> Vec<Vec<BrokerId>> {
+        let (Kind::CreateTopic(stored::CreateTopic { partitions: Some(new), .. })
+        | Kind::AlterTopic(stored::AlterTopic { partitions: Some(new), .. })) = &self.0
+        else {
+            return Vec::new();
+        };
+        new.assignments.iter().map(|assignment| assignment.ids().collect()).collect()
+    }
+
     pub fn encode(&self) -> Bytes {
         stored::encode(&stored::Command { kind: Some(self.0.clone()) })
     }

@@ -10,13 +10,13 @@ pub struct TooFewBrokers {
     pub available: usize,
 }
 
-/// Assigns `count` new logs of one topic, given the assignments of all `existing` logs.
+/// Assigns `count` new logs of one topic, given each `existing` replica with its rank in its log.
 ///
 /// In order of weight: live brokers, distinct racks, an even share of this topic, an even share of
 /// the cluster. The topic comes before the cluster so that an empty broker does not get all of it.
 pub fn place_new(
     hosts: &[Host],
-    existing: impl IntoIterator<Item = impl IntoIterator<Item = BrokerId>>,
+    existing: impl IntoIterator<Item = (usize, BrokerId)>,
     count: usize,
     replication_factor: usize,
 ) -> Result<Vec<Vec<BrokerId>>, TooFewBrokers> {
@@ -29,10 +29,9 @@ pub fn place_new(
     let mut replicas = vec![(0_usize, 0_usize); hosts.all.len()];
     let mut leaders = replicas.clone();
     let mut logs = 0;
-    for assignment in existing {
-        logs += 1;
-        for (rank, broker) in assignment.into_iter().enumerate() {
-            let Some(host) = hosts.position(broker) else { continue };
+    for (rank, broker) in existing {
+        logs += usize::from(rank == 0);
+        if let Some(host) = hosts.position(broker) {
             replicas[host].1 += 1;
             leaders[host].1 += usize::from(rank == 0);
         }

@@ -31,7 +31,7 @@ impl Cluster {
 
     fn with_topic(mut self, partitions: usize, factor: usize) -> Self {
         let topic = self.logs.last().map_or(0, |log| log.topic + 1);
-        let existing = self.logs.iter().map(|log| log.replicas.iter().copied());
+        let existing = self.logs.iter().flat_map(|log| log.replicas.iter().copied().enumerate());
         for replicas in place_new(&self.hosts, existing, partitions, factor).unwrap() {
             self.logs.push(Log { replicas, wanted_replicas: factor, topic, ..Log::default() });
         }
@@ -129,7 +129,7 @@ fn a_dead_broker_is_used_last_and_never_leads() {
 #[test]
 fn a_draining_broker_gets_nothing_new() {
     let cluster = Cluster::new(3, 1).resized(2);
-    let refused = place_new(&cluster.hosts, None::<[BrokerId; 0]>, 1, 3);
+    let refused = place_new(&cluster.hosts, [], 1, 3);
     assert_eq!(refused, Err(TooFewBrokers { wanted: 3, available: 2 }));
     assert_eq!(cluster.with_topic(4, 1).replicas(), [2, 2, 0]);
 }

@@ -13,6 +13,17 @@ impl Metadata {
                 ErrorCode::TopicAlreadyExists.because(format!("Topic '{name}' already exists."))
             );
         }
+        // Kafka's rule: its metric names do not tell these two characters apart.
+        let unified = |byte| if byte == b'.' { b'_' } else { byte };
+        let collides = |other: &str| {
+            other.len() == name.len() && other.bytes().map(unified).eq(name.bytes().map(unified))
+        };
+        if name.contains(['.', '_'])
+            && let Some(other) = self.topics.by_name.keys().find(|other| collides(other))
+        {
+            let cause = format!("topic {name} differs from {other} only in '.' and '_'");
+            return Err(ErrorCode::InvalidTopic.because(cause));
+        }
         within(MAX_TOPICS, self.topics().len() + 1, "topics")
     }
 

@@ -31,9 +31,8 @@ pub fn found(
         live: true,
     };
     let hosts: Vec<_> = brokers.iter().map(host).collect();
-    let coordinators =
-        place_new(&hosts, None::<[BrokerId; 0]>, COORDINATORS, hosts.len().min(USUAL_VOTERS))
-            .map_err(|error| invalid(error.to_string()))?;
+    let coordinators = place_new(&hosts, [], COORDINATORS, hosts.len().min(USUAL_VOTERS))
+        .map_err(|error| invalid(error.to_string()))?;
     Ok(Command(Kind::Found(stored::Found {
         cluster_id,
         founder: founder.0.into(),

@@ -10,6 +10,7 @@ mod settings;
 mod topics;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use guichet_model::{BrokerId, ErrorCode, Refusal};
 use guichet_placement::Host;
@@ -30,6 +31,8 @@ pub struct Surroundings {
     pub unix_ms: i64,
     /// Random. It becomes the id of a topic, should one be created.
     pub fresh_id: Uuid,
+    /// The [`Command::new_partitions`](crate::Command::new_partitions) of commands on their way.
+    pub pending: Vec<Arc<Vec<Vec<BrokerId>>>>,
 }
 
 /// A resource's claim to a topic or a group.

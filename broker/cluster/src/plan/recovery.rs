@@ -24,7 +24,11 @@ impl Metadata {
             let outcome = match survivor {
                 Some(survivor) => stored::loss::Outcome::Survivor(survivor.0),
                 None => {
-                    let recent = placed.iter().rev().take(hosts.len()).map(|it| it.iter().copied());
+                    let recent = placed
+                        .iter()
+                        .rev()
+                        .take(hosts.len())
+                        .flat_map(|it| it.iter().copied().enumerate());
                     let factor = placement.voters.len().min(hosts.len().max(1));
                     let new = place_new(&hosts, recent, 1, factor);
                     placed.extend(

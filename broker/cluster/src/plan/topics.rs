@@ -66,7 +66,6 @@ impl Metadata {
     ) -> Result<Command, Refusal> {
         check_topic_name(&new.name)?;
         self.check_room_for_topic(&new.name)?;
-        self.check_no_collision(&new.name)?;
         let settings = self.new_topic_layers(&Overrides::new()).checked(&new.settings)?;
         let (replication, partitions) = if let Some(first) = new.assignments.first() {
             (Replication::AsPlaced, self.assigned_partitions(0, &new.assignments, first.len())?)
@@ -191,17 +190,6 @@ impl Metadata {
         Some(Command(Kind::DropTopic(stored::DropTopic { id, owner_uid, keep_data })))
     }
 
-    /// Kafka's rule: metric names do not tell `.` from `_`.
-    fn check_no_collision(&self, name: &str) -> Result<(), Refusal> {
-        let unified = |byte| if byte == b'.' { b'_' } else { byte };
-        let collides = |other: &&Arc<str>| other.bytes().map(unified).eq(name.bytes().map(unified));
-        match self.topics.by_name.keys().find(collides) {
-            None => Ok(()),
-            Some(other) => Err(ErrorCode::InvalidTopic
-                .because(format!("topic {name} differs from {other} only in '.' and '_'"))),
-        }
-    }
-
     fn check_partition_count(&self, first: usize, total: usize) -> Result<(), Refusal> {
         if total == 0 {
             return Err(
@@ -238,7 +226,9 @@ impl Metadata {
         self.check_replication_factor(factor)?;
         self.check_partition_count(first, total)?;
         let partitions = self.topics.by_id.values().flat_map(|topic| &topic.partitions);
-        let existing = partitions.map(|placement| placement.brokers());
+        let pending = around.pending.iter().flat_map(|assignments| assignments.iter());
+        let existing = (partitions.flat_map(|placement| placement.brokers().enumerate()))
+            .chain(pending.flat_map(|brokers| brokers.iter().copied().enumerate()));
         let placed = place_new(&self.hosts(&around.live), existing, total - first, factor);
         Ok(new_partitions(first, &placed.map_err(too_few)?, false))
     }

@@ -57,6 +57,7 @@ impl Cluster {
             live: self.brokers().map(|broker| broker.id).collect(),
             unix_ms: 1000 * self.index() as i64,
             fresh_id: Uuid::from_u128(self.index().into()),
+            pending: Vec::new(),
         }
     }
 

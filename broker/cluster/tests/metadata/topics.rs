@@ -130,3 +130,17 @@ fn a_move_can_be_redirected_and_cancelled_and_keeps_the_replicas_that_it_has() {
         ErrorCode::NoReassignmentInProgress
     );
 }
+
+#[test]
+fn topics_that_are_planned_together_do_not_pile_up() {
+    let cluster = Cluster::of(3);
+    let mut around = cluster.surroundings();
+    for name in ["a", "b", "c"] {
+        let new = NewTopic { name: name.into(), replication_factor: Some(1), ..Default::default() };
+        around.pending.push(cluster.plan_topic(new, &around).unwrap().new_partitions().into());
+    }
+    let mut brokers: Vec<_> =
+        around.pending.iter().map(|assignments| assignments[0][0].0).collect();
+    brokers.sort();
+    assert_eq!(brokers, [0, 1, 2]);
+}

@@ -1,70 +1,81 @@
 //! From a request to a committed change that every live broker knows of.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use guichet_cluster::{Command, Metadata, NewTopic, Surroundings, Topic};
-use guichet_model::{ErrorCode, Refusal};
+use guichet_model::{BrokerId, ErrorCode, Refusal, TopicId};
+use parking_lot::Mutex;
 
 use crate::Broker;
 
 /// Rides out an election, and still ends before the admin client's own deadline.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The changes of one request, made one after another. End with [`Changes::publish`].
+/// The assignments of the partitions that this broker has proposed, and not yet seen created.
+/// Without them, topics that are planned together would all choose the same idle brokers.
+#[derive(Default)]
+pub(crate) struct Pending(Mutex<Vec<Weak<Assignments>>>);
+
+type Assignments = Vec<Vec<BrokerId>>;
+
+/// The changes of one request. Those that are made together share a sync of the metadata. End with
+/// [`Changes::publish`].
 pub struct Changes {
     broker: Broker,
     /// In a dry run, the metadata as it would be.
-    rehearsal: Option<Arc<Metadata>>,
+    rehearsal: Option<Mutex<Arc<Metadata>>>,
     /// Once the metadata's leader has failed to answer, the rest of the request fails at once.
-    failure: Option<Refusal>,
-    written_through: Option<u64>,
+    failure: OnceLock<Refusal>,
+    /// Zero while nothing is written.
+    written_through: AtomicU64,
 }
 
 impl Changes {
+    /// How many are worth making together.
+    pub const AT_ONCE: usize = 64;
+
     /// Plans against the latest metadata and commits the result. Returns the metadata after it.
     pub async fn make<C: Into<Option<Command>>>(
-        &mut self,
+        &self,
         plan: impl FnOnce(&Metadata, &Surroundings) -> Result<C, Refusal>,
     ) -> Result<Arc<Metadata>, Refusal> {
-        if let Some(failure) = &self.failure {
+        if let Some(failure) = self.failure.get() {
             return Err(failure.clone());
         }
-        let broker = &self.broker;
-        if let Some(metadata) = &mut self.rehearsal {
-            let command = plan(metadata, &broker.surroundings())?.into();
-            if let Some(command) = command {
+        let (broker, mut around) = (&self.broker, self.broker.surroundings());
+        if let Some(rehearsal) = &self.rehearsal {
+            let mut metadata = rehearsal.lock();
+            if let Some(command) = plan(&metadata, &around)?.into() {
                 let index = metadata.index() + 1;
-                Arc::make_mut(metadata).apply(index, command)?;
+                Arc::make_mut(&mut metadata).apply(index, command)?;
             }
-            return Ok(Arc::clone(metadata));
+            return Ok(Arc::clone(&metadata));
         }
-        let committed = in_time(async {
-            // Topics planned from the same metadata would all choose the same idle brokers.
-            let _turn = broker.planning_turn().await;
-            let command = plan(&broker.metadata(), &broker.surroundings())?.into();
-            match command {
-                Some(command) => broker.propose_metadata(command).await.map(Some),
-                None => Ok(None),
+        let (command, _until_applied) = {
+            let mut pending = broker.pending().0.lock();
+            pending.retain(|assignments| assignments.strong_count() > 0);
+            around.pending = pending.iter().filter_map(Weak::upgrade).collect();
+            let metadata = broker.metadata();
+            let Some(command) = plan(&metadata, &around)?.into() else { return Ok(metadata) };
+            let assignments = Arc::new(command.new_partitions());
+            pending.push(Arc::downgrade(&assignments));
+            (command, assignments)
+        };
+        drop(around);
+        let index = in_time(broker.propose_metadata(command)).await.inspect_err(|refusal| {
+            if refusal.code == ErrorCode::RequestTimedOut {
+                self.failure.get_or_init(|| refusal.clone());
             }
-        });
-        match committed.await {
-            Ok(index) => {
-                self.written_through = index.or(self.written_through);
-                Ok(broker.metadata())
-            }
-            Err(refusal) => {
-                if refusal.code == ErrorCode::RequestTimedOut {
-                    self.failure = Some(refusal.clone());
-                }
-                Err(refusal)
-            }
-        }
+        })?;
+        self.written_through.fetch_max(index, Ordering::Relaxed);
+        Ok(broker.metadata())
     }
 
     /// Returns once the live brokers have applied these changes, so the client may ask any of them.
     pub async fn publish(self) {
-        if let Some(index) = self.written_through {
+        if let index @ 1.. = self.written_through.into_inner() {
             self.broker.serving_peers(index).await;
         }
     }
@@ -73,9 +84,9 @@ impl Changes {
 impl Broker {
     /// In a dry run, changes are checked as if those before them had been made, and none is.
     pub async fn changes(&self, dry_run: bool) -> Changes {
-        let failure = self.latest_metadata().await.err();
-        let rehearsal = dry_run.then(|| self.metadata());
-        Changes { broker: self.clone(), rehearsal, failure, written_through: None }
+        let failure = self.latest_metadata().await.err().map_or_else(OnceLock::new, OnceLock::from);
+        let rehearsal = dry_run.then(|| Mutex::new(self.metadata()));
+        Changes { broker: self.clone(), rehearsal, failure, written_through: AtomicU64::new(0) }
     }
 
     /// Makes one change and publishes it.
@@ -83,7 +94,7 @@ impl Broker {
         &self,
         plan: impl FnOnce(&Metadata, &Surroundings) -> Result<C, Refusal>,
     ) -> Result<Arc<Metadata>, Refusal> {
-        let mut changes = self.changes(false).await;
+        let changes = self.changes(false).await;
         let metadata = changes.make(plan).await;
         changes.publish().await;
         metadata
@@ -104,14 +115,19 @@ impl Broker {
 
     fn surroundings(&self) -> Surroundings {
         let live = self.live_brokers(&self.metadata());
-        Surroundings { live, unix_ms: self.now().unix_ms, fresh_id: new_topic_id() }
+        Surroundings {
+            live,
+            unix_ms: self.now().unix_ms,
+            fresh_id: new_topic_id(),
+            pending: Vec::new(),
+        }
     }
 }
 
 /// Kafka's tools would take an id that prints with a leading dash for a flag.
 fn new_topic_id() -> uuid::Uuid {
     loop {
-        let id = guichet_model::TopicId(uuid::Uuid::new_v4());
+        let id = TopicId(uuid::Uuid::new_v4());
         if !id.to_string().starts_with('-') {
             return id.0;
         }

@@ -12,6 +12,7 @@ mod view;
 mod volume;
 
 pub use changes::Changes;
+pub(crate) use changes::Pending;
 pub(crate) use peers::control_service;
 pub(crate) use service::admin_service;
 pub use view::View;

@@ -16,7 +16,7 @@ use crate::Broker;
 
 /// A description that is not current is still of use, so it does not wait long to be.
 const CURRENT_TIMEOUT: Duration = Duration::from_secs(1);
-/// Lets a declaration usually report its new partitions as usable, which saves the caller a round.
+/// So that a new partition, or one whose leader is handing over, is seldom reported as unusable.
 const ELECTION_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) fn admin_service(broker: Broker) -> AdminServer<impl Admin> {
@@ -104,6 +104,9 @@ impl Admin for Service {
         // A broker that has just started is heard before it has opened its replicas.
         let mut serving = broker.serving_peers(0).await;
         serving.extend(broker.is_serving().then(|| broker.id()));
+        broker
+            .until_led(broker.metadata().internal_logs().map(|it| it.log).collect(), ELECTION_WAIT)
+            .await;
         let describing = self.0.blocking(move || {
             let mut view = broker.whole_view(&broker.metadata());
             view.live.retain(|id| serving.contains(id));
@@ -153,6 +156,7 @@ impl Admin for Service {
     ) -> Answer<proto::Topic> {
         let metadata = self.latest().await?;
         let topic = metadata.named_topic(&request.get_ref().name).map_err(status)?;
+        self.0.until_led(topic.logs().collect(), ELECTION_WAIT).await;
         Ok(Response::new(self.0.view(&metadata, topic.logs()).describe_topic(topic)))
     }
 

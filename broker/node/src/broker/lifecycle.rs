@@ -73,7 +73,7 @@ impl Broker {
             membership: Default::default(),
             hosting: Default::default(),
             producer_ids: Default::default(),
-            planning: Default::default(),
+            pending: Default::default(),
             timer_moved: Notify::new(),
             sweep_wanted: Notify::new(),
             runtime: tokio::runtime::Handle::current(),

@@ -26,6 +26,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::admin::Pending;
 use crate::core::Core;
 pub use lifecycle::{Config, Listeners, StartError};
 pub use partitions::Fetched;
@@ -46,7 +47,7 @@ struct Inner {
     membership: membership::Membership,
     hosting: hosting::Hosting,
     producer_ids: tokio::sync::Mutex<std::ops::Range<i64>>,
-    planning: tokio::sync::Mutex<()>,
+    pending: Pending,
     timer_moved: Notify,
     sweep_wanted: Notify,
     runtime: Handle,
@@ -115,9 +116,8 @@ impl Broker {
         Some(self.0.shell.disks.reader(log)?.1.size_bytes())
     }
 
-    /// Held from planning a change of the metadata until it is applied here.
-    pub(crate) async fn planning_turn(&self) -> tokio::sync::MutexGuard<'_, ()> {
-        self.0.planning.lock().await
+    pub(crate) fn pending(&self) -> &Pending {
+        &self.0.pending
     }
 
     pub(crate) fn sweep_wanted(&self) -> &Notify {

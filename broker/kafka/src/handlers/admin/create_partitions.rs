@@ -13,10 +13,10 @@ pub(crate) async fn handle(
     request: CreatePartitionsRequestData,
 ) -> CreatePartitionsResponseData {
     let repeated = Repeated::among(request.topics.iter().map(|topic| topic.name.as_str()));
-    let mut changes = context.broker.changes(request.validate_only).await;
+    let changes = context.broker.changes(request.validate_only).await;
     let (mut results, mut logs) = (Vec::new(), Vec::new());
     for asked in &request.topics {
-        let grown = grow(&mut changes, &repeated, asked).await;
+        let grown = grow(&changes, &repeated, asked).await;
         results.push(CreatePartitionsTopicResult {
             name: asked.name.clone(),
             error_code: grown.error_code(),
@@ -34,7 +34,7 @@ pub(crate) async fn handle(
 
 /// Returns the topic's logs.
 async fn grow(
-    changes: &mut Changes,
+    changes: &Changes,
     repeated: &Repeated<&str>,
     asked: &CreatePartitionsTopic,
 ) -> Result<Vec<LogId>, Refusal> {

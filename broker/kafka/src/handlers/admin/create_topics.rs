@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use guichet_cluster::settings::{Resource, Scope};
 use guichet_cluster::{Metadata, NewTopic};
 use guichet_model::{ErrorCode, Refusal};
@@ -23,29 +24,32 @@ pub(crate) async fn handle(
     request: CreateTopicsRequestData,
 ) -> CreateTopicsResponseData {
     let repeated = Repeated::among(request.topics.iter().map(|topic| topic.name.as_str()));
-    let mut changes = context.broker.changes(request.validate_only).await;
+    let changes = context.broker.changes(request.validate_only).await;
     let (mut topics, mut logs) = (Vec::new(), Vec::new());
-    for asked in &request.topics {
-        let name = asked.name.as_str();
-        let created = create(&mut changes, &repeated, asked).await;
-        let mut result = CreatableTopicResult {
-            name: asked.name.clone(),
-            error_code: created.error_code(),
-            error_message: created.error_message(),
-            ..Default::default()
-        };
-        if let Ok(metadata) = &created
-            && let Some(topic) = metadata.topic(name)
-        {
-            result.num_partitions = topic.partition_count();
-            result.replication_factor = topic.replication_factor() as i16;
-            result.configs = settings(metadata, name);
-            if !request.validate_only {
-                result.topic_id = topic_uuid(topic.id);
-                logs.extend(topic.logs());
+    for together in request.topics.chunks(Changes::AT_ONCE) {
+        let outcomes =
+            join_all(together.iter().map(|asked| create(&changes, &repeated, asked))).await;
+        for (asked, created) in together.iter().zip(outcomes) {
+            let name = asked.name.as_str();
+            let mut result = CreatableTopicResult {
+                name: asked.name.clone(),
+                error_code: created.error_code(),
+                error_message: created.error_message(),
+                ..Default::default()
+            };
+            if let Ok(metadata) = &created
+                && let Some(topic) = metadata.topic(name)
+            {
+                result.num_partitions = topic.partition_count();
+                result.replication_factor = topic.replication_factor() as i16;
+                result.configs = settings(metadata, name);
+                if !request.validate_only {
+                    result.topic_id = topic_uuid(topic.id);
+                    logs.extend(topic.logs());
+                }
             }
+            topics.push(result);
         }
-        topics.push(result);
     }
     changes.publish().await;
     context.broker.until_led(logs, patience(request.timeout_ms)).await;
@@ -53,7 +57,7 @@ pub(crate) async fn handle(
 }
 
 async fn create(
-    changes: &mut Changes,
+    changes: &Changes,
     repeated: &Repeated<&str>,
     asked: &CreatableTopic,
 ) -> Result<Arc<Metadata>, Refusal> {

@@ -1,3 +1,4 @@
+use futures::future::join_all;
 use guichet_model::{ErrorCode, Refusal, TopicId};
 use guichet_node::Changes;
 use kacrab_protocol::generated::delete_topics_response::DeletableTopicResult;
@@ -20,25 +21,28 @@ pub(crate) async fn handle(
     let all: Vec<Asked<'_>> = by_name.chain(by_either).collect();
     let repeated = Repeated::among(all.iter().copied());
 
-    let mut changes = context.broker.changes(false).await;
+    let changes = context.broker.changes(false).await;
     let mut responses = Vec::new();
-    for asked @ (name, id) in all {
-        let deleted = delete(&mut changes, &repeated, asked).await;
-        let (name, id) = deleted.as_ref().map_or((name, id), |(name, id)| (Some(name), *id));
-        responses.push(DeletableTopicResult {
-            name: name.map(text),
-            topic_id: topic_uuid(id),
-            error_code: deleted.error_code(),
-            error_message: deleted.error_message(),
-            ..Default::default()
-        });
+    for together in all.chunks(Changes::AT_ONCE) {
+        let outcomes =
+            join_all(together.iter().map(|&asked| delete(&changes, &repeated, asked))).await;
+        for (&(name, id), deleted) in together.iter().zip(outcomes) {
+            let (name, id) = deleted.as_ref().map_or((name, id), |(name, id)| (Some(name), *id));
+            responses.push(DeletableTopicResult {
+                name: name.map(text),
+                topic_id: topic_uuid(id),
+                error_code: deleted.error_code(),
+                error_message: deleted.error_message(),
+                ..Default::default()
+            });
+        }
     }
     changes.publish().await;
     DeleteTopicsResponseData { responses, ..Default::default() }
 }
 
 async fn delete(
-    changes: &mut Changes,
+    changes: &Changes,
     repeated: &Repeated<Asked<'_>>,
     asked: Asked<'_>,
 ) -> Result<(String, TopicId), Refusal> {
