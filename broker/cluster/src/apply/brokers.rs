@@ -101,6 +101,11 @@ impl Metadata {
         Ok(())
     }
 
+    /// It is in the cluster, and not merely waiting to be removed.
+    pub fn is_member(&self, broker: BrokerId) -> bool {
+        self.broker(broker).is_some() && !self.is_drained(broker)
+    }
+
     /// It drains, and has neither a vote nor a replica that a move still relies on.
     pub fn is_drained(&self, broker: BrokerId) -> bool {
         let needs_it = |placement: &Placement| {

@@ -38,6 +38,11 @@ impl Broker {
                 continue;
             }
 
+            if metadata.brokers().any(|broker| metadata.is_drained(broker.id)) {
+                // A broker hears nothing after its removal, so it must first see that it is drained.
+                self.serving_peers(metadata.index()).await;
+            }
+
             let started = Instant::now();
             let (broker, sizes) = (self.clone(), Arc::clone(&sizes));
             let planning = self.blocking(move || {

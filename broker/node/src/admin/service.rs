@@ -29,9 +29,9 @@ type Answer<T> = Result<Response<T>, Status>;
 
 impl Service {
     fn member(&self) -> Result<&Broker, Status> {
-        match self.0.metadata().broker(self.0.id()) {
-            Some(_) => Ok(&self.0),
-            None => Err(Status::unavailable(format!("broker {} is in no cluster", self.0.id()))),
+        match self.0.metadata().is_member(self.0.id()) {
+            true => Ok(&self.0),
+            false => Err(Status::unavailable(format!("broker {} is in no cluster", self.0.id()))),
         }
     }
 

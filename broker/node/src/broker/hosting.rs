@@ -69,15 +69,16 @@ impl Broker {
     /// Does all that can be done here, and returns the replicas that need a new incarnation.
     async fn host(&self, metadata: &Metadata) -> Result<Vec<(LogId, ReplicaId)>, StartError> {
         let _turn = self.0.hosting.turn.lock().await;
+        // Nobody will keep a removed broker up to date, so it turns clients away just before.
+        let is_member = metadata.is_member(self.id());
+        if !is_member && self.0.serving.send_replace(false) {
+            tracing::info!("drained; this broker no longer serves clients");
+        }
         let identity = self.0.data.identity();
         // What the metadata places on this broker was placed on the disk that it names.
         let Some(entry) =
             metadata.broker(self.id()).filter(|it| it.disk_id == Some(identity.disk_id))
         else {
-            // Nobody keeps a removed broker up to date, so it must turn its clients away.
-            if metadata.broker(self.id()).is_none() && self.0.serving.send_replace(false) {
-                tracing::info!("removed from the cluster; it is safe to stop this broker");
-            }
             return Ok(Vec::new());
         };
         self.set_aside_losses(metadata).await?;
@@ -107,7 +108,7 @@ impl Broker {
             let reachable = entry.kafka_address.as_ref().is_some_and(|address| {
                 address.host == config.advertised_host && address.port == config.advertised_port
             });
-            if reachable && !self.0.serving.send_replace(true) {
+            if is_member && reachable && !self.0.serving.send_replace(true) {
                 tracing::info!(cluster = metadata.cluster_id(), "serving");
             }
             return Ok(replacements);

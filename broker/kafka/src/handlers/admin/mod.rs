@@ -19,11 +19,12 @@ use guichet_model::{BrokerId, ErrorCode, Refusal};
 
 use crate::convert::millis;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// Kafka's election tool gives up on a request after 15 s, whatever timeout it names in it.
+const LONGEST_WAIT: Duration = Duration::from_secs(12);
 
 /// How long to wait for leaders: short of the client's timeout, so that the reply is still read.
 fn patience(timeout_ms: i32) -> Duration {
-    millis(timeout_ms).min(LONGEST_WAIT) * 3 / 4
+    (millis(timeout_ms) * 3 / 4).min(LONGEST_WAIT)
 }
 
 /// What a request names more than once. Kafka acts on none of those.
