@@ -42,8 +42,12 @@ def test_a_move_outlives_every_broker(cluster):
 
 
 def test_kafkas_tools_move_a_partition_and_elect_its_leader(cluster, tmp_path):
+    # The election tool's own 30 s can pass while a busy machine is still starting the JVM.
+    patience = tmp_path / "admin.properties"
+    patience.write_text(f"default.api.timeout.ms={wait.DEADLINE_S * 1000:.0f}")
+
     def tool(name, *arguments):
-        return java.tool(name, cluster.bootstrap, *arguments).stdout
+        return java.tool(name, cluster.bootstrap, "--command-config", patience, *arguments).stdout
 
     cluster.client.configure(BROKER, "", {"auto.leader.rebalance.enable": "false"})
     create_on(cluster, "orders", [0, 1])
