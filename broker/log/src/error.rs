@@ -52,7 +52,9 @@ impl Error {
     /// Only files that should exist are opened, and only bytes that should exist are read.
     pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {
         match cause.kind() {
-            io::ErrorKind::NotFound if action == "open" => Self::damaged(path, "it is missing"),
+            io::ErrorKind::NotFound if matches!(action, "open" | "read") => {
+                Self::damaged(path, "it is missing")
+            }
             io::ErrorKind::UnexpectedEof => Self::damaged(path, "it is cut short"),
             _ => Self::Io { action, path: path.into(), cause },
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use guichet_cluster::Command;
 use guichet_model::{LogId, Offset};
 
-use super::{Broker, halt};
+use super::Broker;
 use crate::core::{Core, Effect};
 
 const READ_AHEAD_BYTES: usize = 256 << 10;
@@ -32,7 +32,7 @@ impl Broker {
             }
             Effect::Share(errand) => self.spawn(self.clone().run_errand(errand)),
             Effect::SweepWanted => self.0.sweep_wanted.notify_one(),
-            Effect::Halt(cause) => halt(cause),
+            Effect::Halt(cause) => self.halt(cause),
         }
     }
 

@@ -12,7 +12,7 @@ use guichet_replication::founding_checkpoint;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Broker, StartError, halt};
+use super::{Broker, StartError};
 use crate::core::{Chore, Held, plan_hosting};
 
 /// Each mostly waits for syncs, which the file system can share between them.
@@ -46,7 +46,7 @@ impl Broker {
         loop {
             let metadata = changes.borrow_and_update().clone();
             self.follow_metadata(&metadata);
-            let unreplaced = self.host(&metadata).await.unwrap_or_else(|error| halt(error));
+            let unreplaced = self.host(&metadata).await.unwrap_or_else(|error| self.halt(error));
             let retry = !unreplaced.is_empty();
             let replace = async {
                 let commands = unreplaced.into_iter();
@@ -231,8 +231,7 @@ impl Broker {
     /// Returns once nothing uses the replica's files.
     pub(super) async fn stop_replica(&self, log: LogId) {
         self.with(|core, now| core.stop_replica(log, now));
-        let broker = self.clone();
-        self.blocking(move || broker.0.shell.disks.detach(log)).await;
+        self.0.shell.disks.detach(log).await;
     }
 
     pub(super) async fn update_identity(

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use guichet_log::DataDir;
 use guichet_model::{BrokerId, LogId};
-use guichet_replication::shell::{Admit, Host, Shell, Token, TokenError, replication_service};
+use guichet_replication::shell::{
+    Admit, Host, Machine, Platform, Shell, Token, TokenError, replication_service,
+};
 use guichet_replication::{TICK, UnreadableCheckpoint};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -14,11 +16,11 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use tonic::service::InterceptorLayer;
+use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use super::{Broker, Driven, Inner, halt, health, metadata_log};
+use super::{Broker, Driven, Inner, health, metadata_log};
 use crate::admin::{admin_service, control_service};
 use crate::core::Core;
 
@@ -56,14 +58,27 @@ pub enum StartError {
 impl Broker {
     /// Returns once the data directory is open. See [`Broker::until_serving`].
     pub async fn start(config: Config, listeners: Listeners) -> Result<Self, StartError> {
+        let machine = Arc::new(Machine(tokio::runtime::Handle::current()));
         let token = Token::load(&config.token_file)?;
+        let broker = Self::start_on(machine, config, token.clone()).await?;
+        broker.serve(listeners, token.clone());
+        broker.spawn(keep_reloading(token));
+        Ok(broker)
+    }
+
+    /// Starts a broker that listens nowhere. The caller passes it calls, through [`Broker::routes`].
+    pub async fn start_on(
+        platform: Arc<dyn Platform>,
+        config: Config,
+        token: Token,
+    ) -> Result<Self, StartError> {
         let data = DataDir::open(&config.data_dir, config.id)?;
         let stop = CancellationToken::new();
         let broker = Self(Arc::new_cyclic(|this: &Weak<Inner>| Inner {
             core: Mutex::new(Driven { core: Core::new(config.id), wakes_at: 0 }),
             shell: {
                 let host: Weak<dyn Host> = this.clone();
-                Shell::new(config.id, data.clone(), token.clone(), host, stop.clone())
+                Shell::new(config.id, data.clone(), token, host, platform, stop.clone())
             },
             config,
             data,
@@ -85,13 +100,11 @@ impl Broker {
             broker.stop().await;
             return Err(error);
         }
-        broker.serve(listeners, token.clone());
         broker.spawn(broker.clone().keep_time());
         broker.spawn(broker.clone().keep_membership());
         broker.spawn(broker.clone().keep_hosting());
         broker.spawn(broker.clone().keep_rebalancing());
         broker.spawn_retention();
-        broker.spawn(keep_reloading(token));
         Ok(broker)
     }
 
@@ -116,8 +129,19 @@ impl Broker {
         self.0.tasks.close();
         self.0.tasks.wait().await;
         self.with(|core, now| core.stop_all_replicas(now));
-        let shell = Arc::clone(&self.0.shell);
-        self.blocking(move || shell.disks.close()).await;
+        self.0.shell.disks.close().await;
+    }
+
+    /// Every gRPC service, without the check of the token.
+    pub fn routes(&self) -> Routes {
+        Routes::default()
+            .add_service(replication_service(Arc::clone(&self.0.shell)))
+            .add_service(crate::coordinator::service(self.clone()))
+            .add_service(admin_service(self.clone()))
+            .add_service(control_service(self.clone()))
+            .add_service(crate::share::peer_service(self.clone()))
+            .add_service(crate::share::queues_service(self.clone()))
+            .add_service(metadata_log::service(self.clone()))
     }
 
     async fn open_disk(&self) -> Result<(), StartError> {
@@ -133,31 +157,26 @@ impl Broker {
         let grpc = Server::builder()
             .http2_keepalive_interval(Some(Duration::from_secs(10)))
             .layer(InterceptorLayer::new(Admit(token)))
-            .add_service(replication_service(Arc::clone(&self.0.shell)))
-            .add_service(crate::coordinator::service(self.clone()))
-            .add_service(admin_service(self.clone()))
-            .add_service(control_service(self.clone()))
-            .add_service(crate::share::peer_service(self.clone()))
-            .add_service(crate::share::queues_service(self.clone()))
-            .add_service(metadata_log::service(self.clone()));
+            .add_routes(self.routes());
         // Each connection is a task of its own, so only a graceful shutdown ends them all.
         let incoming = TcpIncoming::from(listeners.grpc).with_nodelay(Some(true));
         let serving =
             grpc.serve_with_incoming_shutdown(incoming, self.0.stop.clone().cancelled_owned());
-        let stop = self.0.stop.clone();
+        let broker = self.clone();
         self.0.tasks.spawn(async move {
             let patience_ends = async {
-                stop.cancelled().await;
+                broker.0.stop.cancelled().await;
                 tokio::time::sleep(Duration::from_secs(1)).await;
             };
             tokio::select! {
-                served = serving => served.unwrap_or_else(|error| halt(error)),
+                served = serving => served.unwrap_or_else(|error| broker.halt(error)),
                 () = patience_ends => {}
             }
         });
         if let Some(listener) = listeners.health {
             let serving = axum::serve(listener, health::router(self.clone()));
-            self.spawn(async { serving.await.unwrap_or_else(|error| halt(error)) });
+            let broker = self.clone();
+            self.spawn(async move { serving.await.unwrap_or_else(|error| broker.halt(error)) });
         }
     }
 }

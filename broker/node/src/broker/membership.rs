@@ -14,7 +14,7 @@ use guichet_replication::proto::Greeting;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Broker, StartError, halt};
+use super::{Broker, StartError};
 use crate::proto::metadata_log_client::MetadataLogClient;
 use crate::proto::{JoinReply, JoinRequest};
 
@@ -61,7 +61,7 @@ impl Broker {
                 let checkpoint = founding_checkpoint(&[replica], metadata.encode());
                 let made =
                     broker.make_metadata_replica(cluster_id, replica, Some(checkpoint)).await;
-                made.unwrap_or_else(|error| halt(error));
+                made.unwrap_or_else(|error| broker.halt(error));
                 broker.0.membership.in_doubt.notify_one();
             }
             let _ = done.send(match belongs_to {
@@ -123,7 +123,7 @@ impl Broker {
         let membership = &self.0.membership;
         let _alone = membership.changing.lock().await;
         if membership.replica_lost.swap(false, Ordering::Relaxed) {
-            self.retire_metadata_replica().await.unwrap_or_else(|error| halt(error));
+            self.retire_metadata_replica().await.unwrap_or_else(|error| self.halt(error));
         }
         let identity = self.0.data.identity();
         let held = self.look(|core| core.replicas.replica_id(LogId::METADATA));
@@ -149,7 +149,7 @@ impl Broker {
         if held < Some(replica) {
             tracing::info!(cluster = cluster_id, "joining");
             let made = self.make_metadata_replica(cluster_id.clone(), replica, None).await;
-            made.unwrap_or_else(|error| halt(error));
+            made.unwrap_or_else(|error| self.halt(error));
         }
         if held < Some(replica) || self.metadata().cluster_id().is_none() {
             let peers = reply.peer_addresses.into_iter();

@@ -11,7 +11,7 @@ mod partitions;
 mod survivor;
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use guichet_cluster::Metadata;
 use guichet_log::DataDir;
@@ -100,10 +100,9 @@ impl Broker {
     }
 
     pub fn now(&self) -> Now {
-        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Now {
             uptime_ms: self.0.started.elapsed().as_millis() as u64,
-            unix_ms: unix.as_millis() as i64,
+            unix_ms: self.0.shell.platform.unix_ms(),
         }
     }
 
@@ -165,12 +164,13 @@ impl Broker {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> T {
-        match self.0.tasks.spawn_blocking_on(work, &self.0.runtime).await {
-            Ok(done) => done,
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            // The runtime is shutting down, and is about to drop the caller too.
-            Err(_) => std::future::pending().await,
-        }
+        let running = self.0.tasks.token();
+        self.0.shell.platform.blocking(move || (work(), drop(running)).0).await
+    }
+
+    /// For a fault after which this broker's state can no longer be trusted.
+    fn halt(&self, cause: impl ToString) -> ! {
+        self.0.shell.platform.halt(&cause.to_string())
     }
 
     async fn keep_time(self) {
@@ -205,10 +205,4 @@ impl Host for Inner {
     fn greeted(&self, greeting: Greeting) {
         self.membership.note_greeting(greeting);
     }
-}
-
-/// For a fault after which this broker's state can no longer be trusted.
-fn halt(cause: impl std::fmt::Display) -> ! {
-    tracing::error!("stopping: {cause}");
-    std::process::exit(1)
 }

@@ -3,7 +3,7 @@
 use guichet_model::{BrokerId, LogId, ReplicaId};
 use guichet_replication::stand_alone;
 
-use super::{Broker, halt};
+use super::Broker;
 
 impl Broker {
     /// Does nothing unless that very replica runs here, and its log has no leader. Must not be cancelled.
@@ -33,7 +33,7 @@ impl Broker {
             let mut files = data.recover(log)?;
             stand_alone(&mut files, &following).map(|()| files)
         });
-        let files = rewritten.await.unwrap_or_else(|error| halt(error));
-        self.run_replica(log, purpose, files).unwrap_or_else(|error| halt(error));
+        let files = rewritten.await.unwrap_or_else(|error| self.halt(error));
+        self.run_replica(log, purpose, files).unwrap_or_else(|error| self.halt(error));
     }
 }

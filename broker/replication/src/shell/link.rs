@@ -1,6 +1,7 @@
 //! The one stream that carries all that this broker says to one peer.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +12,8 @@ use prost::Message as _;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
-use tonic::transport::Endpoint;
 
-use super::HostRef;
-use super::token::Present;
+use super::{HostRef, PeerChannel};
 use crate::io::Input;
 use crate::proto::replication_client::ReplicationClient;
 use crate::proto::{Claim, Envelope, Greeting, Message};
@@ -96,24 +95,28 @@ impl Link {
         }
     }
 
-    pub async fn keep_talking(self: Arc<Self>, endpoint: Endpoint, token: Present, host: HostRef) {
+    pub async fn keep_talking(self: Arc<Self>, channel: PeerChannel, host: HostRef) {
+        let mut client = ReplicationClient::new(channel);
         let mut pause = FIRST_REDIAL;
         let mut last_cause = String::new();
         loop {
             let dialled_at = Instant::now();
-            let cause = match endpoint.connect().await {
-                Ok(channel) => {
-                    let mut client = ReplicationClient::with_interceptor(channel, token.clone());
-                    // The connection owns the stream, and would go on polling it after the call.
-                    let ended = CancellationToken::new();
-                    let _ends_stream = ended.clone().drop_guard();
-                    let envelopes = Arc::clone(&self).open().take_until(ended.cancelled_owned());
-                    host.deliver(Input::Reconnected { to: self.peer });
-                    let ending = client.talk(envelopes).await.err();
-                    ending.map_or("it hung up".into(), |status| status.message().to_owned())
-                }
-                Err(error) => root_cause(&error),
-            };
+            let (link, host) = (Arc::clone(&self), host.clone());
+            // Polled only once there is a connection.
+            let opening = futures::stream::once(async move {
+                let envelopes = Arc::clone(&link).open();
+                host.deliver(Input::Reconnected { to: link.peer });
+                envelopes
+            });
+            // The connection owns the stream, and would go on polling it after the call.
+            let ended = CancellationToken::new();
+            let envelopes = opening.flatten().take_until(ended.clone().cancelled_owned());
+            let failure = client.talk(envelopes).await.err();
+            ended.cancel();
+            let cause = failure.map_or("it hung up".into(), |status| match status.source() {
+                Some(source) => root_cause(source),
+                None => status.message().to_owned(),
+            });
             *self.queue.lock() = None;
             if dialled_at.elapsed() > SLOWEST_REDIAL * 4 {
                 pause = FIRST_REDIAL;
@@ -180,6 +183,6 @@ impl Queue {
     }
 }
 
-fn root_cause(error: &dyn std::error::Error) -> String {
+fn root_cause(error: &dyn Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -2,6 +2,7 @@
 
 mod disk;
 mod link;
+mod platform;
 mod service;
 mod snapshot;
 mod token;
@@ -16,6 +17,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 pub use disk::{Disks, run_jobs};
+pub use platform::{Connection, Machine, Platform};
 pub use service::replication_service;
 pub use token::{Admit, Present, Token, TokenError};
 pub use transport::{PeerChannel, Transport};
@@ -49,6 +51,7 @@ impl HostRef {
 pub struct Shell {
     pub disks: Disks,
     pub transport: Transport,
+    pub platform: Arc<dyn Platform>,
     snapshots: snapshot::Limits,
     data: DataDir,
     host: HostRef,
@@ -63,12 +66,14 @@ impl Shell {
         data: DataDir,
         token: Token,
         host: Weak<dyn Host>,
+        platform: Arc<dyn Platform>,
         stop: CancellationToken,
     ) -> Arc<Self> {
         let host = HostRef(host);
         Arc::new(Self {
-            disks: Disks::start(host.clone()),
-            transport: Transport::new(me, token, host.clone(), stop.clone()),
+            disks: Disks::new(host.clone(), Arc::clone(&platform)),
+            transport: Transport::new(me, token, host.clone(), Arc::clone(&platform), stop.clone()),
+            platform,
             snapshots: snapshot::Limits::default(),
             data,
             host,
@@ -101,7 +106,7 @@ impl Shell {
     fn read_entries(&self, log: LogId, replica: ReplicaId, indexes: Range<u64>) {
         let Some((_, reader)) = self.disks.reader(log) else { return };
         let host = self.host.clone();
-        self.runtime.spawn_blocking(move || {
+        self.platform.start_blocking(Box::new(move || {
             let low = indexes.start;
             let read = reader.entries(indexes, MAX_APPEND_BYTES as usize);
             // Looked at after the read, so that a trim which overtook it is seen.
@@ -120,6 +125,6 @@ impl Shell {
                     }
                 }
             });
-        });
+        }));
     }
 }

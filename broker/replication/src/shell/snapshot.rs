@@ -115,7 +115,7 @@ impl Shell {
         through: u64,
     ) -> Result<Vec<Entry>, Status> {
         let (reader, host) = (reader.clone(), self.host.clone());
-        blocking(move || {
+        self.blocking(move || {
             reader.stored(from, through, PART_BYTES).inspect_err(|error| {
                 if error.is_damage() {
                     host.deliver(Input::ReadFailed { log, replica, cause: error.to_string() });
@@ -138,11 +138,11 @@ impl Shell {
         let (_, reader) =
             replica.ok_or_else(|| Status::unavailable("the replica does not exist yet"))?;
         let data = self.data.clone();
-        let mut staging = blocking(move || data.stage(log)).await?;
+        let mut staging = self.blocking(move || data.stage(log)).await?;
         staging.set_segment_bytes(reader.segment_bytes());
         loop {
             let entries: Vec<Entry> = part.entries.into_iter().map(Into::into).collect();
-            staging = blocking(move || staging.append(&entries).map(|()| staging)).await?;
+            staging = self.blocking(move || staging.append(&entries).map(|()| staging)).await?;
             if part.last {
                 break;
             }
@@ -156,16 +156,15 @@ impl Shell {
             term: offer.checkpoint_term,
             state: offer.checkpoint.clone(),
         };
-        let staged = blocking(move || staging.finish(checkpoint)).await?;
+        let staged = self.blocking(move || staging.finish(checkpoint)).await?;
         self.host.deliver(Input::SnapshotReceived { offer, staged });
         Ok(())
     }
-}
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, guichet_log::Error> + Send + 'static,
-) -> Result<T, Status> {
-    let done = tokio::task::spawn_blocking(work).await;
-    let done = done.map_err(|_| Status::unavailable("the broker is stopping"))?;
-    done.map_err(|error| Status::internal(error.to_string()))
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T, guichet_log::Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.platform.blocking(work).await.map_err(|error| Status::internal(error.to_string()))
+    }
 }

@@ -2,21 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use guichet_model::{BrokerId, ReplicaId};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::{Channel, Endpoint};
+use tower::BoxError;
 
-use super::HostRef;
 use super::link::{Link, Stance};
 use super::token::{Present, Token};
+use super::{Connection, HostRef, Platform};
 use crate::proto::{self, Greeting};
 
-pub type PeerChannel = InterceptedService<Channel, Present>;
+pub type PeerChannel = InterceptedService<Connection, Present>;
 
 pub struct Transport {
     me: BrokerId,
@@ -25,6 +24,7 @@ pub struct Transport {
     stance: Arc<Mutex<Stance>>,
     token: Token,
     host: HostRef,
+    platform: Arc<dyn Platform>,
     runtime: Handle,
     stop: CancellationToken,
 }
@@ -38,7 +38,13 @@ struct Peer {
 }
 
 impl Transport {
-    pub(super) fn new(me: BrokerId, token: Token, host: HostRef, stop: CancellationToken) -> Self {
+    pub(super) fn new(
+        me: BrokerId,
+        token: Token,
+        host: HostRef,
+        platform: Arc<dyn Platform>,
+        stop: CancellationToken,
+    ) -> Self {
         Self {
             me,
             cluster_id: OnceLock::new(),
@@ -46,6 +52,7 @@ impl Transport {
             stance: Arc::default(),
             token,
             host,
+            platform,
             runtime: Handle::current(),
             stop,
         }
@@ -62,16 +69,15 @@ impl Transport {
     /// Keeps a connection to each of these brokers, this one among them, and to no other.
     pub fn connect(&self, cluster_id: &str, addresses: &BTreeMap<BrokerId, String>) {
         let cluster_id = self.cluster_id.get_or_init(|| cluster_id.to_owned());
-        let _within_runtime = self.runtime.enter();
         let mut peers = self.peers.write();
         peers.retain(|id, peer| addresses.get(id) == Some(&peer.address));
         for (&id, address) in addresses {
             if id == self.me || peers.contains_key(&id) {
                 continue;
             }
-            let endpoint = match endpoint(address) {
-                Ok(endpoint) => endpoint,
-                Err(error) => {
+            let (stream, calls) = match (self.channel_to(address), self.channel_to(address)) {
+                (Ok(stream), Ok(calls)) => (stream, calls),
+                (Err(error), _) | (_, Err(error)) => {
                     tracing::error!(peer = %id, address, "cannot dial this address: {error}");
                     continue;
                 }
@@ -83,9 +89,7 @@ impl Transport {
                 from_address: addresses.get(&self.me).cloned().unwrap_or_default(),
             };
             let link = Arc::new(Link::new(id, greeting, Arc::clone(&self.stance)));
-            let calls = InterceptedService::new(endpoint.connect_lazy(), self.present());
-            let talking =
-                Arc::clone(&link).keep_talking(endpoint, self.present(), self.host.clone());
+            let talking = Arc::clone(&link).keep_talking(stream, self.host.clone());
             let stop = self.stop.child_token();
             self.runtime.spawn(stop.clone().run_until_cancelled_owned(talking));
             let peer =
@@ -100,8 +104,8 @@ impl Transport {
     }
 
     /// For calls to a broker that is not a peer yet.
-    pub fn channel_to(&self, address: &str) -> Result<PeerChannel, tonic::transport::Error> {
-        Ok(InterceptedService::new(endpoint(address)?.connect_lazy(), self.present()))
+    pub fn channel_to(&self, address: &str) -> Result<PeerChannel, BoxError> {
+        Ok(InterceptedService::new(self.platform.dial(address)?, Present(self.token.clone())))
     }
 
     /// Tells the peers to give this broker no leadership.
@@ -133,17 +137,4 @@ impl Transport {
             peer.link.redial();
         }
     }
-
-    fn present(&self) -> Present {
-        Present(self.token.clone())
-    }
-}
-
-/// The name is resolved at each connection, since pods come back under new addresses.
-fn endpoint(address: &str) -> Result<Endpoint, tonic::transport::Error> {
-    Ok(Endpoint::from_shared(format!("http://{address}"))?
-        .connect_timeout(Duration::from_secs(1))
-        .http2_keep_alive_interval(Duration::from_secs(2))
-        .keep_alive_timeout(Duration::from_secs(4))
-        .keep_alive_while_idle(true))
 }

@@ -1,0 +1,73 @@
+//! All that a broker takes from its machine besides files and Tokio's timers. A simulation has its own.
+
+use std::time::{Duration, SystemTime};
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::http::{Request, Response};
+use tonic::transport::Endpoint;
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceExt};
+
+/// Carries gRPC calls to one address.
+pub type Connection = BoxCloneSyncService<Request<Body>, Response<Body>, Status>;
+
+pub trait Platform: Send + Sync + 'static {
+    fn unix_ms(&self) -> i64;
+
+    /// Starts work that waits for the disk, and returns at once.
+    fn start_blocking(&self, work: Box<dyn FnOnce() + Send>);
+
+    /// Connects at the first call, and again after a failure.
+    fn dial(&self, address: &str) -> Result<Connection, BoxError>;
+
+    /// Ends the process, after a fault that leaves its state untrustworthy.
+    fn halt(&self, cause: &str) -> !;
+}
+
+impl dyn Platform {
+    pub async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let (done, result) = oneshot::channel();
+        self.start_blocking(Box::new(move || drop(done.send(work()))));
+        match result.await {
+            Ok(result) => result,
+            // The runtime is shutting down, and is about to drop the caller too.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+/// The real machine.
+pub struct Machine(pub Handle);
+
+impl Platform for Machine {
+    fn unix_ms(&self) -> i64 {
+        SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+    }
+
+    fn start_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        self.0.spawn_blocking(work);
+    }
+
+    /// The name is resolved at each connection, since pods come back under new addresses.
+    fn dial(&self, address: &str) -> Result<Connection, BoxError> {
+        let _within_runtime = self.0.enter();
+        let channel = Endpoint::from_shared(format!("http://{address}"))?
+            .connect_timeout(Duration::from_secs(1))
+            .http2_keep_alive_interval(Duration::from_secs(2))
+            .keep_alive_timeout(Duration::from_secs(4))
+            .keep_alive_while_idle(true)
+            .connect_lazy();
+        Ok(BoxCloneSyncService::new(channel.map_err(|error| Status::from_error(error.into()))))
+    }
+
+    fn halt(&self, cause: &str) -> ! {
+        tracing::error!("stopping: {cause}");
+        std::process::exit(1)
+    }
+}
