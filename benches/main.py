@@ -14,6 +14,7 @@ import operating
 import moves
 import queues
 import scale
+import storage
 from bench import Bench, Figure
 from harness import paths
 
@@ -31,6 +32,8 @@ PARTS: dict[str, Part] = {
         queues.key_order,
         operating.kubernetes,
         moves.throttle,
+        storage.long_log,
+        storage.compaction,
     )
 }
 

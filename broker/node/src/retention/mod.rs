@@ -112,29 +112,35 @@ impl Broker {
 struct Rounds {
     metadata: watch::Receiver<Arc<Metadata>>,
     last: Instant,
-    /// A broker that restarts more often than the interval must still get its rounds.
     max_wait_ms: u64,
+    /// A broker that restarts more often than the interval must still get its rounds.
+    is_first: bool,
 }
 
 impl Rounds {
     fn new(broker: &Broker) -> Self {
+        Self::at_least_every(u64::MAX, broker)
+    }
+
+    fn at_least_every(max_wait_ms: u64, broker: &Broker) -> Self {
         Self {
             metadata: broker.watch_metadata(),
             last: Instant::now(),
-            max_wait_ms: FIRST_ROUND_MS,
+            max_wait_ms, is_first: true,
         }
     }
 
     async fn next(&mut self) {
+        let max_wait_ms = if self.is_first { FIRST_ROUND_MS } else { self.max_wait_ms };
         loop {
             let interval = self.metadata.borrow_and_update().settings().retention_check_interval_ms;
-            let left = Duration::from_millis(interval.min(self.max_wait_ms))
+            let left = Duration::from_millis(interval.min(max_wait_ms))
                 .saturating_sub(self.last.elapsed());
             tokio::select! {
                 () = tokio::time::sleep(left) => break,
                 Ok(()) = self.metadata.changed() => {}
             }
         }
-        (self.last, self.max_wait_ms) = (Instant::now(), u64::MAX);
+        (self.last, self.is_first) = (Instant::now(), false);
     }
 }

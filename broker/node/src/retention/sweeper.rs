@@ -14,7 +14,7 @@ use crate::proto::partition_command::Kind;
 const LOGS_PER_TURN: usize = 64;
 /// Lets a stream of DeleteRecords, or of refused produces, share one sweep.
 const URGENT_PAUSE: Duration = Duration::from_millis(250);
-const INTERNAL_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_INTERNAL_INTERVAL_MS: u64 = 30_000;
 
 impl Broker {
     pub(super) async fn keep_sweeping(self) {
@@ -47,10 +47,11 @@ impl Broker {
         }
     }
 
-    /// These grow with requests rather than with records, so they do not follow the setting.
+    /// These grow with requests rather than with records, so a long interval does not hold them up.
     pub(super) async fn keep_trimming_internal_logs(self) {
+        let mut rounds = Rounds::at_least_every(MAX_INTERNAL_INTERVAL_MS, &self);
         loop {
-            tokio::time::sleep(INTERNAL_INTERVAL).await;
+            rounds.next().await;
             self.with(|core, _| core.trim_internal_logs());
         }
     }
