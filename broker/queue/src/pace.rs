@@ -5,6 +5,9 @@ use crate::Acknowledged;
 /// How much work a fetch should bring: enough to hide the round trip, and little enough that the
 /// other workers are not left waiting for this one at the end of a backlog.
 const TARGET_MS: u64 = 500;
+/// Where commits are slow, a fetch must bring more. Its round trip would pass for a slow job, too,
+/// and keep a fast worker at one record.
+const TARGET_COMMITS: u64 = 20;
 /// A worker may hold a fetch from each of several brokers, and all must fit in one lock.
 const FETCHES_PER_LOCK: u64 = 8;
 /// One quick record says little about the next hundred.
@@ -36,8 +39,9 @@ impl Pace {
     }
 
     /// The most records for the next fetch. It starts at one.
-    pub fn allowance(&self, lock_ms: u64) -> u64 {
-        let target_ms = TARGET_MS.min(lock_ms / FETCHES_PER_LOCK) as f64;
+    pub fn allowance(&self, lock_ms: u64, commit_ms: u64) -> u64 {
+        let target_ms =
+            TARGET_MS.max(commit_ms * TARGET_COMMITS).min(lock_ms / FETCHES_PER_LOCK) as f64;
         let fitting = (target_ms * self.records / self.busy_ms.max(1.0)) as u64;
         fitting.min(self.largest_delivery * MAX_GROWTH).max(1)
     }
@@ -49,11 +53,16 @@ mod tests {
 
     /// The allowances of a worker whose fetches take these times for each record.
     fn allowances(lock_ms: u64, job_ms: &[f64]) -> Vec<u64> {
+        allowances_with_commits_of(0, lock_ms, job_ms)
+    }
+
+    /// The worker waits for one commit on each of three brokers.
+    fn allowances_with_commits_of(commit_ms: u64, lock_ms: u64, job_ms: &[f64]) -> Vec<u64> {
         let (mut pace, mut now) = (Pace::default(), Now::default());
         let fetch = |job_ms: &f64| {
-            let (records, held_since_ms) = (pace.allowance(lock_ms), now.uptime_ms);
+            let (records, held_since_ms) = (pace.allowance(lock_ms, commit_ms), now.uptime_ms);
             pace.delivered(records);
-            now = now.plus_ms((records as f64 * job_ms) as u64);
+            now = now.plus_ms(3 * commit_ms + (records as f64 * job_ms) as u64);
             pace.finished(Acknowledged { records, held_since_ms }, now);
             now = now.plus_ms(60_000);
             records
@@ -64,6 +73,12 @@ mod tests {
     #[test]
     fn a_fast_worker_soon_gets_full_batches() {
         assert_eq!(allowances(30_000, &[0.01; 6]), [1, 4, 16, 64, 256, 1024]);
+    }
+
+    #[test]
+    fn slow_commits_do_not_make_a_fast_worker_look_slow() {
+        assert_eq!(allowances_with_commits_of(300, 30_000, &[0.0; 5]), [1, 4, 12, 33, 89]);
+        assert_eq!(allowances_with_commits_of(300, 30_000, &[5_000.0; 3]), [1, 1, 1]);
     }
 
     #[test]

@@ -94,7 +94,7 @@ impl Core {
             };
             let mut most = if wants.exact { wants.max_records } else { u64::MAX };
             if queue.paced {
-                most = most.min(pace.allowance(queue.dispatcher.policy().lock_ms));
+                most = most.min(pace.allowance(queue.dispatcher.policy().lock_ms, queue.commit_ms));
             }
             if records >= most.min(wants.max_records) {
                 break;

@@ -68,6 +68,8 @@ struct Queue {
     awaiting: Vec<oneshot::Sender<()>>,
     /// One at a time: all that is decided during a commit shares the next entry.
     proposal: Option<Proposal>,
+    /// How long recent proposals took.
+    commit_ms: u64,
     surveying: bool,
     writing_letters: bool,
     /// Why the last attempt to write dead letters failed.
@@ -78,6 +80,7 @@ struct Proposal {
     command: Bytes,
     /// `None` while the log is too busy to take it.
     index: Option<u64>,
+    since_ms: u64,
     awaiting: Vec<oneshot::Sender<()>>,
 }
 

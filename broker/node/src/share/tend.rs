@@ -31,6 +31,7 @@ impl Core {
         } else if let Some(Serving { queue, ledger, .. }) = self.stir(&id) {
             queue.dispatcher.applied(ledger, &command.change, &applied, now);
             if let Some(proposal) = queue.proposal.take_if(|it| it.index == Some(index)) {
+                queue.commit_ms = queue.commit_ms.midpoint(now.uptime_ms - proposal.since_ms);
                 proposal.awaiting.into_iter().for_each(|done| _ = done.send(()));
             }
         }
@@ -73,7 +74,7 @@ impl Core {
         let Some(Serving { queue, ledger, log }) = self.serving(id) else { return };
         queue.dispatcher.advance(ledger, log, now);
         self.serve_polls(id, now);
-        self.propose_decisions(id);
+        self.propose_decisions(id, now);
 
         let Some(Serving { queue, ledger, log }) = self.serving(id) else { return };
         let epoch = ledger.epoch();
@@ -90,14 +91,15 @@ impl Core {
         self.tell_lookouts(id);
     }
 
-    fn propose_decisions(&mut self, id: &QueueId) {
+    fn propose_decisions(&mut self, id: &QueueId, now: Now) {
         let Some(Serving { queue, ledger, .. }) = self.serving(id) else { return };
         if queue.proposal.is_none()
             && let Some(change) = queue.dispatcher.take_change(ledger)
         {
             let command = Command { group: id.group.to_string(), change }.encode();
             let awaiting = std::mem::take(&mut queue.awaiting);
-            queue.proposal = Some(Proposal { command, index: None, awaiting });
+            queue.proposal =
+                Some(Proposal { command, index: None, since_ms: now.uptime_ms, awaiting });
         }
         if let Some(Proposal { command, index: None, .. }) = &queue.proposal {
             let command = Kind::Queue(command.clone());

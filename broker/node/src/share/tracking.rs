@@ -78,6 +78,7 @@ impl Core {
                     contended: false,
                     awaiting: Vec::new(),
                     proposal: None,
+                    commit_ms: 0,
                     surveying: false,
                     writing_letters: false,
                     letter_trouble: None,
