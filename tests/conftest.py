@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from harness import processes, shared
+from harness.client import BROKER
 from harness.cluster import Cluster
-from harness.kafka import Kafka
+from harness.kafka import SETTINGS, Kafka
 from harness.paths import NotInstalled
 
 # Names the directory of this run's shared servers. pytest-xdist's workers inherit it.
@@ -79,6 +80,8 @@ def _start_kafka(directory: Path) -> tuple[str, list[int]]:
 def _start_guichet(directory: Path) -> tuple[str, list[int]]:
     cluster = Cluster(directory, size=1)
     _servers.append(cluster)
+    alike = ("auto.create.topics.enable", "group.initial.rebalance.delay.ms")
+    cluster.client.configure(BROKER, "", {name: SETTINGS[name] for name in alike})
     return cluster.bootstrap, [broker.process.pid for broker in cluster.brokers if broker.process]
 
 
