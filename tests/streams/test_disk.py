@@ -44,6 +44,58 @@ def test_the_reserve_stops_produces_and_not_the_ways_out(make_cluster):
     wait.until_equal(lambda: write(client), end)
 
 
+def shrink_a_followers_disk(cluster, mib):
+    """Its new disk is a tmpfs that only the broker's own process can see."""
+    small = cluster.brokers[2]
+    small.wipe()
+    small.data.mkdir()
+    script = f'mount -t tmpfs -o size={mib}m none "$0" && exec "$@"'
+    unshare = [paths.program("unshare"), "--map-root-user", "--mount", "sh", "-c", script]
+    if processes.run([*unshare, small.data, "true"], check=False).returncode:
+        raise paths.NotInstalled("this machine does not allow a mount namespace")
+    small.command = [*unshare, str(small.data), *small.command]
+    small.restart()
+    cluster.await_in_sync()
+    cluster.client.create_topic(NAME, assignment=[[0, 1, 2]])
+    wait.until_equal(lambda: cluster.leader(NAME), cluster.brokers[0])
+    return small
+
+
+def test_a_full_follower_stops_produces_until_records_are_deleted(cluster):
+    small = shrink_a_followers_disk(cluster, 32)
+    # Every write now waits for the small broker, so it cannot fall behind what is accepted.
+    cluster.brokers[1].kill()
+    client, large = cluster.client, batches.build([bytes(100_000)])
+    while (outcome := log.write(client, NAME, large)) is not Error.KAFKA_STORAGE_ERROR:
+        assert not isinstance(outcome, Error), outcome
+    end = client.end_offset(NAME)
+    assert 24 * 2**20 * 0.95 < end * len(large) < 32 * 2**20
+    assert "refusing produces" in small.log.read_text()
+    client.delete_records(NAME, end)
+    wait.until_equal(lambda: log.write(client, NAME, large), end)
+
+
+def test_a_replica_that_was_away_needs_no_room_for_old_and_new_records_at_once(cluster):
+    small = shrink_a_followers_disk(cluster, 32)
+
+    def write_20_mb():
+        for _ in range(40):
+            cluster.client.produce(NAME, [bytes(500_000)])
+
+    def leaders_mib():
+        return sum(path.stat().st_size for path in cluster.brokers[0].data.rglob("*")) / 2**20
+
+    write_20_mb()
+    cluster.await_in_sync()
+    small.pause()
+    wait.until_equal(lambda: len(cluster.client.partition(NAME)["IsrNodes"]), 2)
+    cluster.client.delete_records(NAME, cluster.client.produce(NAME, [b"unseen"]) + 1)
+    wait.until("the trim", lambda: leaders_mib() < 1, ignoring=(FileNotFoundError,))
+    write_20_mb()
+    small.resume()
+    wait.until_equal(lambda: len(cluster.client.partition(NAME)["IsrNodes"]), 3)
+
+
 def test_a_partition_at_its_limit_takes_produces_again_once_some_records_are_deleted(make_cluster):
     client = make_cluster(1).client
     client.create_topic(NAME, config={"guichet.max.bytes.per.partition": 2**20})

@@ -49,6 +49,11 @@ pub enum Input {
         to: ReplicaId,
         delivered: bool,
     },
+    /// Its entries are still to come.
+    SnapshotBegun {
+        log: LogId,
+        checkpoint: Bytes,
+    },
     SnapshotReceived {
         offer: proto::SnapshotOffer,
         staged: Staged,
@@ -119,6 +124,11 @@ pub enum Event {
     MoveFinished {
         log: LogId,
         epoch: u64,
+    },
+    /// A snapshot with this committed state is on its way, and needs disk. It may never arrive.
+    SnapshotComing {
+        log: LogId,
+        state: Bytes,
     },
     /// The replica has lost synced data and is stopped. It must never run under its id again.
     Lost {

@@ -231,6 +231,12 @@ impl Replicas {
             Input::SnapshotSent { log, to, delivered } => {
                 self.touch(log, |replica, _, _| replica.on_snapshot_sent(to, delivered));
             }
+            Input::SnapshotBegun { log, checkpoint } => {
+                // One that cannot be read is refused when it has arrived.
+                if let Ok(proto::Checkpoint { state, .. }) = crate::checkpoint::decode(checkpoint) {
+                    self.out.events.push_back(Event::SnapshotComing { log, state });
+                }
+            }
             Input::SnapshotReceived { offer, staged } => {
                 let log = LogId(offer.log);
                 if self.replica_id(log) == Some(ReplicaId(offer.to))

@@ -102,6 +102,7 @@ impl Core {
             Event::MoveFinished { log, epoch } => {
                 self.effects.push(Effect::ReportMoveFinished { log, epoch });
             }
+            Event::SnapshotComing { log, state } => self.make_room_for_snapshot(log, state, now),
             Event::Lost { log, replica, cause } => {
                 tracing::error!(%log, %replica, "a replica has lost data, and is stopped: {cause}");
                 self.forget_state(log);

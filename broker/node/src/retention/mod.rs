@@ -126,7 +126,8 @@ impl Rounds {
         Self {
             metadata: broker.watch_metadata(),
             last: Instant::now(),
-            max_wait_ms, is_first: true,
+            max_wait_ms,
+            is_first: true,
         }
     }
 

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use guichet_log::Log;
 use guichet_model::{LogId, Now};
+use prost::Message as _;
 
-use super::{Rounds, policy};
+use super::Rounds;
+use super::policy::{self, Standing};
 use crate::Broker;
 use crate::core::Core;
-use crate::proto::partition_command::Kind;
+use crate::proto::{PartitionState, partition_command::Kind};
 
 /// How many logs are looked at before requests get the core's lock again.
 const LOGS_PER_TURN: usize = 64;
@@ -77,6 +80,17 @@ impl Core {
             self.sweep_soon(log);
         }
         is_expiring
+    }
+
+    /// A replica that was away would otherwise need room for its old records and their successors
+    /// at once. It cannot lead without first applying the start that the snapshot has.
+    pub(crate) fn make_room_for_snapshot(&mut self, log: LogId, state: Bytes, now: Now) {
+        if let Some((standing, _)) = self.standing(log, now)
+            && let Ok(PartitionState { start_offset, .. }) = PartitionState::decode(state)
+            && let Some(index) = (Standing { start_offset, ..standing }).trim_through()
+        {
+            self.trim(log, index);
+        }
     }
 
     fn expire(&mut self, log: LogId, now: Now) {

@@ -137,6 +137,7 @@ impl Shell {
         let replica = self.disks.reader(log).filter(|(id, _)| is_ours && id.0 == offer.to);
         let (_, reader) =
             replica.ok_or_else(|| Status::unavailable("the replica does not exist yet"))?;
+        self.host.deliver(Input::SnapshotBegun { log, checkpoint: offer.checkpoint.clone() });
         let data = self.data.clone();
         let mut staging = self.blocking(move || data.stage(log)).await?;
         staging.set_segment_bytes(reader.segment_bytes());

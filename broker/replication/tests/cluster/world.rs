@@ -259,7 +259,8 @@ impl World {
                 return self.finish_move();
             }
             Event::Lost { .. } => process.lost = true,
-            Event::MoveFinished { .. } | Event::Confirmed { .. } => {}
+            Event::MoveFinished { .. } | Event::Confirmed { .. } | Event::SnapshotComing { .. } => {
+            }
         }
         let shared = process.values.len().min(self.history.len());
         assert_eq!(process.values[..shared], self.history[..shared], "broker {id} has diverged");
