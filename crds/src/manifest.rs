@@ -70,8 +70,16 @@ impl Manifests {
     /// Adds YAML or JSON documents, separated by `---`. Errors name `file`.
     pub fn add(&mut self, file: impl AsRef<Path>, text: &str) -> Result<(), ManifestError> {
         let file = file.as_ref();
+        // JSON is nearly YAML, but escapes an emoji in a way that YAML does not allow.
+        if let Ok(document) = serde_json::from_str(text) {
+            let added =
+                to_json(document).map_err(Problem::from).and_then(|it| self.add_document(file, it));
+            return added.map_err(|problem| in_file(file, problem));
+        }
         serde_yaml::Deserializer::from_str(text)
-            .try_for_each(|document| self.add_document(file, to_json(document)?))
+            .try_for_each(|document| {
+                self.add_document(file, to_json(Deserialize::deserialize(document)?)?)
+            })
             .map_err(|problem| in_file(file, problem))
     }
 
@@ -192,8 +200,7 @@ pub fn to_yaml(value: &impl Serialize) -> String {
     serde_yaml::to_string(value).expect("resources are plain JSON")
 }
 
-fn to_json(document: serde_yaml::Deserializer<'_>) -> Result<Value, serde_yaml::Error> {
-    let mut value = serde_yaml::Value::deserialize(document)?;
+fn to_json(mut value: serde_yaml::Value) -> Result<Value, serde_yaml::Error> {
     value.apply_merge()?;
     serde_json::to_value(value).map_err(serde::de::Error::custom)
 }

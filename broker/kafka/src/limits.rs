@@ -18,7 +18,8 @@ pub const MAX_PRODUCE_ENTRIES: usize = 100_000;
 pub struct Limits {
     /// One more is closed at once.
     pub connections: usize,
-    /// Bytes of produces that are being read or not yet answered. Past it, reading waits.
+    /// Bytes of produces that are being read or not yet answered. Past it, one is read and the
+    /// others wait.
     pub produce_bytes: usize,
     /// The same for all other requests, so that producers cannot starve consumers.
     pub other_request_bytes: usize,

@@ -96,6 +96,16 @@ fn a_bad_manifest_is_named_with_its_field() {
 }
 
 #[test]
+fn json_may_escape_characters_as_python_does() {
+    let sandbox = Sandbox::new();
+    let topic = r#"{"apiVersion": "guichet.dev/v1", "kind": "Topic",
+        "metadata": {"name": "orders", "annotations": {"note": "\ud83d\ude00"}},
+        "spec": {"clusterRef": {"name": "main"}, "partitions": 2}}"#;
+    sandbox.write("orders.json", topic);
+    assert_eq!(sandbox.dev("-f orders.json").run("status --json").json()["partitions"], 2);
+}
+
+#[test]
 fn a_manifest_can_be_applied_again_and_partitions_only_grow() {
     let sandbox = Sandbox::new();
     let dev = sandbox.dev("");

@@ -86,10 +86,10 @@ fn start(frame: Frame, context: &mut Context) -> Result<ReplyFuture, Fault> {
     context.version = version;
 
     let reply = (api.start)(context.clone(), correlation_id, bytes).map_err(malformed)?;
-    Ok(match reservation {
-        Some(reservation) => reply.inspect(move |_| drop(reservation)).boxed(),
-        None => reply,
-    })
+    if reservation.is_empty() {
+        return Ok(reply);
+    }
+    Ok(reply.inspect(move |_| drop(reservation)).boxed())
 }
 
 struct Replies<'a> {

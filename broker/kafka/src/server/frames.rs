@@ -1,5 +1,6 @@
 //! Cuts a connection's bytes into requests, within the limits of size, memory and time.
 
+use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
@@ -18,6 +19,8 @@ const PREFIX_BYTES: usize = 6;
 const MIN_REQUEST_BYTES: usize = 8;
 /// Small requests come several to a read. A larger one is read straight into its own buffer.
 const BUFFER_BYTES: usize = 8 * 1024;
+/// The most that one read takes of a large request, and that is allocated on its word alone.
+const STEP_BYTES: usize = 1 << 20;
 const HANG_UP_CHECK: Duration = Duration::from_millis(250);
 
 /// A request without its size. It is at least `MIN_REQUEST_BYTES` long.
@@ -27,7 +30,7 @@ pub(super) struct Frame {
     pub reservation: Reservation,
 }
 
-/// A request whose memory is reserved, and whose rest has yet to arrive.
+/// A request whose rest has yet to arrive.
 struct Partial {
     api: &'static Api,
     size: usize,
@@ -65,15 +68,18 @@ impl<'a> Frames<'a> {
                 }
             }
             let (api, size) = parse_prefix(&self.buffer)?;
-            // The wait for memory is not the client's doing.
+            let arrived = size.min(self.buffer.len() - 4);
+            let mut reservation = Reservation::default();
             self.deadline = None;
-            let reservation = self.budgets.reserve(api, size).await;
+            if let Some(budget) = self.budgets.for_request(api, size) {
+                budget.cover(&mut reservation, arrived).await;
+            }
             self.buffer.advance(4);
-            if self.buffer.len() >= size {
+            if arrived == size {
                 let bytes = self.buffer.split_to(size).freeze();
                 return Ok(Some(Frame { api, bytes, reservation }));
             }
-            let mut bytes = BytesMut::with_capacity(size);
+            let mut bytes = BytesMut::with_capacity(size.min(arrived + STEP_BYTES));
             bytes.put(&mut self.buffer);
             self.partial = Some(Partial { api, size, bytes, reservation });
         }
@@ -81,14 +87,14 @@ impl<'a> Frames<'a> {
     }
 
     async fn finish_partial(&mut self) -> Result<Option<Frame>, Fault> {
-        let deadline = self.deadline();
-        while let Some(Partial { size, bytes, .. }) = &mut self.partial
-            && bytes.len() < *size
-        {
-            let missing = *size - bytes.len();
-            let read = timeout_at(deadline, self.socket.read_buf(&mut bytes.limit(missing))).await;
-            if read.map_err(|_| Fault::StalledRequest)?? == 0 {
-                return Ok(None);
+        while self.partial.as_ref().is_some_and(|it| it.bytes.len() < it.size) {
+            let deadline = self.deadline();
+            let readable = timeout_at(deadline, self.socket.readable()).await;
+            readable.map_err(|_| Fault::StalledRequest)??;
+            match self.read_step().await {
+                Ok(0) => return Ok(None),
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error.into()),
+                _ => {}
             }
         }
         self.deadline = None;
@@ -97,6 +103,28 @@ impl<'a> Frames<'a> {
             bytes: bytes.freeze(),
             reservation,
         }))
+    }
+
+    /// Reads what has arrived of the partial request, once there is memory for it.
+    async fn read_step(&mut self) -> io::Result<usize> {
+        let Some(Partial { api, size, bytes, reservation }) = &mut self.partial else {
+            return Ok(0);
+        };
+        if bytes.len() == bytes.capacity() {
+            bytes.reserve(*size - bytes.len());
+        }
+        let end = bytes.capacity().min(*size).min(bytes.len() + STEP_BYTES);
+        if let Some(budget) = self.budgets.for_request(api, *size)
+            && !budget.try_cover(reservation, end)
+        {
+            // The wait for memory is not the client's doing.
+            self.deadline = None;
+            budget.cover(reservation, end).await;
+        }
+        let room = end - bytes.len();
+        let read = self.socket.try_read_buf(&mut bytes.limit(room));
+        reservation.shrink_to(bytes.len());
+        read
     }
 
     /// Returns once the client has gone. Requests that arrive meanwhile are kept for `next`.
@@ -113,7 +141,7 @@ impl<'a> Frames<'a> {
         }
     }
 
-    async fn read_more(&mut self) -> std::io::Result<usize> {
+    async fn read_more(&mut self) -> io::Result<usize> {
         if self.buffer.capacity() - self.buffer.len() < BUFFER_BYTES / 2 {
             self.buffer.reserve(BUFFER_BYTES - self.buffer.len());
         }

@@ -113,6 +113,8 @@ async fn a_half_sent_request_runs_out_of_time_and_an_idle_connection_does_not() 
     for half in [&[0, 0][..], &frame(18, 0, &[])[..9]] {
         assert!(is_closed_unanswered(&mut sent(&broker, half).await).await);
     }
+    let mut trickling = sent(&broker, &claim(LISTS, 3)).await;
+    eventually(async || trickling.write_all(&[0]).await.is_err()).await;
     assert!(is_served(&mut idle).await);
 }
 
@@ -166,14 +168,47 @@ async fn a_client_that_leaves_during_a_long_poll_is_noticed() {
     }
 }
 
+/// A client that sends `sent_bytes` of a produce, and no more.
+async fn stalled_producer(broker: &TestBroker, size: usize, sent_bytes: usize) -> TcpStream {
+    let bytes = [frame(18, 0, &[]), claim(size, 0), vec![0; sent_bytes - 2]].concat();
+    let mut stream = sent(broker, &bytes).await;
+    // This reply shows that the broker has come to the produce.
+    read_reply(&mut stream).await;
+    stream
+}
+
+#[tokio::test]
+async fn claims_of_huge_produces_hold_nobody_up() {
+    let broker = TestBroker::start().await;
+    let topic = broker.topic("orders", 1).await;
+    let mut stalled = Vec::new();
+    for _ in 0..100 {
+        stalled.push(stalled_producer(&broker, RECORDS, 100).await);
+    }
+    assert_eq!(produce(&mut broker.connect().await, &topic, 0, batch(1)).await.error_code, 0);
+}
+
+#[tokio::test]
+async fn produces_that_together_exceed_the_memory_all_get_through() {
+    let broker =
+        TestBroker::with_limits(Limits { produce_bytes: 2 << 20, ..Limits::default() }).await;
+    let topic = broker.topic_with("orders", 1, &[("max.message.bytes", "4000000")]).await;
+    let large = batch_with(BatchBuilder::new(), &[now_ms()], &vec![7; 3 << 20]);
+    let produces = (0..6).map(async |_| {
+        produce(&mut broker.connect().await, &topic, 0, large.clone()).await.base_offset
+    });
+    let mut offsets = futures::future::join_all(produces).await;
+    offsets.sort_unstable();
+    assert_eq!(offsets, [0, 1, 2, 3, 4, 5]);
+}
+
 #[tokio::test]
 async fn produces_wait_for_memory_while_other_requests_go_on() {
-    let limits = Limits { produce_bytes: 100_000, ..Limits::default() };
-    let broker = TestBroker::with_limits(limits).await;
+    let broker = TestBroker::with_limits(Limits { produce_bytes: 1000, ..Limits::default() }).await;
     let topic = broker.topic("orders", 1).await;
-    // Its first reply shows that the broker has come to the claim.
-    let mut hog = sent(&broker, &[frame(18, 0, &[]), claim(100_000, 0)].concat()).await;
-    read_reply(&mut hog).await;
+    // One fills the memory, and the other is the one request that may go past it.
+    let hog =
+        [stalled_producer(&broker, 2000, 1000).await, stalled_producer(&broker, 2000, 1000).await];
 
     let (mut producer, mut other) = (broker.connect().await, broker.connect().await);
     let id = producer.write(&produce_request(&topic, 0, batch(1)), 13).await.unwrap();
