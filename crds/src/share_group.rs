@@ -134,6 +134,9 @@ pub struct ShareGroupStatus {
     /// When the oldest record that is not settled was written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest_unsettled: Option<Time>,
+    /// What retention would have deleted, but for this group's `retainUnsettled`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_back_bytes: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub records: Option<RecordCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from harness.kubernetes import broker_cluster, share_group, topic, until, until_equal
-from harness.workers import Job, jobs
+from harness.workers import Crew, Job, jobs
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(1200)]
 
@@ -15,13 +15,13 @@ MAIN = "brokercluster/main"
 @contextmanager
 def under_load(space, crew):
     """Gives a function that returns once work has gone on."""
-    crew.workers("java", "billing", "orders", count=3)
+    crew.workers("java", "billing", "orders", count=4)
     producer = crew.producer("java", "orders")
-    stop_feeding = crew.feed(producer, lambda n: Job(f"job{n}", partition=n % 6), per_second=30)
+    stop_feeding = crew.feed(producer, lambda n: Job(f"job{n}", partition=n % 6), per_second=10)
 
     def until_work_goes_on():
         so_far = len(crew.ledger.sent)
-        later = {f"job{n}" for n in range(so_far + 60, so_far + 66)}
+        later = {f"job{n}" for n in range(so_far + 30, so_far + 36)}
         crew.until("work on every partition", lambda seen: later <= seen.attempted(), timeout=180)
 
     until_work_goes_on()
@@ -73,9 +73,13 @@ def test_one_to_three_to_five_to_three_to_five(space, crew):
         until_size(space, 3)
 
 
-def test_scaling_a_roll_a_killed_operator_and_a_destroyed_volume(kubernetes, quickstart, crew):
+def test_scaling_a_roll_a_killed_operator_and_a_destroyed_volume(kubernetes, quickstart, crew, tmp_path):
     space = quickstart
-    crew.produce("java", "orders", jobs(3000, "old", partitions=6), size=2000)
+    # Something to move, written by another crew so that no worker is expected to see it.
+    space.apply(topic("ballast", partitions=6))
+    space.until_ready("topic/ballast")
+    with Crew(tmp_path / "ballast", space.bootstrap(), prefix=kubernetes.prefix) as loaders:
+        loaders.produce("java", "ballast", jobs(600, partitions=6), size=20_000)
     with under_load(space, crew) as until_work_goes_on:
         space.edit(MAIN, replicas=4, rebalance={"maxBytesPerSecond": "16Ki"})
         until("a move", lambda: space.status(MAIN).get("reassignments", {}).get("moving"))

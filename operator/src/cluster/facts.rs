@@ -32,6 +32,8 @@ pub struct Facts {
     /// From the pods that could be asked.
     pub answers: Answers,
     pub description: Option<proto::Cluster>,
+    /// How long every description has said that the cluster is not usable.
+    pub unusable_for: Duration,
     /// Of the brokers whose node could be read. A node need not have a rack.
     pub racks: BTreeMap<u32, Option<String>>,
 }

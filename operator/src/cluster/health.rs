@@ -17,6 +17,8 @@ use crate::{
 /// Until then, a pod that is not ready is taken to be starting or restarting.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+const ELECTION_TIME: Duration = Duration::from_secs(10);
+
 /// `founding` is what keeps the brokers from being one known cluster, if anything.
 pub fn assess(situation: Situation, founding: Option<Finding>, plan: &mut Plan) {
     let faults: Vec<_> =
@@ -96,7 +98,10 @@ fn obstacle(Situation { status, facts, key, .. }: Situation) -> Option<Finding> 
     let is_whole = description.formed
         && description.brokers.iter().all(|member| !member.live || facts.is_ready(member.id));
     let is_first_start = status.bootstrap_servers.is_none();
-    if description.usable && any_ready && (is_whole || !is_first_start) {
+    // Clients retry through an election, and a change of Ready is a write to every topic.
+    let is_electing = facts.unusable_for < ELECTION_TIME && lost_majority(description).is_none();
+    let serves = if is_first_start { description.usable && is_whole } else { description.usable || is_electing };
+    if serves && any_ready {
         return None;
     }
     Some(match lost_majority(description) {

@@ -23,6 +23,7 @@ pub struct Memory {
     pub applied: BTreeMap<String, (Value, Version)>,
     /// By pod uid.
     pub racks: BTreeMap<String, Option<String>>,
+    unusable_since: Option<Instant>,
     refusals: BTreeMap<String, (Instant, Finding)>,
     spec: (Option<String>, Option<i64>),
     /// By addresses and token: those used in this pass, and those of the pass before.
@@ -57,6 +58,11 @@ impl Memory {
         };
         self.clients[0].insert(key, client.clone());
         Ok(client)
+    }
+
+    pub fn unusable_for(&mut self, is_usable: bool) -> Duration {
+        self.unusable_since = self.unusable_since.or(Some(Instant::now())).filter(|_| !is_usable);
+        self.unusable_since.map(|since| since.elapsed()).unwrap_or_default()
     }
 
     pub fn refusal(&self, write: &str) -> Option<Finding> {

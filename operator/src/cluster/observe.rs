@@ -196,5 +196,6 @@ pub async fn ask_brokers(known_id: Option<&str>, memory: &mut Memory, facts: &mu
         let description = members.describe_cluster().await;
         facts.description = description.inspect_err(|error| tracing::debug!(%error)).ok();
     }
+    facts.unusable_for = memory.unusable_for(facts.description.as_ref().is_some_and(|d| d.usable));
     Reach { each, members }
 }

@@ -81,6 +81,7 @@ impl Declared for ShareGroup {
                 .and_then(|figures| figures.oldest_unsettled_unix_ms)
                 .and_then(|unix_ms| Timestamp::from_millisecond(unix_ms).ok())
                 .map(whole_seconds),
+            held_back_bytes: figures.map(|figures| signed(figures.held_back_bytes)),
             records: figures.map(|figures| RecordCounts {
                 available: signed(figures.available),
                 acquired: signed(figures.acquired),

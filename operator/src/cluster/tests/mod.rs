@@ -213,6 +213,15 @@ fn one_broker_down_degrades_the_cluster_and_leaves_it_ready() {
 }
 
 #[test]
+fn an_election_makes_the_cluster_unready_only_if_it_lasts() {
+    let mut world = World::healthy(3);
+    world.description().usable = false;
+    assert_eq!(world.plan().obstacle, None);
+    world.facts.unusable_for = Duration::from_secs(10);
+    assert_eq!(reasons(&world.plan().report.not_ready), [Reason::NoLeader]);
+}
+
+#[test]
 fn a_lost_majority_is_reported_and_nothing_is_given_up() {
     let mut world = World::healthy(3);
     world.start_empty(1);
