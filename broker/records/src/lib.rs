@@ -18,7 +18,7 @@ pub use compression::{Compression, MAX_DECOMPRESSED_BYTES};
 pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP, place, stamp_log_append_time};
 pub use opened::Opened;
 pub use record::{Headers, Record, RecordHeader, Records};
-pub use validate::{OWN_HEADER_PREFIX, Rules, Validated, validate};
+pub use validate::{OWN_HEADER_PREFIX, Rules, Validated, culprits, validate};
 
 use guichet_model::{ErrorCode, Refusal};
 
@@ -44,12 +44,14 @@ pub enum Malformed {
 impl From<Malformed> for Refusal {
     fn from(malformed: Malformed) -> Self {
         let code = match malformed {
-            Malformed::Length | Malformed::Checksum => ErrorCode::CorruptMessage,
-            Malformed::Codec(_) => ErrorCode::UnsupportedCompressionType,
-            Malformed::Inflated(_) => ErrorCode::MessageTooLarge,
-            Malformed::Magic(_) | Malformed::Compressed(_) | Malformed::Record(_) => {
+            Malformed::Magic(0 | 1) | Malformed::Compressed(_) | Malformed::Record(_) => {
                 ErrorCode::InvalidRecord
             }
+            Malformed::Length | Malformed::Checksum | Malformed::Magic(_) => {
+                ErrorCode::CorruptMessage
+            }
+            Malformed::Codec(_) => ErrorCode::UnsupportedCompressionType,
+            Malformed::Inflated(_) => ErrorCode::MessageTooLarge,
         };
         code.because(malformed.to_string())
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use guichet_model::{ErrorCode, Refusal};
 
 use crate::header::{at, put};
-use crate::{Batch, Header, NO_TIMESTAMP, Record};
+use crate::{Batch, HEADER_BYTES, Header, NO_TIMESTAMP, Record};
 
 /// Starts the name of every record header that means something to the broker.
 pub const OWN_HEADER_PREFIX: &[u8] = b"guichet-";
@@ -37,7 +37,7 @@ pub struct Validated {
 
 /// Checks what a Produce request holds for one partition, which must be exactly one batch.
 pub fn validate(field: Bytes, rules: &Rules) -> Result<Validated, Refusal> {
-    if field.is_empty() || Header::parse(&field)?.batch_bytes() < field.len() {
+    if field.len() < HEADER_BYTES || Header::parse(&field)?.batch_bytes() != field.len() {
         return Err(invalid("a produce request must have exactly one record batch per partition"));
     }
     let mut batch = Batch::new(field)?;
@@ -66,6 +66,18 @@ pub fn validate(field: Bytes, rules: &Rules) -> Result<Validated, Refusal> {
         batch = Batch::sealed(bytes);
     }
     Ok(Validated { batch, has_own_headers })
+}
+
+/// The first `limit` records that break a rule, by position, for a batch that [`validate`] refused.
+/// With these a producer can tell its application which records were at fault.
+pub fn culprits(field: Bytes, rules: &Rules, limit: usize) -> Vec<(i32, Refusal)> {
+    let Ok(opened) = Batch::new(field).and_then(|batch| batch.open()) else { return Vec::new() };
+    (opened.records().map_while(Result::ok).zip(0..))
+        .filter_map(|(record, position)| {
+            Some((position, check_record(&record, position.into(), rules).err()?))
+        })
+        .take(limit)
+        .collect()
 }
 
 fn invalid(message: impl Into<String>) -> Refusal {

@@ -111,10 +111,7 @@ fn a_produce_has_exactly_one_whole_batch() {
     let no_records = BatchBuilder::new().finish().into_bytes();
     let fields = [Bytes::new(), twice.clone(), no_records, batch.slice(..70), flipped.into()];
     let codes = fields.map(|field| refusal(field, &Rules::default()).unwrap());
-    assert_eq!(
-        codes,
-        [InvalidRecord, InvalidRecord, InvalidRecord, CorruptMessage, CorruptMessage]
-    );
+    assert_eq!(codes, [InvalidRecord, InvalidRecord, InvalidRecord, InvalidRecord, CorruptMessage]);
 
     assert_eq!(split(twice.clone()), Ok(vec![Batch::new(batch).unwrap(); 2]));
     assert_eq!(split(twice.slice(..twice.len() - 1)), Err(Malformed::Length));

@@ -74,7 +74,7 @@ def test_partitions_of_one_request_succeed_or_fail_alone(side):
     reply = side.call("Produce", 11, Acks=-1, TimeoutMs=60_000, TopicData=topics)
     for topic in reply["Responses"]:
         for each in topic["PartitionResponses"]:
-            side.see(f"{len(topic['Name'])} {each['Index']}", [error(each), each["BaseOffset"]])
+            side.see(f"{topic['Name'].replace(side.name, 'topic')} {each['Index']}", [error(each), each["BaseOffset"]])
     side.see("ends", [side.end_offset(side.name, n) for n in (0, 1)])
 
 
@@ -175,6 +175,8 @@ def test_a_compacted_topic_refuses_a_record_without_a_key(side):
     assert see_refusal(side, batch, {"cleanup.policy": "compact"}) == Error.INVALID_RECORD
     reply = side.call("Produce", 11, **log.produce_request(side.name, batch))
     side.see("culprits", [each["BatchIndex"] for each in log.produced(reply)["RecordErrors"]])
+    old = side.call("Produce", 7, **log.produce_request(side.name, batch))
+    side.see("in a version without culprits", log.outcome(old))
 
 
 def patched(position, data):
@@ -209,6 +211,33 @@ BAD_BATCHES = {
 @differential
 def test_a_bad_batch_stores_nothing(side, fault):
     see_refusal(side, BAD_BATCHES[fault]())
+
+
+@differential
+def test_a_producer_cannot_claim_log_append_time(side):
+    side.create_topic(side.name)
+    batch = batches.build([b"x"], attributes=batches.LOG_APPEND_TIME)
+    side.see("answer", log.write(side, side.name, batch))
+
+
+@differential
+def test_a_batch_that_inflates_to_80_megabytes(side):
+    side.create_topic(side.name)
+    batch = batches.build([bytes(10**6)] * 80, codec="zstd")
+    side.see("answer", log.write(side, side.name, batch))
+
+
+@differential
+def test_produce_versions_for_message_sets_are_advertised_but_refused(side):
+    side.create_topic(side.name)
+    answers = set()
+    for version in range(3):
+        request = log.produce_request(side.name, batches.build([b"x"]))
+        try:
+            answers.add(log.outcome(side.call("Produce", version, **request)))
+        except ConnectionError:
+            answers.add("connection closed")
+    side.see("answers", answers)
 
 
 @differential

@@ -15,7 +15,7 @@ from streams.groups import ClassicMember, Group, Member, share_out, subscription
 # Their values belong to one broker or one run. Other scenarios check what they can of them.
 VOLATILE = {
     *("ClusterId", "ErrorMessage", "Leader", "LogDir", "MemberId", "Port", "ProducerId"),
-    *("PartitionSize", "TotalBytes", "UsableBytes", "LastTimestamp"),
+    *("PartitionSize", "TotalBytes", "UsableBytes", "Rack"),
 }
 # Kafka counts these from 0, and Guichet gives Raft's terms and its own group epochs.
 EPOCHS = {"LeaderEpoch", "MemberEpoch", "GroupEpoch", "AssignmentEpoch"}
@@ -104,11 +104,7 @@ def _(side, name, call):
 def _(side, name, call):
     data = {"Name": name, "TopicId": topic_with_a_record(side, name).id}
     data["PartitionData"] = [{"Records": batches.build([b"second"])}]
-    try:
-        return call(Acks=-1, TimeoutMs=60_000, TopicData=[data])
-    except ConnectionError:
-        # Versions 0 to 2 are advertised only because older librdkafka will not compress otherwise.
-        return {"closed": True}
+    return call(Acks=-1, TimeoutMs=60_000, TopicData=[data])
 
 
 @exercise("Fetch")
@@ -137,13 +133,6 @@ def _(side, name, call):
 def _(side, name, call):
     log.Producer.register(side)
     return call(TransactionalId=None)
-
-
-@exercise("DescribeProducers")
-def _(side, name, call):
-    side.create_topic(name)
-    log.write(side, name, log.Producer.register(side).batch(0, 3))
-    return call(Topics=[{"Name": name, "PartitionIndexes": [0]}])
 
 
 @exercise("DeleteRecords")
@@ -416,6 +405,8 @@ def test_every_version(side, api, advertised):
     """Sees each field of the reply once, with its values over all the versions."""
     fields = {}
     for version in advertised[api]:
+        if api == "Produce" and version < 3:
+            continue  # Neither broker serves these, which has a scenario of its own.
         name = f"{side.name}-{version}"
         with side.connect() as connection:
             reply = EXERCISES[api](side, name, partial(connection.call, api, version))

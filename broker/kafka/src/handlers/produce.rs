@@ -5,9 +5,10 @@ use guichet_cluster::TopicSettings;
 use guichet_cluster::settings::TimestampType;
 use guichet_model::{ErrorCode, Refusal, TopicPartition};
 use guichet_node::{Appended, Broker};
-use guichet_records::{Compression, Header, Rules, validate};
+use guichet_records::{Compression, Header, Rules, culprits, validate};
 use kacrab_protocol::generated::produce_response::{
-    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+    TopicProduceResponse,
 };
 use kacrab_protocol::generated::{ProduceRequestData, ProduceResponseData};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -27,6 +28,8 @@ const FIRST_WITH_REDIRECTS: i16 = 10;
 const MIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// More than this takes long enough to inflate that other connections would notice.
 const INLINE_COMPRESSED_BYTES: usize = 64 * 1024;
+/// Over a whole reply. A batch that is refused with none named fails as a whole.
+const MAX_CULPRITS: usize = 1000;
 
 /// One partition's part of a request, on its way into the log.
 struct Proposal<F> {
@@ -35,6 +38,8 @@ struct Proposal<F> {
     index: i32,
     id: Option<TopicPartition>,
     committed: Result<F, Refusal>,
+    /// The records for which the batch was refused, by position.
+    faulty: Vec<(i32, Refusal)>,
 }
 
 /// Proposes every batch before it returns, and keeps nothing of the request's frame. Whatever
@@ -61,7 +66,7 @@ pub(crate) fn handle(
     async move {
         let mut redirects = Redirects::default();
         let mut all_stored = true;
-        for Proposal { topic, index, id, committed } in proposals {
+        for Proposal { topic, index, id, committed, faulty } in proposals {
             let outcome = match committed {
                 Ok(committed) => {
                     timeout_at(deadline, committed).await.unwrap_or_else(|_| Err(timed_out()))
@@ -69,7 +74,7 @@ pub(crate) fn handle(
                 Err(refusal) => Err(refusal),
             };
             all_stored &= outcome.is_ok();
-            let mut response = respond(index, &outcome);
+            let mut response = respond(index, &outcome, &faulty);
             if let (Err(refusal), Some(id), FIRST_WITH_REDIRECTS..) =
                 (&outcome, id, context.version)
                 && let Some((leader_id, leader_epoch)) =
@@ -116,18 +121,31 @@ fn propose_all(
     let Context { broker, version, .. } = context;
     let metadata = broker.metadata();
     let mut proposals = Vec::new();
+    let mut culprits_left = MAX_CULPRITS;
     for (position, topic) in request.topic_data.iter().enumerate() {
         let named = Named::new(*version >= FIRST_WITH_TOPIC_IDS, &topic.name, topic.topic_id);
         for partition in &topic.partition_data {
             let found = check_request(request, *version)
                 .and_then(|()| named.find(&metadata, partition.index));
             let id = found.as_ref().ok().map(|(_, id)| *id);
+            let mut faulty = Vec::new();
             let committed = found.and_then(|(topic, id)| {
                 let batch = partition.records.clone().unwrap_or_default();
                 check_codec(&batch, *version)?;
-                Ok(broker.produce(id, validate(batch, &rules(&topic.settings, broker))?))
+                let rules = rules(&topic.settings, broker);
+                let validated = validate(batch.clone(), &rules).inspect_err(|refusal| {
+                    if matches!(
+                        refusal.code,
+                        ErrorCode::InvalidRecord | ErrorCode::InvalidTimestamp
+                    ) {
+                        faulty = culprits(batch, &rules, culprits_left);
+                    }
+                })?;
+                Ok(broker.produce(id, validated))
             });
-            proposals.push(Proposal { topic: position, index: partition.index, id, committed });
+            culprits_left -= faulty.len();
+            let index = partition.index;
+            proposals.push(Proposal { topic: position, index, id, committed, faulty });
         }
     }
     proposals
@@ -174,7 +192,11 @@ fn timed_out() -> Refusal {
     ErrorCode::RequestTimedOut.because("a majority of the replicas has not confirmed the batch yet")
 }
 
-fn respond(index: i32, outcome: &Result<Appended, Refusal>) -> PartitionProduceResponse {
+fn respond(
+    index: i32,
+    outcome: &Result<Appended, Refusal>,
+    faulty: &[(i32, Refusal)],
+) -> PartitionProduceResponse {
     let appended = outcome.as_ref().ok();
     PartitionProduceResponse {
         index,
@@ -183,6 +205,13 @@ fn respond(index: i32, outcome: &Result<Appended, Refusal>) -> PartitionProduceR
         base_offset: appended.map_or(-1, |it| it.base_offset),
         log_append_time_ms: appended.and_then(|it| it.log_append_time).unwrap_or(-1),
         log_start_offset: appended.map_or(-1, |it| it.start_offset),
+        record_errors: (faulty.iter())
+            .map(|(position, refusal)| BatchIndexAndErrorMessage {
+                batch_index: *position,
+                batch_index_error_message: Some(text(refusal.message.as_str())),
+                ..Default::default()
+            })
+            .collect(),
         ..Default::default()
     }
 }
