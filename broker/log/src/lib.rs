@@ -11,7 +11,6 @@
 
 pub mod compaction;
 mod data_dir;
-#[cfg_attr(test, path = "tests/simulated_disk.rs")]
 mod disk;
 mod entry;
 mod error;

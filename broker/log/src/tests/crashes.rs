@@ -144,9 +144,9 @@ fn a_log_is_removed_whole_or_not_at_all() {
 fn after_a_failed_sync_nothing_more_is_confirmed() {
     let (_, mut log) = fresh();
     log.append(&commands(1..=3, 1)).unwrap();
-    disk::with(|disk| disk.changes_left = 0);
+    with_disk(|disk| disk.changes_left = 0);
     assert!(matches!(log.sync(), Err(Error::Io { .. })));
-    disk::with(|disk| disk.changes_left = usize::MAX);
+    with_disk(|disk| disk.changes_left = usize::MAX);
     let calls = [log.sync(), log.append(&commands(4..=4, 1)), log.save_vote(VOTE), log.roll()];
     assert!(calls.iter().all(|call| matches!(call, Err(Error::Poisoned { .. }))), "{calls:?}");
 }
@@ -166,9 +166,9 @@ fn misuse_is_refused_and_harms_nothing() {
 
 /// The calls that change the disk, and the syncs among them.
 fn cost(act: impl FnOnce()) -> (usize, usize) {
-    disk::with(|disk| (disk.changes, disk.syncs) = (0, 0));
+    with_disk(|disk| (disk.changes, disk.syncs) = (0, 0));
     act();
-    disk::with(|disk| (disk.changes, disk.syncs))
+    with_disk(|disk| (disk.changes, disk.syncs))
 }
 
 #[test]

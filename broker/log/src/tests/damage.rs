@@ -13,7 +13,7 @@ fn an_unsynced_tail_may_end_or_turn_to_zeros_at_any_byte() {
             log.sync().unwrap();
             log.append(&commands(3..=5, 1)).unwrap();
             let tear = |bytes: &mut Vec<u8>| drop(bytes.splice(size.., vec![0; zeros]));
-            disk::with(|disk| disk.tamper(&file(FIRST_SEGMENT), tear));
+            with_disk(|disk| disk.tamper(&file(FIRST_SEGMENT), tear));
 
             assert_eq!(verify().unwrap().torn_bytes as usize, size % 126 + zeros);
             let Recovered { mut log, tail, .. } = restart().unwrap();
@@ -31,7 +31,7 @@ fn a_synced_entry_that_is_cut_is_damage_even_if_it_is_the_last_and_uncommitted()
         let (_, mut log) = fresh();
         log.append(&commands(1..=2, 1)).unwrap();
         log.sync().unwrap();
-        disk::with(|disk| disk.tamper(&file(FIRST_SEGMENT), |bytes| bytes.truncate(size)));
+        with_disk(|disk| disk.tamper(&file(FIRST_SEGMENT), |bytes| bytes.truncate(size)));
         assert!(restart().unwrap_err().is_damage());
         assert_eq!(disk::size(&file(FIRST_SEGMENT)).unwrap(), size as u64);
     }
@@ -46,7 +46,7 @@ fn whole_log() -> (Disk, Vec<String>) {
     log.save_checkpoint(&checkpoint(3, 1)).unwrap();
     log.append(&commands(6..=6, 1)).unwrap();
     log.sync().unwrap();
-    (disk::with(|disk| disk.clone()), disk::list(&file("")).unwrap())
+    (with_disk(|disk| disk.clone()), disk::list(&file("")).unwrap())
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_flipped_bit_anywhere_is_reported_or_harmless() {
     let (sound, names) = whole_log();
     for name in names {
         for at in 0..disk::size(&file(&name)).unwrap() as usize {
-            disk::with(|disk| disk.tamper(&file(&name), |bytes| bytes[at] ^= 1 << (at % 8)));
+            with_disk(|disk| disk.tamper(&file(&name), |bytes| bytes[at] ^= 1 << (at % 8)));
             // The state file has padding, and a mark that the log can do without.
             let is_harmless = verify().map_err(|error| assert!(error.is_damage())).is_ok();
             assert!(!is_harmless || name == "state", "{name} at {at}");
@@ -67,7 +67,7 @@ fn a_flipped_bit_anywhere_is_reported_or_harmless() {
                 Ok(entries) => assert!(is_harmless && entries == commands(1..=6, 1)),
                 Err(error) => assert!(!is_harmless && error.is_damage(), "{error}"),
             }
-            disk::with(|disk| *disk = sound.clone());
+            with_disk(|disk| *disk = sound.clone());
         }
     }
 }
@@ -76,10 +76,10 @@ fn a_flipped_bit_anywhere_is_reported_or_harmless() {
 fn a_file_that_is_missing_or_cut_is_damage_and_the_others_stay() {
     let (sound, names) = whole_log();
     let lose = |path: &Path| disk::remove_file(path).unwrap();
-    let cut = |path: &Path| disk::with(|disk| disk.tamper(path, |bytes| _ = bytes.pop()));
+    let cut = |path: &Path| with_disk(|disk| disk.tamper(path, |bytes| _ = bytes.pop()));
     for name in &names {
         for harm in [lose, cut] {
-            disk::with(|disk| *disk = sound.clone());
+            with_disk(|disk| *disk = sound.clone());
             harm(&file(name));
             let left = disk::list(&file("")).unwrap();
             assert!(restart().unwrap_err().is_damage(), "{name}");
@@ -93,7 +93,7 @@ fn a_manifest_that_went_back_in_time_is_damage() {
     whole_log();
     let old = disk::read(&file("manifest")).unwrap();
     restart().unwrap().log.roll().unwrap();
-    disk::with(|disk| disk.tamper(&file("manifest"), |bytes| *bytes = old.to_vec()));
+    with_disk(|disk| disk.tamper(&file("manifest"), |bytes| *bytes = old.to_vec()));
     assert!(restart().unwrap_err().is_damage());
 }
 
@@ -112,8 +112,8 @@ fn a_newer_format_is_refused_and_not_taken_for_damage() {
         let checksum = crc_fast::crc32_iscsi(&bytes[4..]);
         bytes[..4].copy_from_slice(&checksum.to_le_bytes());
     };
-    disk::with(|disk| disk.tamper(&file("manifest"), raise_version));
+    with_disk(|disk| disk.tamper(&file("manifest"), raise_version));
     assert!(matches!(restart(), Err(Error::NewerFormat { version: 2, .. })));
-    disk::with(|disk| disk.tamper(Path::new("data/identity"), raise_version));
+    with_disk(|disk| disk.tamper(Path::new("data/identity"), raise_version));
     assert!(matches!(DataDir::open("data", BrokerId(0)), Err(Error::NewerFormat { .. })));
 }

@@ -5,6 +5,7 @@ mod crashes;
 mod damage;
 mod model;
 mod reading;
+mod simulated_disk;
 
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use guichet_records::{BatchBuilder, NewRecord};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use crate::disk::{self, Disk};
+use self::simulated_disk::{Disk, with_disk};
 use crate::*;
 
 const LOG: LogId = LogId(7);
@@ -26,19 +27,19 @@ fn open() -> DataDir {
 
 /// An empty log on an empty disk.
 fn fresh() -> (DataDir, Log) {
-    disk::with(|disk| *disk = Disk::default());
+    with_disk(|disk| *disk = Disk::default());
     let data = open();
     let log = data.create(LOG, REPLICA, None).unwrap();
     (data, log)
 }
 
 fn restart() -> Result<Recovered> {
-    disk::with(|disk| disk.changes_left = usize::MAX);
+    with_disk(|disk| disk.changes_left = usize::MAX);
     open().recover(LOG)
 }
 
 fn cut_power(seed: u64) {
-    disk::with(|disk| disk.cut_power(&mut SmallRng::seed_from_u64(seed)));
+    with_disk(|disk| disk.cut_power(&mut SmallRng::seed_from_u64(seed)));
 }
 
 fn verify() -> Result<Verified> {
@@ -104,12 +105,12 @@ fn interrupt(
     for steps in 0.. {
         let (data, mut log) = fresh();
         prepare(&data, &mut log);
-        disk::with(|disk| disk.changes_left = steps);
+        with_disk(|disk| disk.changes_left = steps);
         let is_done = change(&data, &mut log).is_ok();
         drop(log);
-        let left = disk::with(|disk| disk.clone());
+        let left = with_disk(|disk| disk.clone());
         for seed in 0..12 {
-            disk::with(|disk| *disk = left.clone());
+            with_disk(|disk| *disk = left.clone());
             let seen = (seed % 3 == 0).then(|| restart().unwrap()).map(|recovered| {
                 check(&recovered, is_done);
                 (stored(&recovered.log.reader()), recovered.vote, recovered.checkpoint)

@@ -157,7 +157,7 @@ fn a_log_agrees_with_a_list_through_crashes_and_power_cuts() {
             log.set_segment_bytes(segment_bytes);
             let (before, is_doomed) = (model.clone(), random.random_ratio(1, 5));
             if is_doomed {
-                disk::with(|disk| disk.changes_left = random.random_range(0..12));
+                with_disk(|disk| disk.changes_left = random.random_range(0..12));
             }
             assert!(model.step(&data, &mut log, random).is_ok() || is_doomed);
             if is_doomed {

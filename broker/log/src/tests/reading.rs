@@ -11,9 +11,9 @@ fn long_log(records: u64) -> Log {
 }
 
 fn bytes_read(act: impl FnOnce()) -> u64 {
-    disk::with(|disk| disk.bytes_read = 0);
+    with_disk(|disk| disk.bytes_read = 0);
     act();
-    disk::with(|disk| disk.bytes_read)
+    with_disk(|disk| disk.bytes_read)
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_snapshot_must_ascend_and_end_by_its_checkpoint_and_leave_room() {
     staging.append(&commands(4..=5, 1)).unwrap();
     assert!(matches!(staging.append(&commands(5..=6, 1)), Err(Error::Misuse(_))));
     assert!(matches!(staging.finish(checkpoint(4, 1)), Err(Error::Misuse(_))));
-    disk::with(|disk| disk.free_bytes = 1 << 20);
+    with_disk(|disk| disk.free_bytes = 1 << 20);
     let refused = data.stage(LOG).unwrap().append(&commands(1..=1, 1));
     assert!(matches!(refused, Err(Error::NoRoom { .. })));
     assert_eq!(disk::list(Path::new("data/scratch")).unwrap(), [""; 0]);

@@ -1,18 +1,19 @@
-//! Stands in for `disk` in unit tests: a file system for each thread, as unkind as POSIX allows.
+//! A file system for each thread, as unkind as POSIX allows.
 //!
 //! A power cut keeps or loses each unsynced sector, size and name on its own. A sync that fails
 //! may mark its sectors clean without writing them, as Linux does.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, IoSlice};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Once;
 
-use bytes::Bytes;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 
-use crate::{Error, Result};
+use crate::{FileSystem, OpenFile};
 
 const SECTOR: usize = 512;
 const ROOT: usize = 0;
@@ -58,7 +59,9 @@ impl Default for Disk {
 
 thread_local!(static DISK: RefCell<Disk> = RefCell::default());
 
-pub fn with<T>(act: impl FnOnce(&mut Disk) -> T) -> T {
+pub fn with_disk<T>(act: impl FnOnce(&mut Disk) -> T) -> T {
+    static MOUNT: Once = Once::new();
+    MOUNT.call_once(|| crate::use_file_system(&OfThisThread));
     DISK.with_borrow_mut(act)
 }
 
@@ -109,38 +112,25 @@ impl Disk {
     }
 }
 
-fn look<T>(path: &Path, act: impl FnOnce(&mut Disk, usize) -> io::Result<T>) -> Result<T> {
-    let found = with(|disk| disk.find(path).and_then(|id| act(disk, id)));
-    found.map_err(|cause| Error::io("open", path, cause))
+fn look<T>(path: &Path, act: impl FnOnce(&mut Disk, usize) -> io::Result<T>) -> io::Result<T> {
+    with_disk(|disk| disk.find(path).and_then(|id| act(disk, id)))
 }
 
-fn change<T>(path: &Path, act: impl FnOnce(&mut Disk) -> io::Result<T>) -> Result<T> {
-    let changed = with(|disk| {
+fn change<T>(act: impl FnOnce(&mut Disk) -> io::Result<T>) -> io::Result<T> {
+    with_disk(|disk| {
         disk.changes_left = disk.changes_left.checked_sub(1).ok_or(io::ErrorKind::Other)?;
         disk.changes += 1;
         act(disk)
-    });
-    changed.map_err(|cause| Error::io("change", path, cause))
+    })
 }
 
 #[derive(Debug)]
-pub struct File {
-    id: usize,
-    path: PathBuf,
-}
+struct File(usize);
 
-impl File {
-    pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { id: change(path, |disk| disk.create(path))?, path: path.into() })
-    }
-
-    pub fn open_to_write(path: &Path) -> Result<Self> {
-        look(path, |_, id| Ok(Self { id, path: path.into() }))
-    }
-
-    pub fn write_at(&self, position: u64, parts: &mut [IoSlice<'_>]) -> Result<()> {
-        change(&self.path, |disk| {
-            let (node, mut at) = (&mut disk.nodes[self.id], position as usize);
+impl OpenFile for File {
+    fn write_at(&self, position: u64, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        change(|disk| {
+            let (node, mut at) = (&mut disk.nodes[self.0], position as usize);
             for part in parts.iter().filter(|part| !part.is_empty()) {
                 let end = at + part.len();
                 node.bytes.extend_from_slice(&vec![0; end.saturating_sub(node.bytes.len())]);
@@ -148,90 +138,96 @@ impl File {
                 node.dirty_sectors.extend(at / SECTOR..end.div_ceil(SECTOR));
                 at = end;
             }
+            Ok(at - position as usize)
+        })
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        change(|disk| {
+            disk.nodes[self.0].bytes.truncate(size as usize);
             Ok(())
         })
     }
 
-    pub fn truncate(&self, size: u64) -> Result<()> {
-        change(&self.path, |disk| {
-            disk.nodes[self.id].bytes.truncate(size as usize);
-            Ok(())
-        })
-    }
-
-    pub fn sync(&self) -> Result<()> {
-        let synced = change(&self.path, |disk| {
+    fn sync(&self) -> io::Result<()> {
+        let synced = change(|disk| {
             disk.syncs += 1;
-            let node = &mut disk.nodes[self.id];
+            let node = &mut disk.nodes[self.0];
             node.write_back(node.bytes.len(), || true);
             Ok(())
         });
         synced.inspect_err(|_| {
-            with(|disk| {
+            with_disk(|disk| {
                 if disk.changes % 2 == 0 {
-                    disk.nodes[self.id].dirty_sectors.clear();
+                    disk.nodes[self.0].dirty_sectors.clear();
                 }
             })
         })
     }
 }
 
-pub fn read(path: &Path) -> Result<Bytes> {
-    read_at(path, 0, size(path)?)
-}
+struct OfThisThread;
 
-pub fn read_at(path: &Path, position: u64, size: u64) -> Result<Bytes> {
-    look(path, |disk, id| {
-        disk.bytes_read += size;
-        let bytes = disk.nodes[id].bytes.get(position as usize..(position + size) as usize);
-        bytes.map(Bytes::copy_from_slice).ok_or(io::ErrorKind::UnexpectedEof.into())
-    })
-}
+impl FileSystem for OfThisThread {
+    fn create(&self, path: &Path) -> io::Result<Box<dyn OpenFile>> {
+        Ok(Box::new(File(change(|disk| disk.create(path))?)))
+    }
 
-pub fn size(path: &Path) -> Result<u64> {
-    look(path, |disk, id| Ok(disk.nodes[id].bytes.len() as u64))
-}
+    fn open_to_write(&self, path: &Path) -> io::Result<Box<dyn OpenFile>> {
+        Ok(Box::new(File(look(path, |_, id| Ok(id))?)))
+    }
 
-pub fn exists(path: &Path) -> Result<bool> {
-    Ok(size(path).is_ok())
-}
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.size(path)? as usize];
+        self.read_exact_at(path, 0, &mut bytes).map(|()| bytes)
+    }
 
-pub fn list(directory: &Path) -> Result<Vec<String>> {
-    look(directory, |disk, id| Ok(disk.nodes[id].names.keys().cloned().collect()))
-}
+    fn read_exact_at(&self, path: &Path, position: u64, bytes: &mut [u8]) -> io::Result<()> {
+        look(path, |disk, id| {
+            disk.bytes_read += bytes.len() as u64;
+            let mut rest = disk.nodes[id].bytes.get(position as usize..).unwrap_or_default();
+            io::Read::read_exact(&mut rest, bytes)
+        })
+    }
 
-pub fn create_directory(path: &Path) -> Result<()> {
-    change(path, |disk| disk.find(path).or_else(|_| disk.create(path)).map(drop))
-}
+    fn size(&self, path: &Path) -> io::Result<u64> {
+        look(path, |disk, id| Ok(disk.nodes[id].bytes.len() as u64))
+    }
 
-pub fn sync_directory(path: &Path) -> Result<()> {
-    change(path, |disk| {
-        disk.syncs += 1;
-        let id = disk.find(path)?;
-        disk.nodes[id].durable_names = disk.nodes[id].names.clone();
-        Ok(())
-    })
-}
+    fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
+        look(directory, |disk, id| Ok(disk.nodes[id].names.keys().cloned().collect()))
+    }
 
-pub fn rename(from: &Path, to: &Path) -> Result<()> {
-    change(to, |disk| disk.link(to, Some(disk.find(from)?)).and_then(|()| disk.link(from, None)))
-}
+    fn create_directory(&self, path: &Path) -> io::Result<()> {
+        change(|disk| disk.find(path).or_else(|_| disk.create(path)).map(drop))
+    }
 
-pub fn remove_file(path: &Path) -> Result<()> {
-    change(path, |disk| disk.find(path).and_then(|_| disk.link(path, None)))
-}
+    fn sync_directory(&self, path: &Path) -> io::Result<()> {
+        change(|disk| {
+            disk.syncs += 1;
+            let id = disk.find(path)?;
+            disk.nodes[id].durable_names = disk.nodes[id].names.clone();
+            Ok(())
+        })
+    }
 
-pub fn remove_directory(path: &Path) -> Result<()> {
-    change(path, |disk| disk.link(path, None))
-}
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        change(|disk| disk.link(to, Some(disk.find(from)?)).and_then(|()| disk.link(from, None)))
+    }
 
-pub fn free_and_total_bytes(_path: &Path) -> Result<(u64, u64)> {
-    Ok((with(|disk| disk.free_bytes), 1 << 40))
-}
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        change(|disk| disk.find(path).and_then(|_| disk.link(path, None)))
+    }
 
-#[derive(Debug)]
-pub struct Lock;
+    fn remove_directory(&self, path: &Path) -> io::Result<()> {
+        change(|disk| disk.link(path, None))
+    }
 
-pub fn lock(_path: &Path) -> Result<Lock> {
-    Ok(Lock)
+    fn free_and_total_bytes(&self, _: &Path) -> io::Result<(u64, u64)> {
+        Ok((with_disk(|disk| disk.free_bytes), 1 << 40))
+    }
+
+    fn lock(&self, _: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
+        Ok(Box::new(()))
+    }
 }
