@@ -100,7 +100,11 @@ fn obstacle(Situation { status, facts, key, .. }: Situation) -> Option<Finding> 
     let is_first_start = status.bootstrap_servers.is_none();
     // Clients retry through an election, and a change of Ready is a write to every topic.
     let is_electing = facts.unusable_for < ELECTION_TIME && lost_majority(description).is_none();
-    let serves = if is_first_start { description.usable && is_whole } else { description.usable || is_electing };
+    let serves = if is_first_start {
+        description.usable && is_whole
+    } else {
+        description.usable || is_electing
+    };
     if serves && any_ready {
         return None;
     }

@@ -54,7 +54,7 @@ impl World {
     /// Brokers 0 to 2 found the log, and broker 3 is spare.
     pub fn new(seed: u64) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let open = |id| DataDir::open(&directory.path().join(format!("{id}")), broker(id)).unwrap();
+        let open = |id| DataDir::open(directory.path().join(format!("{id}")), broker(id)).unwrap();
         let founders: Vec<_> = (0..3).map(|id| ReplicaId::new(1, broker(id))).collect();
         let mut world = Self {
             processes: (0..BROKERS).map(|_| None).collect(),

@@ -1,0 +1,144 @@
+//! What the operator would do, through the admin API.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use guichet_admin::proto::admin_client::AdminClient;
+use guichet_admin::proto::*;
+use guichet_replication::shell::Connection;
+use tonic::{Response, Status};
+
+use crate::world::broker_count;
+use crate::{chance, network};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+
+type Client = AdminClient<tonic::service::interceptor::InterceptedService<Connection, Pass>>;
+type Pass = fn(tonic::Request<()>) -> Result<tonic::Request<()>, Status>;
+
+fn client(broker: usize) -> Client {
+    AdminClient::with_interceptor(network::connection(None, broker), Ok as Pass)
+}
+
+async fn try_on<T, F>(broker: usize, call: impl FnOnce(Client) -> F) -> Option<T>
+where
+    F: Future<Output = Result<Response<T>, Status>>,
+{
+    let answer = tokio::time::timeout(DEADLINE, call(client(broker))).await.ok()?;
+    if let Err(status) = &answer {
+        assert_ne!(status.code(), tonic::Code::InvalidArgument, "{status}");
+    }
+    answer.ok().map(Response::into_inner)
+}
+
+/// Asks one broker after another until an answer is good enough.
+async fn insist<T, F>(call: impl Fn(Client) -> F, is_good: impl Fn(&T) -> bool) -> T
+where
+    F: Future<Output = Result<Response<T>, Status>>,
+{
+    loop {
+        match try_on(chance::below(broker_count()), &call).await.filter(&is_good) {
+            Some(answer) => return answer,
+            None => chance::pause(50..300).await,
+        }
+    }
+}
+
+fn map(settings: &[(&str, &str)]) -> BTreeMap<String, String> {
+    settings.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+}
+
+fn owner(name: &str) -> Option<Owner> {
+    Some(Owner { uid: name.into(), name: name.into() })
+}
+
+pub async fn found() {
+    let brokers = (0..broker_count()).map(|id| BrokerSpec {
+        id: id as u32,
+        peer_address: network::address(id),
+        rack: None,
+    });
+    let brokers: Vec<_> = brokers.collect();
+    let founding = async |mut admin: Client| {
+        let disk_id = admin.describe_broker(DescribeBrokerRequest {}).await?.into_inner().disk_id;
+        let brokers = brokers.clone();
+        admin
+            .found_cluster(FoundClusterRequest { cluster_id: "simulated".into(), disk_id, brokers })
+            .await
+    };
+    while try_on(0, founding).await.is_none() {
+        chance::pause(10..50).await;
+    }
+}
+
+pub async fn configure(settings: &[(&str, &str)]) {
+    let declare = async |mut admin: Client| {
+        admin.declare_settings(DeclareSettingsRequest { settings: map(settings) }).await
+    };
+    insist(declare, |_| true).await;
+}
+
+pub async fn declare_topic(name: &str, partitions: u32, settings: &[(&str, &str)]) {
+    let request = DeclareTopicRequest {
+        name: name.into(),
+        owner: owner(name),
+        partitions,
+        settings: map(settings),
+        ..Default::default()
+    };
+    insist(async |mut admin: Client| admin.declare_topic(request.clone()).await, |_| true).await;
+}
+
+pub async fn declare_group(id: &str, topic: &str, settings: &[(&str, &str)]) {
+    let request = DeclareShareGroupRequest {
+        group_id: id.into(),
+        owner: owner(id),
+        topics: vec![topic.into()],
+        settings: map(settings),
+        replaces_owner_uid: None,
+    };
+    insist(async |mut admin: Client| admin.declare_share_group(request.clone()).await, |_| true)
+        .await;
+}
+
+/// Tries once. A move that is under way is redirected.
+pub async fn place(topic: &str, partition: u32, brokers: &[usize]) {
+    let replicas = brokers.iter().map(|id| *id as u32).collect();
+    let request = PlacePartitionsRequest {
+        topic: topic.into(),
+        targets: vec![Target { partition, replicas }],
+    };
+    try_on(chance::below(broker_count()), async |mut admin| admin.place_partitions(request).await)
+        .await;
+}
+
+/// Every broker is up, and every replica is where it should be and in sync.
+pub async fn until_whole() {
+    let is_whole = |cluster: &Cluster| {
+        tracing::debug!("{:?}", cluster.health);
+        let health = cluster.health.clone().unwrap_or_default();
+        let troubles =
+            [health.leaderless, health.under_replicated, health.moving, health.awaiting_move];
+        let all_live = cluster.brokers.iter().all(|broker| broker.live);
+        cluster.formed
+            && cluster.current
+            && all_live
+            && troubles.iter().flatten().all(|it| it.count == 0)
+    };
+    insist(
+        async |mut admin: Client| admin.describe_cluster(DescribeClusterRequest {}).await,
+        is_whole,
+    )
+    .await;
+}
+
+pub async fn until_drained(group: &str) -> QueueFigures {
+    let describe = async |mut admin: Client| {
+        admin.describe_share_group(DescribeRequest { name: group.into() }).await
+    };
+    let is_drained = |group: &ShareGroup| {
+        tracing::debug!("{:?}", group.figures);
+        group.figures.as_ref().is_some_and(|it| it.backlog == 0)
+    };
+    insist(describe, is_drained).await.figures.unwrap()
+}

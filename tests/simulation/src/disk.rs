@@ -1,0 +1,308 @@
+//! Volumes in memory that keep, through a power cut, only what was synced and some of the rest.
+//!
+//! A path is `/<broker>/...`. Each directory and each file is synced on its own.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, IoSlice};
+use std::path::Path;
+
+use guichet_log::{FileSystem, OpenFile};
+use parking_lot::Mutex;
+
+use crate::chance;
+
+const SECTOR_BYTES: usize = 512;
+const TOTAL_BYTES: u64 = 8 << 30;
+const ROOT: usize = 0;
+
+pub static VOLUMES: Volumes = Volumes(Mutex::new(BTreeMap::new()));
+
+pub struct Volumes(Mutex<BTreeMap<usize, Volume>>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Room {
+    Plenty,
+    /// Below the reserve.
+    Low,
+    /// Nothing can grow.
+    None,
+}
+
+pub struct Volume {
+    inodes: Vec<Inode>,
+    /// While its broker is down, whatever is left of it changes nothing.
+    pub mounted: bool,
+    /// Changes until the broker dies, which so happens in the middle of something.
+    pub fuse: Option<u64>,
+    pub next_sync_fails: bool,
+    pub room: Room,
+}
+
+#[derive(Default)]
+struct Inode {
+    is_directory: bool,
+    names: BTreeMap<String, usize>,
+    synced_names: BTreeMap<String, usize>,
+    bytes: Vec<u8>,
+    synced_bytes: Vec<u8>,
+    unsynced: Vec<Change>,
+}
+
+enum Change {
+    Write(usize, Vec<u8>),
+    Resize(usize),
+}
+
+impl Change {
+    fn apply(&self, bytes: &mut Vec<u8>) {
+        match self {
+            Self::Resize(size) => bytes.resize(*size, 0),
+            Self::Write(at, data) => {
+                bytes.resize(bytes.len().max(at + data.len()), 0);
+                bytes[*at..at + data.len()].copy_from_slice(data);
+            }
+        }
+    }
+
+    /// Each sector makes it or does not.
+    fn apply_torn(&self, bytes: &mut Vec<u8>) {
+        let Self::Write(start, data) = self else { return self.apply(bytes) };
+        let (mut at, end) = (*start, start + data.len());
+        while at < end {
+            let sector_end = (at + 1).next_multiple_of(SECTOR_BYTES).min(end);
+            if chance::percent(70) {
+                Self::Write(at, data[at - start..sector_end - start].to_vec()).apply(bytes);
+            }
+            at = sector_end;
+        }
+    }
+}
+
+impl Default for Volume {
+    fn default() -> Self {
+        let inodes = vec![Inode { is_directory: true, ..Inode::default() }];
+        Self { inodes, mounted: false, fuse: None, next_sync_fails: false, room: Room::Plenty }
+    }
+}
+
+impl Volume {
+    pub fn lose_power(&mut self) {
+        let keeps_some = chance::percent(50);
+        for inode in &mut self.inodes {
+            for change in inode.unsynced.drain(..).filter(|_| keeps_some && chance::percent(60)) {
+                change.apply_torn(&mut inode.synced_bytes);
+            }
+            if keeps_some && chance::percent(50) {
+                inode.synced_names.clone_from(&inode.names);
+            }
+            inode.bytes.clone_from(&inode.synced_bytes);
+            inode.names.clone_from(&inode.synced_names);
+        }
+    }
+
+    /// Returns the file's path.
+    pub fn flip_a_bit(&mut self) -> String {
+        let (mut files, mut unvisited) = (Vec::new(), vec![(String::new(), ROOT)]);
+        while let Some((path, id)) = unvisited.pop() {
+            let inode = &self.inodes[id];
+            unvisited.extend(inode.names.iter().map(|(name, id)| (format!("{path}/{name}"), *id)));
+            files.extend((!inode.bytes.is_empty()).then_some((path, id)));
+        }
+        let (path, id) = files.swap_remove(chance::below(files.len()));
+        let inode = &mut self.inodes[id];
+        let (at, bit) = (chance::below(inode.bytes.len()), 1 << chance::below(8));
+        for bytes in [&mut inode.bytes, &mut inode.synced_bytes] {
+            bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= bit);
+        }
+        path
+    }
+
+    fn find(&self, names: &[String]) -> io::Result<usize> {
+        let step = |id: usize, name| self.inodes[id].names.get(name).copied();
+        names.iter().try_fold(ROOT, step).ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn find_or_add(&mut self, parent: usize, name: &str, is_directory: bool) -> io::Result<usize> {
+        if let Some(id) = self.inodes[parent].names.get(name) {
+            return Ok(*id);
+        }
+        self.grow()?;
+        let id = self.inodes.len();
+        self.inodes.push(Inode { is_directory, ..Inode::default() });
+        self.inodes[parent].names.insert(name.into(), id);
+        Ok(id)
+    }
+
+    fn unlink(&mut self, names: &[String]) -> io::Result<usize> {
+        let (name, directory) = names.split_last().unwrap();
+        let parent = self.find(directory)?;
+        self.inodes[parent].names.remove(name).ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn change(&mut self, id: usize, change: Change) {
+        change.apply(&mut self.inodes[id].bytes);
+        self.inodes[id].unsynced.push(change);
+    }
+
+    fn sync(&mut self, id: usize) -> io::Result<()> {
+        let inode = &mut self.inodes[id];
+        let unsynced = std::mem::take(&mut inode.unsynced);
+        // As on Linux, pages that could not be written are marked clean, and can still be read.
+        if !inode.is_directory && std::mem::take(&mut self.next_sync_fails) {
+            return Err(io::Error::other("the sync failed"));
+        }
+        unsynced.iter().for_each(|change| change.apply(&mut inode.synced_bytes));
+        inode.synced_names.clone_from(&inode.names);
+        Ok(())
+    }
+
+    fn grow(&self) -> io::Result<()> {
+        if self.room == Room::None { Err(ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+}
+
+impl Volumes {
+    pub fn with<T>(&self, broker: usize, act: impl FnOnce(&mut Volume) -> T) -> T {
+        act(self.0.lock().entry(broker).or_default())
+    }
+
+    fn look<T>(
+        &self,
+        path: &Path,
+        act: impl FnOnce(&mut Volume, &[String]) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let (broker, names) = split(path);
+        self.with(broker, |volume| if volume.mounted { act(volume, &names) } else { Err(gone()) })
+    }
+
+    fn alter<T>(
+        &self,
+        path: &Path,
+        act: impl FnOnce(&mut Volume, &[String]) -> io::Result<T>,
+    ) -> io::Result<T> {
+        self.look(path, |volume, names| {
+            if volume.fuse.take_if(|left| *left == 0).is_some() {
+                volume.mounted = false;
+                return Err(gone());
+            }
+            volume.fuse = volume.fuse.map(|left| left - 1);
+            act(volume, names)
+        })
+    }
+}
+
+fn split(path: &Path) -> (usize, Vec<String>) {
+    let mut names = path.iter().skip(1).map(|name| name.to_str().unwrap().to_owned());
+    (names.next().unwrap().parse().unwrap(), names.collect())
+}
+
+fn gone() -> io::Error {
+    io::Error::other("the broker is down")
+}
+
+#[derive(Debug)]
+struct File(std::path::PathBuf, usize);
+
+impl OpenFile for File {
+    fn write_at(&self, position: u64, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        let data = parts.iter().map(|part| &**part).collect::<Vec<_>>().concat();
+        let (at, length) = (position as usize, data.len());
+        VOLUMES.alter(&self.0, |volume, _| {
+            if at + length > volume.inodes[self.1].bytes.len() {
+                volume.grow()?;
+            }
+            volume.change(self.1, Change::Write(at, data));
+            Ok(length)
+        })
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        VOLUMES.alter(&self.0, |volume, _| {
+            volume.change(self.1, Change::Resize(size as usize));
+            Ok(())
+        })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        VOLUMES.alter(&self.0, |volume, _| volume.sync(self.1))
+    }
+}
+
+impl FileSystem for Volumes {
+    fn create(&self, path: &Path) -> io::Result<Box<dyn OpenFile>> {
+        self.alter(path, |volume, names| {
+            let (name, directory) = names.split_last().unwrap();
+            let id = volume.find_or_add(volume.find(directory)?, name, false)?;
+            volume.change(id, Change::Resize(0));
+            Ok(Box::new(File(path.into(), id)) as _)
+        })
+    }
+
+    fn open_to_write(&self, path: &Path) -> io::Result<Box<dyn OpenFile>> {
+        self.look(path, |volume, names| Ok(Box::new(File(path.into(), volume.find(names)?)) as _))
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        self.look(path, |volume, names| Ok(volume.inodes[volume.find(names)?].bytes.clone()))
+    }
+
+    fn read_exact_at(&self, path: &Path, position: u64, into: &mut [u8]) -> io::Result<()> {
+        self.look(path, |volume, names| {
+            let bytes = &volume.inodes[volume.find(names)?].bytes;
+            io::Read::read_exact(&mut bytes.get(position as usize..).unwrap_or_default(), into)
+        })
+    }
+
+    fn size(&self, path: &Path) -> io::Result<u64> {
+        self.look(path, |volume, names| Ok(volume.inodes[volume.find(names)?].bytes.len() as u64))
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
+        self.look(directory, |volume, names| {
+            Ok(volume.inodes[volume.find(names)?].names.keys().cloned().collect())
+        })
+    }
+
+    fn create_directory(&self, path: &Path) -> io::Result<()> {
+        self.alter(path, |volume, names| {
+            names
+                .iter()
+                .try_fold(ROOT, |parent, name| volume.find_or_add(parent, name, true))
+                .map(drop)
+        })
+    }
+
+    fn sync_directory(&self, path: &Path) -> io::Result<()> {
+        self.alter(path, |volume, names| volume.sync(volume.find(names)?))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.alter(to, |volume, names| {
+            let (name, directory) = names.split_last().unwrap();
+            let (parent, id) = (volume.find(directory)?, volume.unlink(&split(from).1)?);
+            volume.inodes[parent].names.insert(name.clone(), id);
+            Ok(())
+        })
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        self.alter(path, |volume, names| volume.unlink(names).map(drop))
+    }
+
+    fn remove_directory(&self, path: &Path) -> io::Result<()> {
+        self.remove_file(path)
+    }
+
+    fn free_and_total_bytes(&self, path: &Path) -> io::Result<(u64, u64)> {
+        self.look(path, |volume, _| match volume.room {
+            Room::Plenty => Ok((1 << 30, TOTAL_BYTES)),
+            Room::Low => Ok((300 << 20, TOTAL_BYTES)),
+            Room::None => Ok((0, TOTAL_BYTES)),
+        })
+    }
+
+    fn lock(&self, _: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
+        Ok(Box::new(()))
+    }
+}

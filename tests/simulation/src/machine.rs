@@ -1,0 +1,160 @@
+//! One broker's process, and the loop that steps them all.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use guichet_model::BrokerId;
+use guichet_node::{Broker, Config, StartError};
+use guichet_replication::shell::{Connection, Platform, Token};
+use tokio::runtime::{Handle, Runtime};
+use tonic::service::Routes;
+
+use crate::disk::{VOLUMES, Volume};
+use crate::world::{STEP, Wanted, now_ms, until, world};
+use crate::{chance, network};
+
+/// What a supervisor waits before it starts a broker again.
+const RESTART_MS: i64 = 300;
+
+pub struct Process {
+    pub id: usize,
+    pub runtime: Handle,
+    pub serving: OnceLock<(Broker, Routes)>,
+    halted: AtomicBool,
+    /// Its machine lost power, so nobody was told that its connections are gone.
+    pub vanished: AtomicBool,
+}
+
+impl Process {
+    pub fn is_alive(&self) -> bool {
+        !self.halted.load(Ordering::Relaxed) && VOLUMES.with(self.id, |volume| volume.mounted)
+    }
+}
+
+struct Simulated(Arc<Process>);
+
+impl Platform for Simulated {
+    fn unix_ms(&self) -> i64 {
+        let offset_ms = world().machines[self.0.id].clock_offset_ms;
+        now_ms() + offset_ms
+    }
+
+    fn start_blocking(&self, work: Box<dyn FnOnce() + Send>) {
+        let id = self.0.id;
+        self.0.runtime.spawn(async move {
+            chance::pause(if chance::percent(2) { 0..150 } else { 0..8 }).await;
+            until(|| !world().machines[id].disk_hangs).await;
+            work();
+        });
+    }
+
+    fn dial(&self, address: &str) -> Result<Connection, tower::BoxError> {
+        Ok(network::connection(Some(Arc::clone(&self.0)), network::broker_at(address)))
+    }
+
+    fn halt(&self, cause: &str) -> ! {
+        tracing::info!(broker = self.0.id, "halts: {cause}");
+        let excuses = ["the broker is down", "the sync failed", "no storage space"];
+        assert!(
+            excuses.iter().any(|it| cause.contains(it)),
+            "halted with no fault to blame: {cause}"
+        );
+        self.0.halted.store(true, Ordering::Relaxed);
+        // Unlike a panic, this does not run the hook that fails the seed.
+        std::panic::resume_unwind(Box::new(()))
+    }
+}
+
+/// What only the stepping loop touches.
+#[derive(Default)]
+pub struct Supervisor {
+    runtime: Option<Runtime>,
+    stopped_ms: i64,
+    frozen_for: Duration,
+}
+
+pub fn paused_runtime() -> Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap()
+}
+
+pub fn data_dir(id: usize) -> String {
+    format!("/{id}/data")
+}
+
+impl Supervisor {
+    pub fn step(&mut self, id: usize, token_file: &Path) {
+        let _span = tracing::info_span!("broker", id).entered();
+        let (process, wanted) = {
+            let machine = &world().machines[id];
+            (machine.process.clone(), machine.wanted)
+        };
+        match (process, wanted) {
+            (Some(process), _) if wanted == Wanted::Down || !process.is_alive() => {
+                self.stop(&process)
+            }
+            (Some(_), Wanted::Frozen) => self.frozen_for += STEP,
+            (Some(_), _) => self.runtime.as_ref().unwrap().block_on(async {
+                if !self.frozen_for.is_zero() {
+                    tokio::time::advance(std::mem::take(&mut self.frozen_for)).await;
+                }
+                tokio::time::sleep(STEP).await;
+            }),
+            (None, Wanted::Running) if now_ms() - self.stopped_ms >= RESTART_MS => {
+                self.start(id, token_file)
+            }
+            (None, _) => {}
+        }
+    }
+
+    fn start(&mut self, id: usize, token_file: &Path) {
+        if std::mem::take(&mut world().machines[id].wipe) {
+            VOLUMES.with(id, |volume| *volume = Volume::default());
+        }
+        VOLUMES.with(id, |volume| volume.mounted = true);
+        let runtime = self.runtime.insert(paused_runtime());
+        let process = Arc::new(Process {
+            id,
+            runtime: runtime.handle().clone(),
+            serving: OnceLock::new(),
+            halted: AtomicBool::new(false),
+            vanished: AtomicBool::new(false),
+        });
+        world().machines[id].process = Some(Arc::clone(&process));
+        let config = Config {
+            id: BrokerId(id as u16),
+            data_dir: data_dir(id).into(),
+            token_file: token_file.into(),
+            advertised_host: format!("broker-{id}"),
+            advertised_port: 9092,
+        };
+        runtime.spawn(async move {
+            let (platform, token) =
+                (Arc::new(Simulated(Arc::clone(&process))), Token::load(&config.token_file));
+            match Broker::start_on(platform.clone(), config, token.unwrap()).await {
+                Ok(broker) => _ = process.serving.set((broker.clone(), broker.routes())),
+                // A disk that has lost its identity is refused, and a person has to replace it.
+                Err(StartError::Storage(error)) if error.is_damage() => {
+                    tracing::info!("its disk is replaced: {error}");
+                    world().machines[id].wipe = true;
+                    process.halted.store(true, Ordering::Relaxed);
+                }
+                Err(error) => platform.halt(&error.to_string()),
+            }
+        });
+    }
+
+    fn stop(&mut self, process: &Process) {
+        let loses_power = std::mem::take(&mut world().machines[process.id].loses_power);
+        tracing::info!(loses_power, "stops");
+        process.halted.store(true, Ordering::Relaxed);
+        process.vanished.store(loses_power, Ordering::Relaxed);
+        VOLUMES.with(process.id, |volume| (volume.mounted, volume.fuse) = (false, None));
+        world().machines[process.id].process = None;
+        *self = Self { runtime: None, stopped_ms: now_ms(), frozen_for: Duration::ZERO };
+        if loses_power {
+            VOLUMES.with(process.id, Volume::lose_power);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The faults. They overlap freely, but only one disk ever loses synced data, since a majority must not.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::task::JoinSet;
+
+use crate::clients::Partition;
+use crate::disk::{Room, VOLUMES};
+use crate::world::{Wanted, broker_count, now_ms, world};
+use crate::{administrator, chance};
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    PowerCut,
+    /// In the middle of a write, a roll or a checkpoint.
+    CrashMidway,
+    PowerCutEverywhere,
+    Terminate,
+    Freeze,
+    CutOneWay,
+    Isolate,
+    NoisyNetwork,
+    ClockJump,
+    FailedSync,
+    HungDisk,
+    FullDisk,
+    FlippedBit,
+    Wipe,
+    Move,
+}
+
+const FAULTS: [Fault; 16] = {
+    use Fault::*;
+    [
+        Kill,
+        PowerCut,
+        CrashMidway,
+        PowerCutEverywhere,
+        Terminate,
+        Freeze,
+        CutOneWay,
+        Isolate,
+        NoisyNetwork,
+        ClockJump,
+        FailedSync,
+        HungDisk,
+        FullDisk,
+        FlippedBit,
+        Wipe,
+        Move,
+    ]
+};
+
+static DATA_WAS_DESTROYED: AtomicBool = AtomicBool::new(false);
+static A_BIT_WAS_FLIPPED: AtomicBool = AtomicBool::new(false);
+
+/// If so, one disk may hold damage that nothing has read yet.
+pub fn flipped_a_bit() -> bool {
+    A_BIT_WAS_FLIPPED.load(Ordering::Relaxed)
+}
+
+/// Returns once every fault is over.
+pub async fn strike(partitions: &'static [Partition], until_ms: i64) {
+    // A few kinds in each run reach deeper than all of them in every run.
+    let kinds: Vec<_> = chance::shuffled(FAULTS.len())[..2 + chance::below(5)]
+        .iter()
+        .map(|at| FAULTS[*at])
+        .collect();
+    let longest_pause_ms = chance::within(400..2_500);
+    let mut faults = JoinSet::new();
+    while now_ms() < until_ms {
+        let partition = partitions[chance::below(partitions.len())];
+        faults.spawn(inflict(kinds[chance::below(kinds.len())], partition));
+        chance::pause(0..longest_pause_ms).await;
+    }
+    faults.join_all().await;
+    for id in 0..broker_count() {
+        VOLUMES.with(id, |volume| (volume.fuse, volume.next_sync_fails) = (None, false));
+    }
+}
+
+async fn inflict(fault: Fault, partition: Partition) {
+    let leader =
+        tokio::time::timeout(std::time::Duration::from_millis(100), partition.ask_for_leader());
+    let id =
+        leader.await.ok().filter(|_| chance::percent(50)).unwrap_or(chance::below(broker_count()));
+    let a_while = chance::pause(if chance::percent(10) { 4_000..12_000 } else { 20..3_500 });
+    tracing::info!(broker = id, "fault: {fault:?}");
+    match fault {
+        Fault::Kill => hold(&[id], Wanted::Down, false, a_while).await,
+        Fault::PowerCut => hold(&[id], Wanted::Down, true, a_while).await,
+        Fault::PowerCutEverywhere => {
+            hold(&Vec::from_iter(0..broker_count()), Wanted::Down, true, chance::pause(20..500))
+                .await;
+        }
+        Fault::Freeze => hold(&[id], Wanted::Frozen, false, a_while).await,
+        Fault::CrashMidway => {
+            world().machines[id].loses_power = chance::percent(60);
+            VOLUMES.with(id, |volume| volume.fuse = Some(chance::within(0..40)));
+        }
+        Fault::Terminate => {
+            crate::network::visit(id, async |broker| broker.hand_over().await).await;
+            hold(&[id], Wanted::Down, false, a_while).await;
+        }
+        Fault::CutOneWay | Fault::Isolate => {
+            let cuts: Vec<_> = match fault {
+                Fault::Isolate => {
+                    (0..broker_count()).flat_map(|other| [(id, other), (other, id)]).collect()
+                }
+                _ if chance::percent(50) => vec![(id, chance::below(broker_count()))],
+                _ => (0..broker_count()).map(|other| (other, id)).collect(),
+            };
+            world().cuts.extend(&cuts);
+            a_while.await;
+            world().cuts.retain(|cut| !cuts.contains(cut));
+        }
+        Fault::NoisyNetwork => {
+            world().noise = chance::within(1..40);
+            world().max_delay_ms = chance::within(0..200);
+            a_while.await;
+            world().noise = 0;
+            world().max_delay_ms = 0;
+        }
+        Fault::ClockJump => {
+            let (offset_ms, mut world) = (chance::within(0..10_000) as i64 - 5_000, world());
+            world.machines[id].clock_offset_ms = offset_ms;
+            world.skew_ms = world.skew_ms.max(offset_ms);
+        }
+        Fault::FailedSync => VOLUMES.with(id, |volume| volume.next_sync_fails = true),
+        Fault::HungDisk => {
+            world().machines[id].disk_hangs = true;
+            a_while.await;
+            world().machines[id].disk_hangs = false;
+        }
+        Fault::FullDisk => {
+            let room = if chance::percent(60) { Room::Low } else { Room::None };
+            VOLUMES.with(id, |volume| volume.room = room);
+            a_while.await;
+            VOLUMES.with(id, |volume| volume.room = Room::Plenty);
+        }
+        Fault::FlippedBit | Fault::Wipe if DATA_WAS_DESTROYED.swap(true, Ordering::Relaxed) => {}
+        Fault::FlippedBit => {
+            A_BIT_WAS_FLIPPED.store(true, Ordering::Relaxed);
+            let path = VOLUMES.with(id, |volume| volume.flip_a_bit());
+            tracing::info!(broker = id, "a bit is flipped in {path}");
+        }
+        Fault::Wipe => {
+            world().machines[id].wipe = true;
+            hold(&[id], Wanted::Down, false, a_while).await;
+        }
+        Fault::Move => {
+            let brokers = chance::shuffled(broker_count());
+            let count = 3 + chance::below(brokers.len() - 2);
+            administrator::place(partition.topic, partition.index as u32, &brokers[..count]).await;
+        }
+    }
+}
+
+async fn hold(ids: &[usize], state: Wanted, loses_power: bool, a_while: impl Future) {
+    for id in ids {
+        let machine = &mut world().machines[*id];
+        machine.wanted = state;
+        machine.loses_power |= loses_power;
+        // At once, so that an overlapping fault cannot call the stop off.
+        if state == Wanted::Down {
+            VOLUMES.with(*id, |volume| volume.mounted = false);
+        }
+    }
+    a_while.await;
+    ids.iter().for_each(|id| world().machines[*id].wanted = Wanted::Running);
+}

@@ -1,0 +1,197 @@
+//! One seed: found a cluster, work it under faults, let it heal, cut the power, and read the disks.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use guichet_history::{Copy, Event};
+use guichet_log::{Body, DataDir};
+use guichet_model::{BrokerId, LogId, Offset};
+use tokio::task::JoinSet;
+
+use crate::clients::{self, Partition, jobs_in};
+use crate::disk::VOLUMES;
+use crate::machine::{Supervisor, data_dir, paused_runtime};
+use crate::network::visit;
+use crate::world::{STEP, Wanted, now_ms, record, until, world};
+use crate::{administrator, chance, nemesis};
+
+const FAULTS_MS: i64 = 12_000;
+/// A cluster that has not healed by then never will.
+const GIVE_UP_MS: i64 = 240_000;
+
+const GROUP: &str = "workers";
+const QUEUES: [Partition; 2] =
+    [Partition { topic: "jobs", index: 0 }, Partition { topic: "jobs", index: 1 }];
+const TABLE: Partition = Partition { topic: "table", index: 0 };
+const WRITTEN: &[Partition] = &[QUEUES[0], QUEUES[1], TABLE];
+const DEAD_LETTERS: Partition = Partition { topic: "workers-dead", index: 0 };
+
+pub fn run(seed: u64) -> bool {
+    chance::seed(seed);
+    guichet_log::use_file_system(&VOLUMES);
+    let filter = tracing_subscriber::EnvFilter::try_from_env("GUICHET_LOG").unwrap_or("off".into());
+    let elapsed: fn(&mut tracing_subscriber::fmt::format::Writer) -> _ =
+        |to| write!(to, "{:6}", world().elapsed_ms);
+    tracing_subscriber::fmt().with_env_filter(filter).with_timer(elapsed).with_ansi(false).init();
+    // Tokio would swallow a panic in a task.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(1)
+    }));
+    let token_file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&token_file, "simulated").unwrap();
+
+    let brokers = 3 + chance::below(2);
+    world().machines.resize_with(brokers, Default::default);
+    let mut supervisors: Vec<_> = (0..brokers).map(|_| Supervisor::default()).collect();
+    let outside = paused_runtime();
+    let story = outside.spawn(story());
+    while !story.is_finished() {
+        let elapsed_ms = world().elapsed_ms;
+        assert!(
+            elapsed_ms < GIVE_UP_MS,
+            "stuck: the cluster did not heal, or its queue did not drain"
+        );
+        chance::shuffled(brokers)
+            .into_iter()
+            .for_each(|id| supervisors[id].step(id, token_file.path()));
+        outside.block_on(async { tokio::time::sleep(STEP).await });
+        world().elapsed_ms += STEP.as_millis() as i64;
+    }
+
+    let history = std::mem::take(&mut world().history);
+    let broken = guichet_history::check(&history);
+    broken.iter().take(10).for_each(|promise| println!("{promise}"));
+    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(&history);
+    println!("{} events in {} ms, digest {digest:016x}", history.len(), world().elapsed_ms);
+    broken.is_empty()
+}
+
+async fn story() {
+    let key_order = chance::percent(40);
+    declare(key_order).await;
+
+    let until_ms = now_ms() + FAULTS_MS;
+    let (mut producers, mut others) = (JoinSet::new(), JoinSet::new());
+    for &partition in WRITTEN {
+        producers.spawn(clients::produce(partition, until_ms));
+        others.spawn(clients::read(partition));
+    }
+    producers.spawn(clients::produce(QUEUES[0], until_ms));
+    for name in 0..5 {
+        others.spawn(clients::work(GROUP, QUEUES[name % 2], name as u64));
+    }
+    nemesis::strike(WRITTEN, until_ms).await;
+    producers.join_all().await;
+    let figures = administrator::until_drained(GROUP).await;
+    assert_eq!(figures.lost, 0, "retention took records that were not settled");
+    for queue in QUEUES {
+        record(Event::Drained {
+            partition: queue.name(),
+            key_order,
+            dead_letters: true,
+            archived: 0,
+        });
+    }
+    // Long enough for the answers that are on their way to arrive.
+    chance::pause(500..501).await;
+    others.shutdown().await;
+    read_disks(figures.dead_lettered > 0).await;
+}
+
+async fn declare(key_order: bool) {
+    administrator::found().await;
+    administrator::configure(&[
+        ("log.retention.check.interval.ms", "700"),
+        ("guichet.handover.timeout.ms", "1000"),
+    ])
+    .await;
+    let retention_ms = if chance::percent(60) { "1500" } else { "-1" };
+    administrator::declare_topic(
+        "jobs",
+        2,
+        &[("retention.ms", retention_ms), ("segment.ms", "1000")],
+    )
+    .await;
+    let compacted = [
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "1000"),
+        ("min.cleanable.dirty.ratio", "0.1"),
+    ];
+    administrator::declare_topic("table", 1, &compacted).await;
+    let settings = [
+        ("share.record.lock.duration.ms", "1000"),
+        ("share.delivery.count.limit", "3"),
+        ("guichet.retry.initial.delay.ms", if chance::percent(50) { "100" } else { "0" }),
+        ("guichet.ordering", if key_order { "key" } else { "none" }),
+    ];
+    administrator::declare_group(GROUP, "jobs", &settings).await;
+    administrator::until_whole().await;
+}
+
+/// What the replicas hold after a last power cut, as opposed to what any broker says.
+async fn read_disks(has_dead_letters: bool) {
+    // So that no start offset moves after it has been noted.
+    administrator::declare_topic("jobs", 2, &[("retention.ms", "-1")]).await;
+    administrator::until_whole().await;
+    // A replica counts as in sync while it is up to two seconds behind.
+    chance::pause(2_500..2_501).await;
+    let mut placed = Vec::new();
+    for partition in WRITTEN.iter().chain(has_dead_letters.then_some(&DEAD_LETTERS)) {
+        placed.push((*partition, locate(*partition).await));
+    }
+    for machine in &mut world().machines {
+        (machine.wanted, machine.loses_power) = (Wanted::Down, true);
+    }
+    until(|| world().machines.iter().all(|machine| machine.process.is_none())).await;
+
+    let mut unreadable = std::collections::BTreeSet::new();
+    for (partition, (log, brokers, start_offset)) in placed {
+        for id in brokers {
+            let Ok(records) = read_replica(id, log) else {
+                unreadable.insert(id);
+                continue;
+            };
+            if partition.topic == DEAD_LETTERS.topic {
+                records.into_iter().for_each(|(_, job)| record(Event::DeadLettered { job }));
+                continue;
+            }
+            let (compacted, replica) = (partition.topic == TABLE.topic, format!("broker {id}"));
+            record(Event::Copy(Copy {
+                partition: partition.name(),
+                replica,
+                start_offset,
+                compacted,
+                records,
+            }));
+        }
+    }
+    assert!(unreadable.len() <= usize::from(nemesis::flipped_a_bit()), "damage on {unreadable:?}");
+}
+
+/// Its log, its brokers and its start offset.
+async fn locate(partition: Partition) -> (LogId, Vec<usize>, Offset) {
+    loop {
+        let placement = visit(partition.ask_for_leader().await, async move |broker| {
+            let (id, metadata) = (partition.on(&broker)?, broker.sync_metadata().await.ok()?);
+            let placement = metadata.partition(id).filter(|it| !it.moving)?;
+            let start_offset = broker.confirmed_bounds(id).await.ok()?.start_offset;
+            Some((placement.log, placement.brokers().map(|id| id.0.into()).collect(), start_offset))
+        });
+        if let Some(found) = placement.await.flatten() {
+            return found;
+        }
+    }
+}
+
+fn read_replica(id: usize, log: LogId) -> Result<Vec<(Offset, String)>, guichet_log::Error> {
+    VOLUMES.with(id, |volume| volume.mounted = true);
+    let recovered = DataDir::open(data_dir(id), BrokerId(id as u16))?.recover(log)?;
+    let mut records = Vec::new();
+    for entry in recovered.log.reader().records(0, u64::MAX, usize::MAX)? {
+        if let Body::Records { batch, .. } = Body::decode(&entry.data)? {
+            records.extend(jobs_in(batch));
+        }
+    }
+    Ok(records)
+}

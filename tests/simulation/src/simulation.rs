@@ -1,0 +1,82 @@
+//! Whole brokers, shell included, on a simulated clock, network and disk.
+//!
+//! Each broker has a Tokio runtime whose clock is paused, and one thread steps them all in turn. So
+//! a crash is a dropped runtime, and a frozen process is one that is not stepped. Every choice comes
+//! from the seed, and each seed runs in a process of its own so that it replays exactly.
+
+mod administrator;
+mod chance;
+mod clients;
+mod disk;
+mod machine;
+mod nemesis;
+mod network;
+mod scenario;
+mod world;
+
+use std::process::{Command, ExitCode};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use clap::Parser;
+
+#[derive(Parser)]
+struct Arguments {
+    /// Runs this one seed. GUICHET_LOG=info shows its faults and what the brokers say.
+    #[arg(long)]
+    seed: Option<u64>,
+    #[arg(long, default_value_t = 0)]
+    first: u64,
+    #[arg(long, default_value_t = 16)]
+    seeds: u64,
+    /// How many seeds may fail before the run stops.
+    #[arg(long, default_value_t = 1)]
+    failures: u64,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let passed = match arguments.seed {
+        Some(seed) => scenario::run(seed),
+        None => run_many(&arguments) && replays_exactly(arguments.first),
+    };
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run_many(arguments: &Arguments) -> bool {
+    let (started, failed) = (AtomicU64::new(0), AtomicU64::new(0));
+    let work = || {
+        while failed.load(Ordering::Relaxed) < arguments.failures
+            && let Some(count) =
+                Some(started.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < arguments.seeds)
+        {
+            let seed = arguments.first + count;
+            if let Err(output) = run_apart(seed) {
+                failed.fetch_add(1, Ordering::Relaxed);
+                println!("seed {seed} failed; run it again with --seed {seed}\n{output}");
+            }
+        }
+    };
+    std::thread::scope(|threads| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        (0..cores).for_each(|_| drop(threads.spawn(work)));
+    });
+    let (run, failed) = (started.into_inner().min(arguments.seeds), failed.into_inner());
+    println!("{run} seeds run, {failed} failed");
+    failed == 0
+}
+
+fn replays_exactly(seed: u64) -> bool {
+    let (once, again) = (run_apart(seed), run_apart(seed));
+    if once != again {
+        println!("seed {seed} does not replay: {once:?}, then {again:?}");
+    }
+    once == again
+}
+
+/// Returns what the seed printed, which ends in a digest of its history.
+fn run_apart(seed: u64) -> Result<String, String> {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    let output = command.args(["--seed", &seed.to_string()]).output().unwrap();
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(printed) } else { Err(printed) }
+}

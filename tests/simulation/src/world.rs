@@ -1,0 +1,73 @@
+//! What every part of the simulation can see: the time, the machines, the faults and the history.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use guichet_history::Event;
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::machine::Process;
+
+/// How far each runtime runs before the next has its turn.
+pub const STEP: Duration = Duration::from_millis(5);
+const START_MS: i64 = 1_800_000_000_000;
+
+#[derive(Default)]
+pub struct World {
+    pub elapsed_ms: i64,
+    pub machines: Vec<Machine>,
+    /// Directions in which nothing gets through, as (from, to).
+    pub cuts: BTreeSet<(usize, usize)>,
+    /// The percentage of Raft's messages that are lost, repeated or held back.
+    pub noise: u64,
+    pub max_delay_ms: u64,
+    /// The furthest that any broker's clock has been ahead.
+    pub skew_ms: i64,
+    pub history: Vec<Event>,
+}
+
+#[derive(Default)]
+pub struct Machine {
+    pub process: Option<Arc<Process>>,
+    /// What the broker should be doing. The stepping loop makes it so.
+    pub wanted: Wanted,
+    pub clock_offset_ms: i64,
+    pub disk_hangs: bool,
+    /// Whether the next stop also loses what was not synced, and leaves its peers unanswered.
+    pub loses_power: bool,
+    pub wipe: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Wanted {
+    #[default]
+    Running,
+    Frozen,
+    Down,
+}
+
+/// Never hold it across an `await`, or a call into a broker.
+pub fn world() -> MutexGuard<'static, World> {
+    static WORLD: LazyLock<Mutex<World>> = LazyLock::new(Mutex::default);
+    WORLD.lock()
+}
+
+pub fn now_ms() -> i64 {
+    START_MS + world().elapsed_ms
+}
+
+pub fn record(event: Event) {
+    tracing::debug!("{event:?}");
+    world().history.push(event);
+}
+
+pub fn broker_count() -> usize {
+    world().machines.len()
+}
+
+pub async fn until(holds: impl Fn() -> bool) {
+    while !holds() {
+        tokio::time::sleep(STEP * 2).await;
+    }
+}
