@@ -34,7 +34,7 @@ pub(crate) const SETTINGS_WITH_FIELDS: [(&str, &str); 4] = [
 #[schemars(extend("x-kubernetes-validations" = SETTINGS_WITH_FIELDS.map(kept_out_of_config)))]
 pub struct BrokerClusterSpec {
     /// The number of brokers. With three or more, the loss of one costs nothing.
-    pub replicas: Bounded<1, 1000>,
+    pub replicas: Bounded<1, 256>,
     pub storage: Storage,
     /// The brokers' image. By default, the image that the chart names.
     #[serde(skip_serializing_if = "Option::is_none")]

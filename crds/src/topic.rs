@@ -39,7 +39,7 @@ pub(crate) const MAX_BYTES: (&str, &str) =
 pub struct TopicSpec {
     pub cluster_ref: ClusterRef,
     /// The number of partitions. It can only grow.
-    pub partitions: Bounded<1, 100_000>,
+    pub partitions: Bounded<1, 10_000>,
     /// The name that clients use; by default, the resource's. It cannot be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_name: Option<TopicName>,

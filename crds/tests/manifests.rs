@@ -116,7 +116,7 @@ fn errors_name_the_file_and_the_cause() {
     for (text, message) in [
         (
             CLEAN.replace(": 6", ": 0"),
-            r#"a.yaml: Topic "orders": spec.partitions: "0" is not between 1 and 100000"#,
+            r#"a.yaml: Topic "orders": spec.partitions: "0" is not between 1 and 10000"#,
         ),
         (CLEAN.replace("  partitions: 6\n", ""), "spec: missing field `partitions`"),
         (CLEAN.replace("/v1", "/v2"), "apiVersion: must be guichet.dev/v1"),

@@ -11,6 +11,7 @@ refused:
     - {field: metadata.name, set: {metadata: {name: my.cluster}}}
     - {field: metadata.name, set: {metadata: {name: main-peers}}}
     - {field: spec.replicas, set: {spec: {replicas: 0}}}
+    - {field: spec.replicas, set: {spec: {replicas: 257}}}
     - {field: spec.replicas, set: {spec: {replicas: "3"}}}
     - {field: spec.replica, set: {spec: {replica: 3}}}
     - {field: spec.storage.size, set: {spec: {storage: {size: 10GB}}}}
@@ -26,7 +27,7 @@ refused:
   Topic:
     - {field: metadata.name, set: {metadata: {name: My_Orders}}}
     - {field: spec.partitions, set: {spec: {partitions: 0}}}
-    - {field: spec.partitions, set: {spec: {partitions: 100001}}}
+    - {field: spec.partitions, set: {spec: {partitions: 10001}}}
     - {field: spec.partitions, set: {spec: {partitions: 1.5}}}
     - {field: spec.replicationFactor, set: {spec: {replicationFactor: 0}}}
     - {field: spec.topicName, set: {spec: {topicName: ../etc}}}

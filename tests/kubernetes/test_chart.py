@@ -43,7 +43,7 @@ def test_definitions_follow_an_upgrade_and_outlive_an_uninstall(helm, space, tmp
     # An earlier chart, whose schema let a bad value be stored.
     earlier = shutil.copytree(CHART, tmp_path / "chart")
     definition = earlier / "definitions/topics.yaml"
-    definition.write_text(definition.read_text().replace("maximum: 100000.0", "maximum: 999999.0"))
+    definition.write_text(definition.read_text().replace("maximum: 10000.0", "maximum: 999999.0"))
     helm.install(chart=earlier)
     space.apply(broker_cluster(replicas=1), topic("huge", partitions=999_999), topic("orders"))
     assert "spec.partitions" in space.until_reason("topic/huge", "Ready", "InvalidSpec")
@@ -84,14 +84,11 @@ def test_a_cluster_that_is_cut_off_holds_up_no_other(kubernetes, space):
     )
     space.apply(*(topic(f"far{n}", "far", partitions=1) for n in range(40)))
     space.until_ready("topic/far0", "topic/far39", "brokercluster/main")
-    kubernetes.lab("cut", "3")
-    try:
+    with kubernetes.unplugged("node3"):
         space.apply(*(topic(f"far{n}", "far", partitions=2) for n in range(40)), topic("far0b"))
         space.apply(topic("same-name", topicName="far0"))
         space.until_ready("topic/far0b", "topic/same-name")
         space.kubectl("delete", "topic/far1", "--wait=false")
         space.until_reason("topic/far1", "Ready", "DeletionWaiting")
-    finally:
-        kubernetes.lab("heal", "3")
     space.until_ready("topic/far39")
     space.kubectl("wait", "--for=delete", "topic/far1", "--timeout=2m")

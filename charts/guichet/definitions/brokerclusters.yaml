@@ -100,7 +100,7 @@ spec:
               replicas:
                 description: The number of brokers. With three or more, the loss of one costs nothing.
                 format: int32
-                maximum: 1000.0
+                maximum: 256.0
                 minimum: 1.0
                 type: integer
               resources:

@@ -324,6 +324,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              heldBackBytes:
+                description: What retention would have deleted, but for this group's `retainUnsettled`.
+                format: int64
+                nullable: true
+                type: integer
               members:
                 description: The number of workers.
                 format: int64

@@ -86,7 +86,7 @@ spec:
               partitions:
                 description: The number of partitions. It can only grow.
                 format: int32
-                maximum: 100000.0
+                maximum: 10000.0
                 minimum: 1.0
                 type: integer
               replicationFactor:
