@@ -33,7 +33,8 @@ reasons! {
     // Clusters.
     Starting, PodFailing, NameTaken, ForeignDisk, DataGone, BrokersUnreachable, NoLeader,
     MajorityLost, BrokerDown, RacksUnknown, Paused, ScalingUp, Draining, DrainHeld, Rolling,
-    RollWaiting, RollStopped, VolumeGrowing, VolumeCannotGrow, VolumeDeletionHeld,
+    RollWaiting, RollStopped, VolumeGrowing, VolumeCannotGrow, VolumeDeletionHeld, DiskFilling,
+    DiskFull,
     // Topics and share groups.
     ClusterNotFound, ClusterNotReady, ClusterUnreachable, Conflict, NotPossibleYet,
     MorePartitionsThanDeclared, TopicMissing, DeletionWaiting, DeadLettersWaiting,

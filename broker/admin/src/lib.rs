@@ -5,6 +5,7 @@
 
 mod client;
 pub mod founding;
+mod room;
 mod sample;
 
 pub use client::{AdminClient, AdminError};

@@ -10,14 +10,18 @@ use guichet_crds::{BrokerClusterStatus, BrokerState, BrokerStatus, Reassignments
 
 use super::plan::{Plan, Situation};
 use crate::{
-    conditions::{Finding, Reason, Report},
+    conditions::{Finding, READY, Reason, Report},
     links::Weather,
 };
 
 /// Until then, a pod that is not ready is taken to be starting or restarting.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// For this long, a cluster that was ready stays so without a leader.
 const ELECTION_TIME: Duration = Duration::from_secs(10);
+
+/// A volume is reported once less than this share of it can still be produced to.
+const LEAST_SPARE_PERCENT: u64 = 20;
 
 /// `founding` is what keeps the brokers from being one known cluster, if anything.
 pub fn assess(situation: Situation, founding: Option<Finding>, plan: &mut Plan) {
@@ -40,6 +44,36 @@ pub fn assess(situation: Situation, founding: Option<Finding>, plan: &mut Plan) 
         None => report.degraded = degradation(situation),
     }
     report.stalled.extend(faults);
+    assess_room(situation, report);
+}
+
+/// A full cluster stays ready: its workers and its Topics' retention are the way out.
+fn assess_room(situation: Situation, report: &mut Report) {
+    let Situation { cluster, facts, .. } = situation;
+    let those = |test: &dyn Fn(proto::Room) -> bool| {
+        let passes =
+            |&broker: &u32| facts.identity(broker).and_then(|it| it.room).is_some_and(test);
+        Some(situation.pod_names(facts.answers.keys().copied().filter(passes)))
+    };
+    // A volume may be a directory on a far larger disk, which is none of this cluster's business.
+    let size = |room: proto::Room| room.total_bytes.min(cluster.spec.storage.size.bytes());
+    let is_short = |room: proto::Room| room.spare_bytes() < size(room) / 100 * LEAST_SPARE_PERCENT;
+    let advice = "Raise spec.storage.size, shorten retention, or let the workers catch up.";
+
+    if let Some(pods) = any(&those(&|room| room.is_spent())) {
+        let full = Reason::DiskFull.because(format_args!(
+            "The volumes of {pods} are full, so partitions with a replica there refuse produces. \
+             {advice}"
+        ));
+        report.degraded.insert(0, full.clone());
+        report.stalled.push(full);
+    }
+    if let Some(pods) = any(&those(&|room| is_short(room) && !room.is_spent())) {
+        report.degraded.push(Reason::DiskFilling.because(format_args!(
+            "The volumes of {pods} have under {LEAST_SPARE_PERCENT}% left before produces are \
+             refused. {advice}"
+        )));
+    }
 }
 
 /// What is wrong with a broker's pod or disk and will not mend by itself.
@@ -99,7 +133,9 @@ fn obstacle(Situation { status, facts, key, .. }: Situation) -> Option<Finding> 
         && description.brokers.iter().all(|member| !member.live || facts.is_ready(member.id));
     let is_first_start = status.bootstrap_servers.is_none();
     // Clients retry through an election, and a change of Ready is a write to every topic.
-    let is_electing = facts.unusable_for < ELECTION_TIME && lost_majority(description).is_none();
+    let is_electing = status.conditions.is_true(READY)
+        && facts.unusable_for < ELECTION_TIME
+        && lost_majority(description).is_none();
     let serves = if is_first_start {
         description.usable && is_whole
     } else {

@@ -61,6 +61,7 @@ impl Admin for Service {
             cluster_id: identity.cluster_id,
             serving: self.0.is_serving(),
             known_brokers: self.0.metadata().brokers().map(|broker| number(broker.id)).collect(),
+            room: Some(self.0.room()),
         }))
     }
 

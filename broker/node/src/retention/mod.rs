@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use guichet_admin::proto::Room;
 use guichet_cluster::settings::TopicSettings;
 use guichet_cluster::{Metadata, Purpose};
 use guichet_log::{Log, LogReader};
@@ -35,7 +36,7 @@ pub(crate) struct Retention {
     readers: BTreeMap<LogId, LogReader>,
     /// Logs that should not wait for the next round.
     urgent: BTreeSet<LogId>,
-    is_disk_low: bool,
+    room: Room,
 }
 
 impl Core {

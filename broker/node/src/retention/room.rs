@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use guichet_admin::proto::Room;
 use guichet_log::default_reserve_bytes;
 use guichet_model::{BrokerId, ErrorCode, LogId, Refusal, TopicPartition};
 
@@ -24,7 +25,7 @@ pub(crate) enum Writer {
 
 impl Core {
     fn is_disk_low(&self, broker: BrokerId) -> bool {
-        self.replicas.is_disk_low(broker) || (broker == self.me && self.retention.is_disk_low)
+        self.replicas.is_disk_low(broker) || (broker == self.me && self.retention.room.is_spent())
     }
 
     /// The code is one that clients retry, so a producer is held back rather than failed.
@@ -56,9 +57,12 @@ impl Broker {
         self.look(|core| core.is_disk_low(broker))
     }
 
+    pub(crate) fn room(&self) -> Room {
+        self.look(|core| core.retention.room)
+    }
+
     pub(super) async fn keep_measuring_room(self) {
         let mut metadata = self.watch_metadata();
-        let mut was_low = false;
         loop {
             let setting = metadata.borrow_and_update().settings().disk_reserve_bytes;
             let data = self.data_dir().clone();
@@ -66,14 +70,12 @@ impl Broker {
                 data.free_bytes().and_then(|free| Ok((free, data.total_bytes()?)))
             });
             let pause_ms = match measured.await {
-                Ok((free, total)) => {
-                    let reserve = setting.unwrap_or_else(|| default_reserve_bytes(total));
-                    let is_low = free < reserve;
-                    if is_low != std::mem::replace(&mut was_low, is_low) {
-                        self.note_room(is_low, free, reserve);
-                    }
-                    (free.saturating_sub(reserve) / FASTEST_BYTES_PER_MS)
-                        .clamp(MIN_PAUSE_MS, MAX_PAUSE_MS)
+                Ok((free_bytes, total_bytes)) => {
+                    let reserve_bytes =
+                        setting.unwrap_or_else(|| default_reserve_bytes(total_bytes));
+                    let room = Room { free_bytes, total_bytes, reserve_bytes };
+                    self.note_room(room);
+                    (room.spare_bytes() / FASTEST_BYTES_PER_MS).clamp(MIN_PAUSE_MS, MAX_PAUSE_MS)
                 }
                 Err(error) => {
                     tracing::warn!("cannot tell how full the disk is: {error}");
@@ -85,13 +87,17 @@ impl Broker {
         }
     }
 
-    fn note_room(&self, is_low: bool, free_bytes: u64, reserve_bytes: u64) {
-        if is_low {
+    fn note_room(&self, room: Room) {
+        let before = self.with(|core, _| std::mem::replace(&mut core.retention.room, room));
+        if room.is_spent() == before.is_spent() {
+            return;
+        }
+        let Room { free_bytes, reserve_bytes, .. } = room;
+        if room.is_spent() {
             tracing::warn!(free_bytes, reserve_bytes, "the disk is nearly full: refusing produces");
         } else {
             tracing::info!(free_bytes, reserve_bytes, "the disk has room for produces again");
         }
-        self.with(|core, _| core.retention.is_disk_low = is_low);
-        self.announce_disk_low(is_low);
+        self.announce_disk_low(room.is_spent());
     }
 }

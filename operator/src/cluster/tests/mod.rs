@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use guichet_admin::proto::{self, BrokerIdentity, Sample};
 use guichet_crds::{BrokerCluster, BrokerClusterStatus};
-use k8s_openapi::DeepMerge;
+use k8s_openapi::{DeepMerge, jiff::Timestamp};
 use serde_json::{Value, json};
 
 use super::{
@@ -71,6 +71,7 @@ impl World {
         let mut world = Self {
             spec: json!({"replicas": brokers}),
             status: BrokerClusterStatus {
+                conditions: Report::default().conditions(&Default::default(), None, Timestamp::MIN),
                 cluster_id: Some(ID.into()),
                 bootstrap_servers: Some("main.shop.svc:9092".into()),
                 ..Default::default()
@@ -218,6 +219,14 @@ fn an_election_makes_the_cluster_unready_only_if_it_lasts() {
     world.description().usable = false;
     assert_eq!(world.plan().obstacle, None);
     world.facts.unusable_for = Duration::from_secs(10);
+    assert_eq!(reasons(&world.plan().report.not_ready), [Reason::NoLeader]);
+}
+
+#[test]
+fn a_cluster_that_was_not_ready_becomes_so_only_with_its_leaders() {
+    let mut world = World::healthy(3);
+    world.status.conditions = Default::default();
+    world.description().usable = false;
     assert_eq!(reasons(&world.plan().report.not_ready), [Reason::NoLeader]);
 }
 

@@ -52,3 +52,19 @@ fn a_deleted_claim_with_a_last_copy_keeps_its_pod_even_through_a_roll() {
     assert_eq!(world.restarted(), None);
     assert_eq!(reasons(&world.plan().report.stalled), [Reason::VolumeDeletionHeld]);
 }
+
+#[test]
+fn a_volume_is_reported_before_it_is_full_and_the_cluster_stays_ready_when_it_is() {
+    let report = |free_mib: u64, total_bytes| {
+        let mut world = World::healthy(3);
+        let (free_bytes, reserve_bytes) = (free_mib << 20, 64 << 20);
+        world.identity(1).room = Some(proto::Room { free_bytes, total_bytes, reserve_bytes });
+        let plan = world.plan();
+        assert_eq!((plan.obstacle, plan.report.not_ready), (None, vec![]));
+        (reasons(&plan.report.degraded), reasons(&plan.report.stalled))
+    };
+    assert_eq!(report(270, GIB), (vec![], vec![]));
+    assert_eq!(report(270, 500 * GIB), (vec![], vec![]));
+    assert_eq!(report(260, GIB), (vec![Reason::DiskFilling], vec![]));
+    assert_eq!(report(63, GIB), (vec![Reason::DiskFull], vec![Reason::DiskFull]));
+}
