@@ -10,8 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import cost
-import operating
 import moves
+import operating
 import queues
 import scale
 import storage

@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterator
 
 from bench import Bench, Figure
-from harness import wait
 from harness.kubernetes import (
     EXAMPLES,
     Namespace,
@@ -14,13 +13,12 @@ from harness.kubernetes import (
     until,
     with_operator,
 )
-from harness.workers import Crew, Job, jobs
+from harness.workers import Crew, Job
 
 MAIN = "brokercluster/main"
 CREATIONS = 3
 REST_S = 10
 QUIET_S = 65
-THROTTLE_MIB = 4
 
 
 def _figure(name: str, value: str, target: str) -> Figure:
@@ -72,26 +70,6 @@ def _roll(bench: Bench, space: Namespace) -> Iterator[Figure]:
     yield _figure("Jobs that ran twice in it", str(twice), "0")
 
 
-def _move(bench: Bench, space: Namespace) -> Figure:
-    count, size = bench.size(12_000), 10_000
-    space.apply(topic("moved", partitions=1, replicationFactor=1))
-    space.edit(MAIN, rebalance={"maxBytesPerSecond": f"{THROTTLE_MIB}Mi"})
-    space.until_ready("topic/moved")
-    with Crew(bench.directory / "move", space.bootstrap(), prefix=space.kubernetes.prefix) as crew:
-        crew.produce("java", "moved", jobs(count), size=size)
-    space.until_calm()
-
-    def is_moving() -> bool:
-        return bool(space.brokers_view()["health"]["moving"]["count"])
-
-    space.edit("topic/moved", replicationFactor=2)
-    wait.until("the move to start", is_moving)
-    started = time.monotonic()
-    wait.until("the move to end", lambda: not is_moving(), timeout=300, every=0.5)
-    rate = count * size / 2**20 / (time.monotonic() - started)
-    return _figure(f"A move throttled to {THROTTLE_MIB} MiB/s", f"{rate:.2f} MiB/s", "within 20%")
-
-
 def _many_topics(bench: Bench, space: Namespace) -> Iterator[Figure]:
     count = bench.size(1000)
     ready = '-ojsonpath={.items[*].status.conditions[?(@.type=="Ready")].status}'
@@ -122,7 +100,7 @@ def _many_topics(bench: Bench, space: Namespace) -> Iterator[Figure]:
 
 
 def kubernetes(bench: Bench) -> Iterator[Figure]:
-    """on the lab: time until Ready, memory, a rolling restart, a move, and 1,000 topics"""
+    """on the lab: time until Ready, memory, a rolling restart, and 1,000 topics"""
     with with_operator() as cluster:
         cluster.require_lab()
         seconds = []
@@ -141,5 +119,4 @@ def kubernetes(bench: Bench) -> Iterator[Figure]:
             operator = f"{_operator_mib(space):.1f} MiB"
             yield _figure("Resident memory of the operator", operator, "under 30 MiB")
             yield from _roll(bench, space)
-            yield _move(bench, space)
             yield from _many_topics(bench, space)

@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,11 @@ class Kubernetes:
     ) -> subprocess.CompletedProcess[str]:
         command = [*self.prefix, tool, f"--kubeconfig={self.kubeconfig}", *words]
         return processes.run(command, stdin=stdin, check=check, timeout=330)
+
+    def python(self, *words: str) -> str:
+        """Runs Python, with the harness at hand, where the names of Services resolve."""
+        python = ["env", f"PYTHONPATH={paths.ROOT / 'tests'}", sys.executable, *words]
+        return processes.run([*self.prefix, *python], timeout=600).stdout
 
     def require_lab(self) -> None:
         if not self.is_lab:
@@ -105,14 +110,19 @@ class Kubernetes:
         finally:
             self.system.kubectl("scale", f"deployment/{OPERATOR}", "--replicas=2")
 
+    def powered_off(self, *nodes: str) -> AbstractContextManager[None]:
+        return self._switched("stop", "start", nodes)
+
+    def unplugged(self, *nodes: str) -> AbstractContextManager[None]:
+        return self._switched("cut", "heal", nodes)
+
     @contextmanager
-    def powered_off(self, node: str) -> Iterator[None]:
-        number = node.removeprefix("node")
-        self.lab("stop", number)
-        try:
+    def _switched(self, off: str, on: str, nodes: Sequence[str]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for number in (node.removeprefix("node") for node in nodes):
+                self.lab(off, number)
+                stack.callback(self.lab, on, number)
             yield
-        finally:
-            self.lab("start", number)
 
 
 class Namespace:
@@ -205,8 +215,7 @@ class Namespace:
     def kafka(self, method: str, *arguments: Json, cluster: str = "main") -> Json:
         """Calls a method of `harness.client.Client`, from where the cluster can be reached."""
         call = json.dumps([f"{cluster}.{self.name}.svc:9092", method, arguments])
-        python = ["env", f"PYTHONPATH={paths.ROOT / 'tests'}", sys.executable, "-c", _CALL, call]
-        return json.loads(processes.run([*self.kubernetes.prefix, *python]).stdout)
+        return json.loads(self.kubernetes.python("-c", _CALL, call))
 
     def brokers_view(self, pod: str = "main-0") -> Json:
         return json.loads(self.kubectl("exec", pod, "--", "guichet", "status", "--json"))

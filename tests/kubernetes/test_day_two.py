@@ -1,37 +1,14 @@
 """Scaling, restarts and lost disks, each under load, with every record accounted for."""
 
-from contextlib import contextmanager
-
 import pytest
 
 from harness.kubernetes import broker_cluster, share_group, topic, until, until_equal
-from harness.workers import Crew, Job, jobs
+from harness.traffic import under_load
+from harness.workers import Crew, jobs
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(1200)]
 
 MAIN = "brokercluster/main"
-
-
-@contextmanager
-def under_load(space, crew):
-    """Gives a function that returns once work has gone on."""
-    crew.workers("java", "billing", "orders", count=4)
-    producer = crew.producer("java", "orders")
-    stop_feeding = crew.feed(producer, lambda n: Job(f"job{n}", partition=n % 6), per_second=10)
-
-    def until_work_goes_on():
-        so_far = len(crew.ledger.sent)
-        later = {f"job{n}" for n in range(so_far + 30, so_far + 36)}
-        crew.until("work on every partition", lambda seen: later <= seen.attempted(), timeout=180)
-
-    until_work_goes_on()
-    yield until_work_goes_on
-    until_work_goes_on()
-    stop_feeding()
-    ledger = crew.until("every job", lambda seen: seen.sent.keys() <= seen.attempted(), timeout=180)
-    until_equal(lambda: space.status("sharegroup/billing").get("backlog"), 0)
-    assert (ledger.unsent, crew.ledger.broken_promises()) == ({}, [])
-    assert space.status("sharegroup/billing")["records"]["acknowledged"] == len(ledger.sent)
 
 
 def scale(space, replicas):
@@ -73,7 +50,9 @@ def test_one_to_three_to_five_to_three_to_five(space, crew):
         until_size(space, 3)
 
 
-def test_scaling_a_roll_a_killed_operator_and_a_destroyed_volume(kubernetes, quickstart, crew, tmp_path):
+def test_scaling_a_roll_a_killed_operator_and_a_destroyed_volume(
+    kubernetes, quickstart, crew, tmp_path
+):
     space = quickstart
     # Something to move, written by another crew so that no worker is expected to see it.
     space.apply(topic("ballast", partitions=6))

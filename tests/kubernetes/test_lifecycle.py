@@ -106,6 +106,10 @@ def test_a_slip_in_the_pod_template_is_named_and_deleted_objects_come_back(space
     space.until_calm()
     assert (space.get("secret/main-broker-token")["data"], space.uids("pods")) == (token, pods)
 
+    space.kubectl("rollout", "restart", "statefulset/main")
+    until("a new pod", lambda: space.uids("pods") not in ({}, pods))
+    space.until_calm()
+
 
 @pytest.mark.soak
 def test_volumes_are_asked_to_grow_where_the_class_allows_it(kubernetes, space):

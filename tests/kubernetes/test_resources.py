@@ -11,7 +11,7 @@ from harness.kubernetes import (
     until,
     until_equal,
 )
-from harness.workers import jobs
+from harness.workers import Job, jobs
 
 UNKNOWN_TOPIC = 3
 
@@ -92,6 +92,19 @@ def test_adding_partitions_under_key_order_warns(space):
     space.edit("topic/keyed", partitions=4)
     [warning, *_] = until("a warning", lambda: space.events("KeyOrderAtRisk"))
     assert "The group ordered" in warning
+
+
+def test_dead_letters_that_cannot_be_written_wait_and_a_condition_says_why(space, crew):
+    space.apply(topic("risky"), topic("graveyard", partitions=1, maxBytesPerPartition="1Ki"))
+    space.apply(share_group("mourning", "risky", deadLetter={"topic": "graveyard"}))
+    space.until_ready("topic/graveyard", "sharegroup/mourning")
+    crew.produce("python", "graveyard", [Job("filler")], size=2000)
+    crew.produce("python", "risky", [Job("bad", "reject")])
+    crew.workers("python", "mourning", "risky")
+    assert "limit" in space.until_reason("sharegroup/mourning", "Degraded", "DeadLettersWaiting")
+    space.edit("topic/graveyard", maxBytesPerPartition=None)
+    space.until_calm("sharegroup/mourning")
+    assert space.status("sharegroup/mourning")["records"]["deadLettered"] == 1
 
 
 def test_a_group_keeps_its_place_when_its_resource_is_retained_and_not_when_deleted(space, crew):
