@@ -120,9 +120,24 @@ fn print_group(group: ShareGroup) -> io::Result<()> {
             fact("available", figures.available)?;
             fact("acquired", figures.acquired)?;
             fact("delayed", figures.delayed)?;
+            fact("blocked", figures.blocked)?;
+            fact("archiving", figures.archiving)?;
             fact("acknowledged", figures.acknowledged)?;
             fact("archived", figures.archived)?;
             fact("dead-lettered", figures.dead_lettered)?;
+            let uncommon = [
+                ("redriven", figures.redriven),
+                ("skipped", figures.skipped),
+                ("lost", figures.lost),
+                ("unreadable delays", figures.unreadable_delays),
+                ("held-back bytes", figures.held_back_bytes),
+            ];
+            for (name, count) in uncommon.into_iter().filter(|(_, count)| *count > 0) {
+                fact(name, count)?;
+            }
+            if let Some(trouble) = figures.dead_letter_trouble {
+                fact("letters wait", trouble)?;
+            }
         }
         None => fact("no answer from", group.unanswered.unwrap_or_default())?,
     }

@@ -1,5 +1,7 @@
 """When a fetch is answered, and with what."""
 
+import time
+
 from harness import batches
 from harness.batches import Record
 from harness.share import ACCEPT, REJECT, RELEASE, Queue, await_no_lag, progress
@@ -13,11 +15,34 @@ def test_a_client_that_visits_brokers_in_turn_is_sent_on_to_the_one_with_work(cl
     here, there = (cluster.leader("orders", partition) for partition in (0, 1))
     assert here is not there
     visitor = queue.member(version=1, at=here.address)
+    arrived = queue.member(at=there.address)
+    assert not arrived.fetch([1]).acquired
     visitor.start_fetch([0], MaxWaitMs=FOR_EVER)
     queue.write(1, partition=1)
     reply = visitor.receive()
     assert (reply.error, reply.errors, reply.acquired) == (0, {}, {})
-    assert str(queue.member(at=there.address).take(1, partition=1, add=[1])) == "0#1"
+    assert str(arrived.take(1, partition=1)) == "0#1"
+
+
+def test_a_backlog_that_nobody_reads_does_not_make_such_a_client_spin(cluster):
+    queue = Queue.create(cluster.client, "orders", partitions=3)
+    visitor = queue.member(version=1)
+    queue.write(1, partition=1)
+    started = time.monotonic()
+    for _ in range(11):
+        assert not visitor.fetch([0], MaxWaitMs=FOR_EVER).acquired
+    assert time.monotonic() - started >= 1
+
+
+def test_a_worker_whose_records_expired_is_given_one_at_a_time(declare):
+    queue = declare(lockDuration="8s", retry={"initialDelay": "1h", "maxDelay": "1h"})
+    queue.write(2000)
+    member = queue.member()
+    while len(pile := member.next().held) < 2:
+        member.ack(*pile.all(ACCEPT))
+    queue.await_figures(acquired=0)
+    assert member.ack(*pile.all(ACCEPT))
+    assert len(member.next().held) == 1
 
 
 def test_a_waiting_fetch_is_woken_by_whatever_frees_a_record(cluster):

@@ -39,7 +39,8 @@ def test_a_worker_that_is_killed_has_used_an_attempt(declare):
 @pytest.mark.parametrize("client", ["java", "go"])
 def test_a_long_job_that_is_renewed_is_delivered_once(declare, client):
     queue = declare(lockDuration="4s", retry=AT_ONCE)
-    queue.workers(client, count=2, renew_ms=500)
+    advised = {"max.poll.interval.ms": 600_000, "connections.max.idle.ms": -1}
+    queue.workers(client, count=2, renew_ms=500, settings=advised if client == "java" else {})
     queue.await_members(2)
     queue.crew.produce("python", queue.topic, [Job("long", "work:12000")])
     ledger = queue.crew.until_accepted([Job("long")])
@@ -109,6 +110,18 @@ def test_a_small_backlog_is_spread_over_default_workers(declare, cluster, client
     assert shares.total() == 120
     assert len(shares) == 6, shares
     assert max(shares.values()) < 40, shares
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_one_large_batch_of_slow_jobs_is_spread_by_a_leader_that_took_over(declare, client):
+    queue = declare(paused=True)
+    queue.write(5000)
+    queue.workers(client, count=4, work_ms=1000, acks="implicit")
+    queue.kill_leader()
+    queue.change(paused=False)
+    queue.crew.until("all four to work", lambda seen: len(seen.per_worker()) == 4)
+    # A job takes longer than a fetch is meant to. Java and franz-go may fetch one ahead.
+    assert wait.until("the figures", queue.figures)["acquired"] <= 12
 
 
 def test_a_declared_group_tracks_its_topics_before_any_worker_joins(declare, cluster):

@@ -21,17 +21,26 @@ pub struct Pace {
     busy_ms: f64,
     last_finish_ms: u64,
     largest_delivery: u64,
+    /// When it was first given records after it last finished any.
+    owing_since_ms: Option<u64>,
 }
 
 impl Pace {
-    pub fn delivered(&mut self, records: u64) {
+    pub fn delivered(&mut self, records: u64, now: Now) {
         self.largest_delivery = self.largest_delivery.max(records);
+        self.owing_since_ms.get_or_insert(now.uptime_ms);
     }
 
-    pub fn finished(&mut self, work: Acknowledged, now: Now) {
+    /// To be called for each request, whether or not it finishes anything.
+    pub fn finished(&mut self, work: Acknowledged, lock_ms: u64, now: Now) {
         if work.records == 0 {
+            // Records that expire in a worker's hands give no sample, yet prove the old ones wrong.
+            if self.owing_since_ms.is_some_and(|since_ms| since_ms + lock_ms <= now.uptime_ms) {
+                *self = Self::default();
+            }
             return;
         }
+        self.owing_since_ms = None;
         let busy_ms = now.uptime_ms - work.held_since_ms.max(self.last_finish_ms);
         self.records = self.records / 2.0 + work.records as f64;
         self.busy_ms = self.busy_ms / 2.0 + busy_ms as f64;
@@ -61,10 +70,13 @@ mod tests {
         let (mut pace, mut now) = (Pace::default(), Now::default());
         let fetch = |job_ms: &f64| {
             let (records, held_since_ms) = (pace.allowance(lock_ms, commit_ms), now.uptime_ms);
-            pace.delivered(records);
+            pace.delivered(records, now);
             now = now.plus_ms(3 * commit_ms + (records as f64 * job_ms) as u64);
-            pace.finished(Acknowledged { records, held_since_ms }, now);
+            let in_time = now.uptime_ms < held_since_ms + lock_ms;
+            let work = Acknowledged { records: if in_time { records } else { 0 }, held_since_ms };
+            pace.finished(work, lock_ms, now);
             now = now.plus_ms(60_000);
+            pace.finished(Acknowledged::NOTHING, lock_ms, now);
             records
         };
         job_ms.iter().map(fetch).collect()
@@ -91,5 +103,11 @@ mod tests {
     fn a_short_lock_or_a_slowdown_shrinks_the_allowance() {
         assert_eq!(allowances(1_000, &[50.0; 3]), [1, 2, 2]);
         assert_eq!(allowances(30_000, &[50.0, 50.0, 50.0, 1_000.0, 1_000.0]), [1, 4, 10, 10, 1]);
+    }
+
+    #[test]
+    fn a_worker_whose_records_expired_starts_again_at_one() {
+        let job_ms = [1.0, 1.0, 1.0, 1_000.0, 1_000.0, 1_000.0];
+        assert_eq!(allowances(30_000, &job_ms), [1, 4, 16, 64, 1, 1]);
     }
 }

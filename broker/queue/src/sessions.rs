@@ -1,12 +1,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use guichet_model::{ErrorCode, Refusal, TopicPartition};
+use guichet_model::{ErrorCode, Now, Refusal, TopicPartition};
 
 use crate::{Name, Pace};
 
 pub const OPENING_EPOCH: i32 = 0;
 pub const CLOSING_EPOCH: i32 = -1;
 pub const MAX_SESSION_PARTITIONS: usize = 10_000;
+/// Of all sessions together. A session may name partitions that do not exist, so nothing else
+/// bounds their memory.
+const MAX_PARTITIONS_IN_ALL: usize = 2_000_000;
 /// Clients use one or two. Any further ones do not keep the session alive.
 const MAX_SESSION_CONNECTIONS: usize = 8;
 
@@ -41,6 +44,8 @@ pub struct Sessions {
     sessions: BTreeMap<Worker, Session>,
     by_connection: BTreeMap<ConnectionId, BTreeSet<Worker>>,
     readers: BTreeMap<(TopicPartition, Name), u64>,
+    /// The sum of `readers`.
+    partition_count: usize,
 }
 
 impl Session {
@@ -52,9 +57,9 @@ impl Session {
     }
 
     /// Notes a response: the first partition that gave it records, and how many it has in all.
-    pub fn served(&mut self, first: TopicPartition, records: u64) {
+    pub fn served(&mut self, first: TopicPartition, records: u64, now: Now) {
         self.served_first = Some(first);
-        self.pace.delivered(records);
+        self.pace.delivered(records, now);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -92,7 +97,8 @@ impl Sessions {
         partitions: &[TopicPartition],
         max_sessions: usize,
     ) -> Result<(), Refusal> {
-        check_size(partitions.len())?;
+        let replaced = self.get(worker).map_or(0, |session| session.partitions.len());
+        check_size(partitions.len(), self.partition_count - replaced + partitions.len())?;
         if self.close(worker).is_none() && self.sessions.len() >= max_sessions {
             return Err(ErrorCode::ShareSessionLimitReached.because(format!(
                 "this broker has {max_sessions} share sessions; see group.share.max.share.sessions"
@@ -123,8 +129,8 @@ impl Sessions {
             let why = format!("expected share session epoch {}, got {epoch}", session.next_epoch);
             return Err(ErrorCode::InvalidShareSessionEpoch.because(why));
         }
-        let new = added.iter().filter(|partition| !session.partitions.contains(partition));
-        check_size(session.partitions.len() + new.count())?;
+        let new = added.iter().filter(|partition| !session.partitions.contains(partition)).count();
+        check_size(session.partitions.len() + new, self.partition_count + new)?;
         session.next_epoch = epoch.checked_add(1).unwrap_or(1);
         if !session.connections.contains(&connection)
             && session.connections.len() < MAX_SESSION_CONNECTIONS
@@ -135,11 +141,13 @@ impl Sessions {
         for &partition in added {
             if session.partitions.insert(partition) {
                 *self.readers.entry((partition, worker.group.clone())).or_default() += 1;
+                self.partition_count += 1;
             }
         }
         for partition in forgotten {
             if session.partitions.remove(partition) {
                 remove_reader(&mut self.readers, *partition, &worker.group);
+                self.partition_count -= 1;
             }
         }
         Ok(())
@@ -156,6 +164,7 @@ impl Sessions {
         for &partition in &partitions {
             remove_reader(&mut self.readers, partition, &worker.group);
         }
+        self.partition_count -= partitions.len();
         Some(Closed { worker, partitions })
     }
 
@@ -176,12 +185,17 @@ impl Sessions {
     }
 }
 
-fn check_size(partitions: usize) -> Result<(), Refusal> {
-    if partitions <= MAX_SESSION_PARTITIONS {
-        return Ok(());
+fn check_size(in_session: usize, in_all: usize) -> Result<(), Refusal> {
+    if in_session > MAX_SESSION_PARTITIONS {
+        let why = format!("a share session has at most {MAX_SESSION_PARTITIONS} partitions");
+        Err(ErrorCode::InvalidRequest.because(why))
+    } else if in_all > MAX_PARTITIONS_IN_ALL {
+        let why =
+            format!("a broker's share sessions have at most {MAX_PARTITIONS_IN_ALL} partitions");
+        Err(ErrorCode::ShareSessionLimitReached.because(why))
+    } else {
+        Ok(())
     }
-    let why = format!("a share session has at most {MAX_SESSION_PARTITIONS} partitions");
-    Err(ErrorCode::InvalidRequest.because(why))
 }
 
 fn remove_reader(
@@ -236,7 +250,7 @@ mod tests {
         let session = sessions.get_mut(&a).unwrap();
         for expected in [[0, 1], [1, 0], [0, 1]].map(|order| order.map(partition)) {
             assert_eq!(session.partitions_in_turn().collect::<Vec<_>>(), expected);
-            session.served(expected[0], 1);
+            session.served(expected[0], 1, Now::default());
         }
         assert_eq!([0, 1, 2].map(|p| sessions.readers(&a.group, partition(p))), [1, 1, 0]);
     }
@@ -250,6 +264,22 @@ mod tests {
         assert_eq!(code(sessions.open(&worker("a"), 3, &[], 1)), None);
         assert_eq!(sessions.disconnect(1), []);
         assert_eq!(sessions.count(), 1);
+    }
+
+    #[test]
+    fn the_partitions_of_all_sessions_are_limited_together() {
+        let others = MAX_PARTITIONS_IN_ALL - 2;
+        let mut sessions = Sessions { partition_count: others, ..Sessions::default() };
+        let (a, b, two) = (worker("a"), worker("b"), [0, 1].map(partition));
+        let full = Some(ErrorCode::ShareSessionLimitReached);
+        sessions.open(&a, 1, &two, 10).unwrap();
+        assert_eq!(code(sessions.open(&b, 2, &two[..1], 10)), full);
+        assert_eq!(code(sessions.resume(&a, 1, 1, &[partition(2)], &[])), full);
+        sessions.open(&a, 1, &two, 10).unwrap();
+        sessions.resume(&a, 1, 1, &two, &two[..1]).unwrap();
+        sessions.open(&b, 2, &two[..1], 10).unwrap();
+        assert_eq!(sessions.disconnect(1).len() + sessions.disconnect(2).len(), 2);
+        assert_eq!(sessions.partition_count, others);
     }
 
     #[test]

@@ -1,6 +1,7 @@
 """Keeping what is not settled, holding it back, and counting it truthfully."""
 
 import json
+import re
 import time
 
 import pytest
@@ -50,6 +51,7 @@ def test_records_that_go_unsettled_are_counted(declare, cluster):
     queue.await_figures(backlog=0, lost=50)
     queue.kill_leader()
     queue.await_figures(backlog=0, lost=50)
+    assert re.search("^lost +50$", cluster.guichet("status", "--group", "billing").stdout, re.M)
 
 
 def test_a_full_topic_refuses_produces_and_the_others_go_on(declare, cluster):

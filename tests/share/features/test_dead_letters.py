@@ -1,6 +1,7 @@
 """Dead letters that cannot be lost, and their way back."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -25,8 +26,9 @@ def about(letter, field):
     return dict(letter.headers)[f"__dlq.errors.{field}"].decode()
 
 
-def redrive(cluster, *arguments):
-    return json.loads(cluster.guichet("redrive", "billing", "--yes", "--json", *arguments).stdout)
+def redrive(cluster, *arguments, via=None):
+    done = cluster.guichet("redrive", "billing", "--yes", "--json", *arguments, via=via)
+    return json.loads(done.stdout)
 
 
 def test_every_exhausted_record_is_kept_through_a_failover(declare, cluster):
@@ -130,6 +132,30 @@ def test_a_redrive_is_for_one_group_with_fresh_attempts_and_can_be_repeated(decl
     audit.await_figures(backlog=0, acknowledged=5)
     assert len(audit.crew.ledger.all_deliveries()) == 5
     assert cluster.client.end_offset(billing.topic) == 5
+
+
+def test_a_long_redrive_waits_for_the_workers_and_outlasts_a_leader(declare, cluster):
+    """The letters are more than a queue carries at once."""
+    queue, work = declare(), jobs(40)
+    for job in work:
+        cluster.client.produce(queue.topic, [job.value().ljust(600_000, b"x")], codec="none")
+    broken, rejected = queue.member(), 0
+    while rejected < len(work):
+        held = broken.next().held
+        assert not broken.ack(*held.all(REJECT))
+        rejected += len(held)
+    broken.close()
+    queue.await_figures(backlog=0, deadLettered=40)
+    survivor = cluster.brokers[cluster.leader(queue.topic).id - 1]
+    with ThreadPoolExecutor() as threads:
+        command = threads.submit(redrive, cluster, via=survivor)
+        queue.await_figures(backlog=28)
+        assert not command.done()
+        queue.kill_leader()
+        queue.workers("go")
+        command.result()
+    queue.await_figures(backlog=0, acknowledged=40, redriven=40)
+    assert [queue.crew.ledger.counts(job.id) for job in work] == [[1]] * 40
 
 
 def test_a_redrive_needs_no_original(declare, cluster):

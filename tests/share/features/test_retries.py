@@ -86,7 +86,8 @@ def test_held_and_waiting_records_are_backlog(declare):
 def test_a_python_worker_keeps_a_job_for_its_whole_lock(declare):
     """It outlasts Kafka's default lock, with no renewal, on the leader that took over."""
     queue = declare(lockDuration="10m")
-    queue.workers("python", count=2)
+    advised = {"max.poll.interval.ms": 600_000, "connections.max.idle.ms": 0}
+    queue.workers("python", count=2, settings=advised)
     queue.await_members(2)
     queue.kill_leader()
     job = Job("long", "work:35000")

@@ -21,6 +21,9 @@ use crate::proto::shares_client::SharesClient;
 
 /// How long a question stays open. Leaders are looked up again for each.
 const QUESTION: Duration = Duration::from_secs(2);
+/// The same while there are records that no session asks for. They may be for a worker that has yet
+/// to come here, but as likely the group has left their topic, and they will be there for ever.
+const QUESTION_WITH_UNREAD_WORK: Duration = Duration::from_millis(100);
 /// Between answers, so that a worker which cannot take the work elsewhere does not spin.
 const PAUSE: Duration = Duration::from_millis(5);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(250);
@@ -52,10 +55,16 @@ impl Core {
     pub(super) fn tell_lookouts(&mut self, id: &QueueId) {
         let records = self.deliverable(id);
         if records > 0
+            && self.is_read(id)
             && let Some(asking) = self.shares.lookouts.asking.remove(&id.group)
         {
             asking.into_iter().for_each(|answer| _ = answer.send(records));
         }
+    }
+
+    fn is_read(&self, id: &QueueId) -> bool {
+        let partition = self.partitions.get(&id.log);
+        partition.is_some_and(|it| self.shares.sessions.readers(&id.group, it.id) > 0)
     }
 
     /// `None` ends the watch.
@@ -74,16 +83,21 @@ impl Broker {
     /// How many records of a group this broker has that nobody here wants. Waits a while for some.
     pub(super) async fn await_work(&self, group: Name) -> u64 {
         let (answer, answered) = oneshot::channel();
-        self.with(|core, _| {
-            let ids = tracked_logs(&core.metadata, &group)
-                .map(|log| QueueId { log, group: group.clone() });
-            match ids.map(|id| core.deliverable(&id)).sum() {
+        let unread = self.with(|core, _| {
+            let (mut read, mut unread) = (0, 0);
+            for log in tracked_logs(&core.metadata, &group) {
+                let id = QueueId { log, group: group.clone() };
+                *if core.is_read(&id) { &mut read } else { &mut unread } += core.deliverable(&id);
+            }
+            match read {
                 0 => core.shares.lookouts.asking.entry(group.clone()).or_default().push(answer),
                 records => _ = answer.send(records),
             }
+            unread
         });
         let _tidy = Tidy { broker: self, group };
-        timeout(QUESTION, answered).await.map_or(0, Result::unwrap_or_default)
+        let patience = if unread > 0 { QUESTION_WITH_UNREAD_WORK } else { QUESTION };
+        timeout(patience, answered).await.map_or(unread, Result::unwrap_or_default)
     }
 
     pub(super) async fn watch_elsewhere(&self, group: Name) {

@@ -132,7 +132,7 @@ impl Core {
         if let Some(first) = grant.portions.first()
             && let Some(session) = self.shares.sessions.get_mut(worker)
         {
-            session.served(first.partition, records);
+            session.served(first.partition, records, now);
         }
         grant
     }

@@ -141,11 +141,11 @@ impl Core {
         {
             self.release_session(&closed, now);
         }
+        let lock_ms = self.metadata.group_settings(&worker.group).lock_duration_ms;
         let next_epoch = self.shares.sessions.get_mut(worker).map(|session| {
-            session.pace.finished(finished, now);
+            session.pace.finished(finished, lock_ms, now);
             session.next_epoch()
         });
-        let lock_ms = self.metadata.group_settings(&worker.group).lock_duration_ms;
         Ok(Arrival { moment, lock_ms, next_epoch, commits })
     }
 

@@ -21,6 +21,8 @@ use crate::{Applied, Change, Ledger, Offsets, Outcome, Policy, Settlement, Unrea
 pub const MAX_EXCEPTIONS: usize = 2_000_000;
 /// What one call takes on of timers, or of ranges to admit, so that a million do not hold up the caller.
 const STEPS_PER_CALL: usize = 10_000;
+/// Due times follow the wall clock, which may jump, so a long wait is taken in steps.
+const LONGEST_SLEEP_MS: u64 = 5_000;
 
 /// The committed part of a partition.
 #[derive(Clone, Copy, Debug, Default)]
@@ -110,6 +112,7 @@ impl Dispatcher {
     pub fn next_wake_ms(&self, now: Now) -> Option<u64> {
         let expiry_ms = self.locks.earliest().map(|(_, deadline_ms)| deadline_ms);
         let due_ms = self.timetable.next_due_ms().map(|due_ms| now.uptime_at(due_ms));
+        let due_ms = due_ms.map(|due_ms| due_ms.min(now.uptime_ms + LONGEST_SLEEP_MS));
         [expiry_ms, due_ms, self.more_to_admit.then_some(now.uptime_ms)].into_iter().flatten().min()
     }
 

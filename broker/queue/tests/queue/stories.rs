@@ -129,6 +129,17 @@ fn an_unreadable_delay_is_delivered_at_once_and_counted_once() {
 }
 
 #[test]
+fn a_delayed_record_is_not_late_by_a_jump_of_the_clock() {
+    let mut rig = Rig::new(Policy::default());
+    let due_ms = rig.now.unix_ms + 3_600_000;
+    rig.produce(&[Job { due_ms, ..Job::default() }]);
+    assert_eq!(rig.dispatcher.next_wake_ms(rig.now), Some(5_000));
+    rig.now.unix_ms = due_ms;
+    rig.wait(5_000);
+    assert_eq!(rig.fetch("a", 1), [(0..1, 1)]);
+}
+
+#[test]
 fn a_redriven_record_outlives_the_log_and_returns_only_once() {
     let mut rig = rig_with(1, Policy { dead_letters: true, ..Policy::default() });
     rig.fetch("a", 1);
