@@ -75,7 +75,8 @@ class Driver:
             self._input.close()
 
     def new_lines(self) -> list[str]:
-        assert self._ended or self.process.poll() is None, f"{self.name} died"
+        status = self.process.poll()
+        assert self._ended or status is None, f"{self.name} died with status {status}"
         with self._output.open("rb") as output:
             output.seek(self._read)
             whole, newline, _ = output.read().rpartition(b"\n")

@@ -14,6 +14,7 @@ from streams.log import error
 TOPIC = "events"
 
 
+@pytest.mark.usefixtures("steady_leaders")
 def test_a_frozen_coordinator_that_wakes_serves_no_old_offset(cluster):
     cluster.client.create_topic(TOPIC)
     frozen = cluster.coordinator("readers")
@@ -41,6 +42,7 @@ def committed(cluster):
     return wait.until("the offsets", fetch, ignoring=UNSETTLED)
 
 
+@pytest.mark.usefixtures("steady_leaders")
 def test_members_and_offsets_outlive_every_disk_that_held_them(cluster):
     cluster.client.create_topic(TOPIC, 2)
     cluster.client.configure(GROUP, "readers", {"consumer.session.timeout.ms": 300_000})

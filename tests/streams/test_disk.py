@@ -26,7 +26,9 @@ def write(client, topic=NAME):
 def test_the_reserve_stops_produces_and_not_the_ways_out(make_cluster):
     cluster = make_cluster(1)
     client = cluster.client
-    cluster.apply(resource("Topic", NAME, partitions=1), resource("ShareGroup", "workers", topics=[NAME]))
+    cluster.apply(
+        resource("Topic", NAME, partitions=1), resource("ShareGroup", "workers", topics=[NAME])
+    )
     producer = log.Producer.register(client)
     assert log.write(client, NAME, producer.batch(0)) == 0
 
@@ -56,7 +58,9 @@ def shrink_a_followers_disk(cluster, mib):
     small.command = [*unshare, str(small.data), *small.command]
     small.restart()
     cluster.await_in_sync()
-    cluster.client.create_topic(NAME, assignment=[[0, 1, 2]])
+    placed = [{"PartitionIndex": 0, "BrokerIds": [0, 1, 2]}]
+    topic = {"Name": NAME, "NumPartitions": -1, "ReplicationFactor": -1, "Assignments": placed}
+    ok(cluster.client.call("CreateTopics", 7, Topics=[topic], timeoutMs=60_000)["Topics"][0])
     wait.until_equal(lambda: cluster.leader(NAME), cluster.brokers[0])
     return small
 

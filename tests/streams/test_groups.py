@@ -6,6 +6,7 @@ import re
 import threading
 from contextlib import ExitStack
 
+import pytest
 from confluent_kafka import Consumer
 
 from harness import wait
@@ -21,6 +22,7 @@ def find(cluster, name):
     return Group(cluster.client, name)
 
 
+@pytest.mark.usefixtures("steady_leaders")
 def test_a_commit_and_its_metadata_survive_a_failover_and_a_restart(cluster):
     cluster.client.create_topic(TOPIC)
     assert find(cluster, "readers").commit(TOPIC, 5, metadata="abc") == Error.NONE
@@ -32,6 +34,7 @@ def test_a_commit_and_its_metadata_survive_a_failover_and_a_restart(cluster):
     assert find(cluster, "readers").committed() == {(TOPIC, 0): (6, "def")}
 
 
+@pytest.mark.usefixtures("steady_leaders")
 def test_deleted_groups_and_offsets_stay_deleted(cluster):
     cluster.client.create_topic(TOPIC, 2)
     gone, kept = find(cluster, "gone"), find(cluster, "kept")
@@ -42,6 +45,7 @@ def test_deleted_groups_and_offsets_stay_deleted(cluster):
     assert find(cluster, "kept").committed() == {(TOPIC, 1): (3, "")}
 
 
+@pytest.mark.usefixtures("steady_leaders")
 def test_a_classic_group_goes_on_without_a_rebalance_after_a_failover(cluster):
     cluster.client.configure(BROKER, "", {"group.initial.rebalance.delay.ms": 0})
     cluster.client.create_topic(TOPIC)
@@ -56,6 +60,7 @@ def test_a_classic_group_goes_on_without_a_rebalance_after_a_failover(cluster):
     assert (returned.join()["GenerationId"], returned.sync()) == (first.generation, b"second")
 
 
+@pytest.mark.usefixtures("steady_leaders")
 def test_a_consumer_group_keeps_its_assignment_after_a_failover(cluster):
     cluster.client.create_topic(TOPIC, 4)
     members = [Member(find(cluster, "readers")) for _ in range(2)]

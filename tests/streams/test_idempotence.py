@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from harness import wait
-from harness.client import BROKER, UNSETTLED, ok
+from harness.client import BROKER, UNSETTLED, Client, ok
 from harness.errors import Error
 from streams import log
 from streams.log import Producer
@@ -77,6 +77,7 @@ def test_a_batch_whose_reply_was_lost_gets_its_original_offset(cluster, fault):
     assert Producer.register(cluster.client).id != producer.id
 
 
+@pytest.mark.usefixtures("steady_leaders")
 def test_batches_in_flight_at_each_failover_are_stored_once(cluster):
     cluster.client.create_topic(TOPIC)
     producer = Producer.register(cluster.client)
@@ -92,6 +93,20 @@ def test_batches_in_flight_at_each_failover_are_stored_once(cluster):
     assert stored(cluster) == list(range(20))
 
 
+def test_a_new_leader_that_turned_a_first_batch_away_takes_no_later_one_before_it(cluster):
+    cluster.client.create_topic(TOPIC)
+    producer, leader = Producer.register(cluster.client), cluster.leader(TOPIC)
+    first, second = producer.batch(0), producer.batch(1)
+    for follower in (broker for broker in cluster.brokers if broker is not leader):
+        Client(follower.address).topic(TOPIC)
+        with pipeline(cluster, follower, [first]) as connection:
+            assert log.outcome(connection.receive()) is Error.NOT_LEADER_OR_FOLLOWER
+    leader.kill()
+    answers = [write(cluster, batch) for batch in (second, first, second)]
+    assert answers == [Error.OUT_OF_ORDER_SEQUENCE_NUMBER, 0, 1]
+
+
+@pytest.mark.usefixtures("steady_leaders")
 def test_a_batch_that_a_lone_leader_could_not_commit_is_not_confirmed_as_a_duplicate(cluster):
     cluster.client.create_topic(TOPIC)
     producer = Producer.register(cluster.client)

@@ -167,6 +167,7 @@ def test_a_reader_reaches_the_end_when_the_last_records_were_compacted_away(clus
     assert batches.parse(log.fetch(client, NAME, 1)["Records"])[-1].last_offset == 2
 
 
+@pytest.mark.usefixtures("steady_leaders")
 @pytest.mark.parametrize("trim", TRIMS)
 def test_a_share_group_carries_on_over_what_is_gone(cluster, tmp_path, trim):
     client = cluster.client
@@ -185,6 +186,9 @@ def test_a_share_group_carries_on_over_what_is_gone(cluster, tmp_path, trim):
         workers.finish()
 
         write(range(10, 60))
+        # A queue may still be served from the recent batches in memory, which nothing compacts.
+        cluster.restart()
+        cluster.leader(NAME)
         left = trim(cluster)
         await_contents(cluster, left)
         client.configure(TOPIC, NAME, {"cleanup.policy": "delete"})

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import codec, java, processes, wait
+from harness import codec, java, wait
 from harness.client import BROKER, TOPIC
 from streams.groups import ClassicMember, Group, Member, share_out
 
@@ -46,8 +46,7 @@ def test_topic_command(cluster, tool):
 
 def test_config_command(cluster):
     def run(words):
-        arguments = ["--bootstrap-server", cluster.bootstrap, *words.split()]
-        return processes.run(java.command("kafka.admin.ConfigCommand", *arguments)).stdout
+        return java.tool("ConfigCommand", cluster.bootstrap, *words.split()).stdout
 
     client = cluster.client
     client.create_topic("events", config={"retention.bytes": 10**9})
@@ -63,6 +62,7 @@ def test_config_command(cluster):
     assert "log.retention.ms=7000000 sensitive=false synonyms={DYNAMIC_DEFAULT_BROKER" in described
 
 
+@pytest.mark.usefixtures("steady_leaders")
 def test_consumer_group_command(cluster, tool):
     def run(words):
         return table(tool("consumer.group.ConsumerGroupCommand", words))
@@ -99,6 +99,7 @@ def test_consumer_group_command(cluster, tool):
     assert idle.listed() is None
 
 
+@pytest.mark.usefixtures("steady_leaders")
 def test_console_clients_and_get_offset_shell(cluster, tool):
     cluster.client.create_topic("events")
     options = "--reader-property parse.key=true --reader-property parse.headers=true"

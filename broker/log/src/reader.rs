@@ -171,6 +171,11 @@ impl LogReader {
         })
     }
 
+    /// As [`stored`](Self::stored), but passes over whatever has been trimmed.
+    pub(crate) fn kept(&self, from: u64, through: u64, max_bytes: usize) -> Result<Vec<Entry>> {
+        self.consistently(|| self.collect(Seek::Index(from), through, max_bytes))
+    }
+
     /// Entries with records, from the batch that covers `from_offset` or else the next that is
     /// kept: one if there is any, and more while their data fits.
     pub fn records(

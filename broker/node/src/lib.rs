@@ -9,6 +9,7 @@ mod coordinator;
 mod core;
 mod partition;
 mod retention;
+mod rounds;
 mod share;
 
 mod proto {

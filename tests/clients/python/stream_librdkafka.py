@@ -2,8 +2,9 @@
 
 import sys
 import threading
+from contextlib import closing
 
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, Message, Producer
+from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 from stream_commands import Client, Commands, report
@@ -80,11 +81,16 @@ class Librdkafka(Client):
         return len(self.admin.describe_consumer_groups([group])[group].result().members)
 
     def committed(self, group: str) -> dict[int, int]:
-        found = self.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])
-        return {place.partition: place.offset for place in found[group].result().topic_partitions}
+        # Not through the admin client, whose process dies if the coordinator has moved.
+        topics = self.admin.list_topics(timeout=60).topics
+        places = [TopicPartition(name, n) for name in topics for n in topics[name].partitions]
+        with closing(Consumer({**self.common, "group.id": group})) as consumer:
+            return {place.partition: place.offset for place in consumer.committed(places, 10)}
 
     def delete_group(self, group: str) -> None:
-        self.admin.delete_consumer_groups([group])[group].result()
+        # One that remembers a coordinator whose broker has died waits out its whole timeout.
+        admin = AdminClient({**self.common})
+        admin.delete_consumer_groups([group])[group].result()
 
 
 if __name__ == "__main__":

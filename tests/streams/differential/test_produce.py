@@ -74,7 +74,10 @@ def test_partitions_of_one_request_succeed_or_fail_alone(side):
     reply = side.call("Produce", 11, Acks=-1, TimeoutMs=60_000, TopicData=topics)
     for topic in reply["Responses"]:
         for each in topic["PartitionResponses"]:
-            side.see(f"{topic['Name'].replace(side.name, 'topic')} {each['Index']}", [error(each), each["BaseOffset"]])
+            side.see(
+                f"{topic['Name'].replace(side.name, 'topic')} {each['Index']}",
+                [error(each), each["BaseOffset"]],
+            )
     side.see("ends", [side.end_offset(side.name, n) for n in (0, 1)])
 
 

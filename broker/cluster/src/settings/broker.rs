@@ -1,6 +1,6 @@
 use super::Values::{Bool, Int, ListOf, Long};
 use super::table::settings;
-use super::values::{LIMIT, NATURAL_INT, POSITIVE, POSITIVE_INT, words};
+use super::values::{LIMIT, NATURAL, NATURAL_INT, POSITIVE, POSITIVE_INT, words};
 use crate::limits::{MAX_PARTITIONS_PER_TOPIC, MAX_REPLICATION_FACTOR};
 
 settings! {
@@ -21,6 +21,10 @@ settings! {
         /// The free disk below which a broker's partitions refuse produces; -1 is 5% of the volume,
         /// from 64 MiB to 1 GiB.
         disk_reserve_bytes: Option<u64> = ("guichet.disk.reserve.bytes", "-1", LIMIT);
+        /// How often a broker begins to read back all its logs, looking for damage.
+        scrub_interval_ms: u64 = ("guichet.scrub.interval.ms", "604800000", POSITIVE);
+        /// How fast it does so; 0 is not at all.
+        scrub_bytes_per_second: u64 = ("guichet.scrub.bytes.per.second", "4194304", NATURAL);
         /// How long a partition remembers a producer that has stopped writing.
         producer_id_expiration_ms: i64 = ("producer.id.expiration.ms", "86400000", Int(1, 86_400_000));
 

@@ -89,6 +89,50 @@ fn a_file_that_is_missing_or_cut_is_damage_and_the_others_stay() {
 }
 
 #[test]
+fn a_scrub_of_a_running_log_finds_all_that_the_offline_check_does() {
+    whole_log();
+    let log = restart().unwrap().log;
+    let sound = with_disk(|disk| disk.clone());
+    let is_found = |harm: &dyn Fn()| {
+        harm();
+        let is_found = scrub(&log).map_err(|error| assert!(error.is_damage())).is_err();
+        assert_eq!(is_found, verify().is_err());
+        with_disk(|disk| *disk = sound.clone());
+        is_found
+    };
+    assert!(!is_found(&|| ()));
+    for name in disk::list(&file("")).unwrap() {
+        let path = file(&name);
+        assert!(is_found(&|| disk::remove_file(&path).unwrap()), "{name}");
+        for at in 0..disk::size(&path).unwrap() as usize {
+            let cut = || with_disk(|disk| disk.tamper(&path, |bytes| bytes.truncate(at)));
+            let flip = || with_disk(|disk| disk.tamper(&path, |bytes| bytes[at] ^= 1 << (at % 8)));
+            assert!(is_found(&cut) && (is_found(&flip) || name == "state"), "{name} at {at}");
+        }
+    }
+}
+
+#[test]
+fn a_scrub_takes_small_steps_and_no_change_of_the_log_for_damage() {
+    let large = |index, term| command(index, term, 400_000);
+    for change_at in 0..9 {
+        let (_, mut log) = fresh();
+        log.set_segment_bytes(2 << 20);
+        log.append(&Vec::from_iter((1..=12).map(|index| large(index, 1)))).unwrap();
+        let mut scrub = Scrub::new(log.reader());
+        for step in 0.. {
+            if step == change_at {
+                log.append(&[command(9, 2, 100), large(10, 2)]).unwrap();
+                log.save_checkpoint(&checkpoint(6, 1)).unwrap();
+                log.trim_through(6).unwrap();
+            }
+            let Some(bytes) = scrub.step().unwrap() else { break };
+            assert!(bytes <= 1 << 20 && step < 12);
+        }
+    }
+}
+
+#[test]
 fn a_manifest_that_went_back_in_time_is_damage() {
     whole_log();
     let old = disk::read(&file("manifest")).unwrap();

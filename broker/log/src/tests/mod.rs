@@ -46,6 +46,12 @@ fn verify() -> Result<Verified> {
     Verifier::open(Path::new("data"))?.verify(LOG)
 }
 
+fn scrub(log: &Log) -> Result<()> {
+    let mut scrub = Scrub::new(log.reader());
+    while scrub.step()?.is_some() {}
+    Ok(())
+}
+
 fn file(name: &str) -> PathBuf {
     Path::new("data/logs/7").join(name)
 }

@@ -126,7 +126,8 @@ impl Broker {
             return match self.blocking(move || data.recover(log)).await {
                 Ok(recovered) => self.run_placed(metadata, log, recovered),
                 Err(error) if error.is_damage() => {
-                    tracing::error!(%log, "a replica is damaged, and stays stopped: {error}");
+                    let name = metadata.log_name(log);
+                    tracing::error!(%log, "the replica of {name} stays stopped: {error}");
                     self.0.hosting.held.lock().insert(log, Held::Lost(placed));
                     Ok(())
                 }
@@ -171,7 +172,8 @@ impl Broker {
                 continue;
             }
             if metadata.log(log).is_some_and(|placement| placement.hosted().eq([replica])) {
-                // The only copy: its files stay as they are, for a person to look at.
+                let name = metadata.log_name(log);
+                tracing::error!(%log, "{name} is offline: it has no other copy. Its files stay as they are");
                 self.stop_replica(log).await;
                 self.0.hosting.held.lock().insert(log, Held::Lost(replica));
             } else {

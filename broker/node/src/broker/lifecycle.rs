@@ -104,6 +104,7 @@ impl Broker {
         broker.spawn(broker.clone().keep_membership());
         broker.spawn(broker.clone().keep_hosting());
         broker.spawn(broker.clone().keep_rebalancing());
+        broker.spawn(broker.clone().keep_scrubbing());
         broker.spawn_retention();
         Ok(broker)
     }

@@ -8,6 +8,7 @@ mod lifecycle;
 mod membership;
 mod metadata_log;
 mod partitions;
+mod scrubber;
 mod survivor;
 
 use std::sync::Arc;

@@ -104,7 +104,8 @@ impl Core {
             }
             Event::SnapshotComing { log, state } => self.make_room_for_snapshot(log, state, now),
             Event::Lost { log, replica, cause } => {
-                tracing::error!(%log, %replica, "a replica has lost data, and is stopped: {cause}");
+                let name = self.metadata.log_name(log);
+                tracing::error!(%log, %replica, "the replica of {name} has lost data, and is stopped: {cause}");
                 self.forget_state(log);
                 self.effects.push(Effect::GiveUpReplica { log, replica });
             }

@@ -7,13 +7,13 @@ use guichet_replication::DiskTask;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::Rounds;
 use crate::Broker;
 use crate::core::Core;
+use crate::rounds::Rounds;
 
 impl Broker {
     pub(super) async fn keep_compacting(self) {
-        let mut rounds = Rounds::new(&self);
+        let mut rounds = Rounds::new(&self, |settings| settings.retention_check_interval_ms);
         loop {
             rounds.next().await;
             // A pass that ran out of room for keys has left more to do.

@@ -12,23 +12,17 @@ mod room;
 mod sweeper;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
 
 use guichet_admin::proto::Room;
 use guichet_cluster::settings::TopicSettings;
 use guichet_cluster::{Metadata, Purpose};
 use guichet_log::{Log, LogReader};
 use guichet_model::{LogId, Now, Offset};
-use tokio::sync::watch;
-use tokio::time::Instant;
 
 use crate::Broker;
 use crate::core::{Core, Effect};
 use policy::Standing;
 pub(crate) use room::Writer;
-
-const FIRST_ROUND_MS: u64 = 30_000;
 
 #[derive(Default)]
 pub(crate) struct Retention {
@@ -106,43 +100,5 @@ impl Broker {
 
     fn partition_logs(&self) -> Vec<LogId> {
         self.look(|core| core.partitions.keys().copied().collect())
-    }
-}
-
-/// Paces rounds by `log.retention.check.interval.ms`, a change of which counts at once.
-struct Rounds {
-    metadata: watch::Receiver<Arc<Metadata>>,
-    last: Instant,
-    max_wait_ms: u64,
-    /// A broker that restarts more often than the interval must still get its rounds.
-    is_first: bool,
-}
-
-impl Rounds {
-    fn new(broker: &Broker) -> Self {
-        Self::at_least_every(u64::MAX, broker)
-    }
-
-    fn at_least_every(max_wait_ms: u64, broker: &Broker) -> Self {
-        Self {
-            metadata: broker.watch_metadata(),
-            last: Instant::now(),
-            max_wait_ms,
-            is_first: true,
-        }
-    }
-
-    async fn next(&mut self) {
-        let max_wait_ms = if self.is_first { FIRST_ROUND_MS } else { self.max_wait_ms };
-        loop {
-            let interval = self.metadata.borrow_and_update().settings().retention_check_interval_ms;
-            let left = Duration::from_millis(interval.min(max_wait_ms))
-                .saturating_sub(self.last.elapsed());
-            tokio::select! {
-                () = tokio::time::sleep(left) => break,
-                Ok(()) = self.metadata.changed() => {}
-            }
-        }
-        (self.last, self.is_first) = (Instant::now(), false);
     }
 }

@@ -7,11 +7,11 @@ use guichet_log::Log;
 use guichet_model::{LogId, Now};
 use prost::Message as _;
 
-use super::Rounds;
 use super::policy::{self, Standing};
 use crate::Broker;
 use crate::core::Core;
 use crate::proto::{PartitionState, partition_command::Kind};
+use crate::rounds::Rounds;
 
 /// How many logs are looked at before requests get the core's lock again.
 const LOGS_PER_TURN: usize = 64;
@@ -21,7 +21,7 @@ const MAX_INTERNAL_INTERVAL_MS: u64 = 30_000;
 
 impl Broker {
     pub(super) async fn keep_sweeping(self) {
-        let mut rounds = Rounds::new(&self);
+        let mut rounds = Rounds::new(&self, |settings| settings.retention_check_interval_ms);
         loop {
             let logs = tokio::select! {
                 () = rounds.next() => self.partition_logs(),
@@ -52,7 +52,9 @@ impl Broker {
 
     /// These grow with requests rather than with records, so a long interval does not hold them up.
     pub(super) async fn keep_trimming_internal_logs(self) {
-        let mut rounds = Rounds::at_least_every(MAX_INTERNAL_INTERVAL_MS, &self);
+        let mut rounds = Rounds::new(&self, |settings| {
+            settings.retention_check_interval_ms.min(MAX_INTERNAL_INTERVAL_MS)
+        });
         loop {
             rounds.next().await;
             self.with(|core, _| core.trim_internal_logs());

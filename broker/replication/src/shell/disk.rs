@@ -112,17 +112,26 @@ impl Shared {
 
             // Reported while the writer is still taken, so that reports keep their order, and so
             // that the write which this one sets off stays on this thread.
-            MutexGuard::unlocked(&mut state, || {
+            let is_lost = MutexGuard::unlocked(&mut state, || match run_jobs(&mut writer, jobs) {
+                Ok(synced) => {
+                    let first_index = writer.reader().first_index();
+                    self.host.deliver(Input::DiskDone { log, replica, synced, first_index });
+                    false
+                }
+                Err(error) if error.is_damage() => {
+                    self.host.deliver(Input::ReadFailed { log, replica, cause: error.to_string() });
+                    true
+                }
                 // After a failed write or sync the page cache cannot be trusted. Only a restart,
                 // which reads back what is really stored, makes this broker safe to use again.
-                let synced = run_jobs(&mut writer, jobs)
-                    .unwrap_or_else(|error| self.platform.halt(&format!("log {log}: {error}")));
-                let first_index = writer.reader().first_index();
-                self.host.deliver(Input::DiskDone { log, replica, synced, first_index });
+                Err(error) => self.platform.halt(&format!("log {log}: {error}")),
             });
 
             let slot = state.slots.get_mut(&log).expect("a slot stays until its writer is back");
             slot.writer = Some(writer);
+            if is_lost {
+                slot.jobs.clear();
+            }
             if !slot.jobs.is_empty() {
                 state.due.push_back(log);
             }
