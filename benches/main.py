@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import cost
+import failover
 import moves
 import operating
 import queues
@@ -31,6 +32,7 @@ PARTS: dict[str, Part] = {
         queues.delayed,
         queues.key_order,
         operating.kubernetes,
+        failover.failover,
         moves.throttle,
         storage.long_log,
         storage.compaction,

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,12 +29,14 @@ def resource(kind: str, name: str, **spec: Any) -> Manifest:
 
 
 class Broker:
-    def __init__(self, id: int, directory: Path, token_file: Path):
+    def __init__(self, id: int, directory: Path, token_file: Path, host: str = processes.LOOPBACK):
         self.id = id
         self.data = directory / f"broker-{id}"
         self.log = directory / f"broker-{id}.log"
         self.ports = [processes.Port() for _ in range(3)]
-        self.address, self.peer_address, self.health_address = map(str, self.ports)
+        self.address, self.peer_address, self.health_address = (
+            f"{host}:{port.number}" for port in self.ports
+        )
         self.command = [
             *(str(paths.GUICHET), "serve", "--id", str(id)),
             *("--data-dir", str(self.data), "--token-file", str(token_file)),
@@ -111,9 +114,14 @@ class Broker:
 class Cluster:
     """Brokers 0 to size - 1, each in a rack of its own, founded and ready."""
 
-    def __init__(self, directory: Path, size: int = 3):
+    def __init__(
+        self,
+        directory: Path,
+        size: int = 3,
+        new_broker: Callable[[int, Path, Path], Broker] = Broker,
+    ):
         directory.mkdir(parents=True, exist_ok=True)
-        self.directory = directory
+        self.directory, self._new_broker = directory, new_broker
         self.token_file = directory / "token"
         self.token_file.write_text(secrets.token_hex(32))
         self.brokers: list[Broker] = []
@@ -157,7 +165,7 @@ class Cluster:
 
     def add_brokers(self, count: int = 1) -> list[Broker]:
         first = len(self.brokers)
-        added = [Broker(first + n, self.directory, self.token_file) for n in range(count)]
+        added = [self._new_broker(first + n, self.directory, self.token_file) for n in range(count)]
         self.brokers += added
         for broker in added:
             broker.start()

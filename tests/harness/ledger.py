@@ -1,14 +1,29 @@
 """What producers and workers reported, and whether that keeps the broker's promises."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from harness import checker
 
 
 class Position(NamedTuple):
     topic: str
     partition: int
     offset: int
+
+    def place(self) -> checker.Event:
+        return {"partition": checker.partition_name(*self[:2]), "offset": self.offset}
+
+
+class Given(NamedTuple):
+    """A job as its producer got it."""
+
+    job: str
+    producer: str
+    key: str | None = None
+    not_before_ms: int | None = None
 
 
 @dataclass
@@ -27,9 +42,22 @@ class Delivery:
     def confirmed(self) -> str | None:
         return None if self.error else self.decision
 
+    def events(self) -> Iterator[checker.Event]:
+        who = {"place": self.position.place(), "worker": self.worker}
+        # Stock clients fetch ahead, and may show a dead leader's record late. That is no new
+        # delivery, and the broker proves it by refusing the acknowledgement.
+        times = {"asked_ms": 0 if self.error else self.at_ms, "got_ms": self.at_ms}
+        yield {"event": "delivered", "job": self.job, **who, **times}
+        if self.decision:
+            # A reject is as final as an accept.
+            verdict = {"accepted": self.decision != "release", "sent_ms": self.at_ms}
+            confirmed_ms = self.decided_ms if self.confirmed else None
+            yield {"event": "settled", **who, **verdict, "confirmed_ms": confirmed_ms}
+
 
 @dataclass
 class Ledger:
+    given: list[Given] = field(default_factory=list)
     sent: dict[str, Position] = field(default_factory=dict)
     """The jobs whose write was confirmed."""
     unsent: dict[str, str] = field(default_factory=dict)
@@ -82,25 +110,21 @@ class Ledger:
         """The jobs that a worker tried to accept. It may count though its answer was lost."""
         return {each.job for each in self.all_deliveries() if each.decision == "accept"}
 
-    def broken_promises(self) -> list[str]:
-        """For when the group has nothing left to do."""
-        broken = [f"a worker failed: {error}" for error in self.errors]
-        broken += [f"{job} was lost" for job in self.sent if job not in self.deliveries]
-        for job in self.deliveries:
-            history = self.history(job)
-            positions = {delivery.position for delivery in history}
-            if len(positions | {self.sent.get(job, history[0].position)}) > 1:
-                broken.append(f"{job} was written at {self.sent.get(job)} and read at {positions}")
-            settled_ms = min(
-                (
-                    each.decided_ms or 0
-                    for each in history
-                    if each.confirmed in ("accept", "reject")
-                ),
-                default=None,
-            )
-            # A client may hold a record from a dead leader in its buffer, and show it late. That
-            # is no new delivery, and the broker proves it by refusing the acknowledgement.
-            if settled_ms and any(each.at_ms > settled_ms and not each.error for each in history):
-                broken.append(f"{job} came back after it was settled: {history}")
-        return broken
+    def broken_promises(self, *more: checker.Event) -> list[str]:
+        """For when the group has nothing left to do. `more` is what else the test knows."""
+        failures = [f"a worker failed: {error}" for error in self.errors]
+        return failures + checker.broken_promises([*self._events(), *more])
+
+    def _events(self) -> Iterator[checker.Event]:
+        # Of a job that no driver wrote, neither the key nor the order is known.
+        others = (self.sent.keys() | self.deliveries.keys()) - {each.job for each in self.given}
+        for given in [*self.given, *(Given(job, job) for job in others)]:
+            yield {"event": "sent", **given._asdict()}
+        for job, position in self.sent.items():
+            yield {"event": "confirmed", "job": job, "place": position.place()}
+        seen = defaultdict(set)
+        for delivery in self.all_deliveries():
+            yield from delivery.events()
+            seen[delivery.position[:2]].add((delivery.position.offset, delivery.job))
+        for partition, records in seen.items():
+            yield checker.copy(checker.partition_name(*partition), "the group", records)

@@ -1,16 +1,19 @@
 """Runs the producers and share workers of tests/clients, and gathers their reports."""
 
 import contextlib
+import re
 import subprocess
 import sys
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 from harness import java, paths, wait
-from harness.ledger import Ledger
+from harness.ledger import Given, Ledger
 
 CLIENTS = ("java", "python", "go")
 
@@ -27,6 +30,11 @@ class Job:
         partition = "-" if self.partition is None else str(self.partition)
         headers = (f"{name}={value}" for name, value in self.headers.items())
         return " ".join([self.id, self.action, partition, self.key or "-", *headers]) + "\n"
+
+    def due_ms(self, sent_ms: int) -> int | None:
+        """Known only for a delay in milliseconds."""
+        delay = re.fullmatch(r"(\d+)ms", str(self.headers.get("guichet-delay")))
+        return sent_ms + int(delay[1]) if delay else None
 
     def value(self) -> bytes:
         """For writing the job without a driver."""
@@ -46,6 +54,8 @@ class Driver:
         self._output = stem.with_suffix(".out")
         self._read = 0
         self._ended = False
+        self.given: deque[Given] = deque()
+        """Jobs that the ledger has yet to hear of."""
         with self._output.open("wb") as output, stem.with_suffix(".log").open("wb") as log:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=output, stderr=log, text=True
@@ -54,6 +64,8 @@ class Driver:
         self._input = self.process.stdin
 
     def send(self, work: Iterable[Job]) -> None:
+        work, now_ms = list(work), time.time_ns() // 1_000_000
+        self.given.extend(Given(job.id, self.name, job.key, job.due_ms(now_ms)) for job in work)
         self.write("".join(job.line() for job in work))
 
     def write(self, text: str) -> None:
@@ -189,6 +201,8 @@ class Crew:
     def ledger(self) -> Ledger:
         """Up to date each time it is asked for."""
         for driver in self._drivers:
+            while driver.given:
+                self._ledger.given.append(driver.given.popleft())
             for line in driver.new_lines():
                 self._ledger.note(line)
         return self._ledger

@@ -283,6 +283,16 @@ mod tests {
     }
 
     #[test]
+    fn a_session_has_room_for_so_many_partitions() {
+        let (mut sessions, a) = (Sessions::default(), worker("a"));
+        let many = Vec::from_iter((0..=MAX_SESSION_PARTITIONS as i32).map(partition));
+        let invalid = Some(ErrorCode::InvalidRequest);
+        assert_eq!(code(sessions.open(&a, 1, &many, 10)), invalid);
+        sessions.open(&a, 1, &many[1..], 10).unwrap();
+        assert_eq!(code(sessions.resume(&a, 1, 1, &many[..1], &[])), invalid);
+    }
+
+    #[test]
     fn a_session_ends_with_its_last_connection() {
         let (mut sessions, a) = (Sessions::default(), worker("a"));
         sessions.open(&a, 1, &[partition(0)], 10).unwrap();

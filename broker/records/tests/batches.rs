@@ -1,8 +1,6 @@
 use bytes::Bytes;
 use guichet_model::ErrorCode::{self, *};
 use guichet_records::*;
-use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
 
 const ATTRIBUTES_AT: usize = 22;
 const COUNT_AT: usize = 57;
@@ -186,27 +184,4 @@ fn a_thinned_batch_keeps_its_codec_and_still_covers_its_offsets() {
         assert_eq!((contents(&emptied), emptied.header().next_offset()), (vec![], 54));
         assert_eq!(opened.retain(|_| true), Ok(whole));
     }
-}
-
-#[test]
-fn mangled_batches_are_refused_or_can_be_read_to_their_end() {
-    let random = &mut SmallRng::seed_from_u64(1);
-    let samples = Compression::ALL.map(|it| sample(BatchBuilder::new().compression(it), 3));
-    let mut accepted = 0;
-    for batch in samples.iter().cycle().take(3_000) {
-        let mangled = forged(batch, |bytes| {
-            let at = random.random_range(21..bytes.len());
-            match random.random_range(0..3) {
-                0 => bytes[at] = random.random(),
-                1 => bytes.insert(at, random.random()),
-                _ => bytes.truncate(at),
-            }
-        });
-        if let Ok(Validated { batch, .. }) = validate(mangled, &Rules::default()) {
-            let opened = batch.open().unwrap();
-            assert_eq!(Vec::from_iter(opened.records().map(|it| it.unwrap().offset)), [0, 1, 2]);
-            accepted += 1;
-        }
-    }
-    assert!((100..1_000).contains(&accepted), "{accepted}");
 }

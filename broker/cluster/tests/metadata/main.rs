@@ -1,5 +1,6 @@
 mod brokers;
 mod groups;
+mod limits;
 mod settings;
 mod topics;
 

@@ -10,6 +10,7 @@ macro_rules! data {
 mod connections;
 mod docs;
 mod fetch;
+mod fuzz;
 mod groups;
 mod metadata;
 mod offsets;

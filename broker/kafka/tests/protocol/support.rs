@@ -56,13 +56,16 @@ impl TestBroker {
     }
 
     pub async fn restart(self) -> Self {
+        Self::open(self.stop().await, Limits::default()).await
+    }
+
+    pub async fn stop(self) -> TempDir {
         let Self { broker, kafka, admin, home, .. } = self;
         drop(admin);
         kafka.abort();
         kafka.await.unwrap_err();
         broker.stop().await;
-        drop(broker);
-        Self::open(home, Limits::default()).await
+        home
     }
 
     async fn open(home: TempDir, limits: Limits) -> Self {

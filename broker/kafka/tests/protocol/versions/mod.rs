@@ -15,6 +15,7 @@ use guichet_kafka::convert::text;
 use kacrab_protocol::KafkaString;
 use kacrab_protocol::generated::{ApiKey, ApiVersionsRequestData};
 
+use crate::fuzz::encoded;
 use crate::support::{TestBroker, Topic};
 
 /// One version of one API, with a topic and a group id of its own.
@@ -27,6 +28,7 @@ struct Trial<'a> {
     group: KafkaString,
     /// Whether the topic exists, and the group is to be set up. If so the request must succeed.
     is_sound: bool,
+    sent: &'a mut Vec<Vec<u8>>,
 }
 
 impl Trial<'_> {
@@ -41,6 +43,7 @@ impl Trial<'_> {
         code: i16,
     ) -> R::Response {
         assert_eq!(R::KEY, self.key);
+        self.sent.push(encoded(&request, self.version));
         let what = format!("{:?} v{}", self.key, self.version);
         let response = self.connection.send_version(&request, self.version).await.expect(&what);
         if self.is_sound {
@@ -78,7 +81,11 @@ fn first_error(response: &impl Debug) -> i16 {
 
 #[tokio::test]
 async fn every_advertised_version_is_served() {
-    let broker = TestBroker::start().await;
+    try_every_version(&TestBroker::start().await).await;
+}
+
+/// Returns the requests under trial.
+pub async fn try_every_version(broker: &TestBroker) -> Vec<Vec<u8>> {
     broker
         .set(&[("group.initial.rebalance.delay.ms", "0"), ("auto.create.topics.enable", "false")])
         .await;
@@ -88,18 +95,20 @@ async fn every_advertised_version_is_served() {
     let trials = advertised.api_keys.iter().map(async |api| {
         let key = ApiKey::from_i16(api.api_key).unwrap();
         let topic = broker.topic(&format!("{key:?}"), 1).await;
+        let mut sent = Vec::new();
         for version in api.min_version..=api.max_version {
             for (topic, is_sound) in [(topic.clone(), true), (Topic::unknown(), false)] {
                 let group = text(format!("{key:?}-{version}-{is_sound}"));
                 let connection = broker.connect().await;
                 let trial = &mut Trial {
-                    broker: &broker,
+                    broker,
                     connection,
                     key,
                     version,
                     topic,
                     group,
                     is_sound,
+                    sent: &mut sent,
                 };
                 let tried = records::try_it(trial).await
                     || share::try_it(trial).await
@@ -108,6 +117,7 @@ async fn every_advertised_version_is_served() {
                 assert!(tried, "{key:?} is advertised, and needs a request in this test");
             }
         }
+        sent
     });
-    futures::future::join_all(trials).await;
+    futures::future::join_all(trials).await.concat()
 }

@@ -1,0 +1,13 @@
+# Every value, away from its default.
+image: {repository: example.com/guichet, tag: "1.2", pullPolicy: Always, pullSecrets: [registry]}
+watchNamespace: payments
+replicas: 1
+crds: {install: false}
+rbac: {readNodes: false, autoscale: false}
+runAsUser: null
+logLevel: debug
+resources: {limits: {memory: 64Mi}}
+podAnnotations: {team: payments}
+nodeSelector: {pool: system}
+tolerations: [{key: system, operator: Exists}]
+priorityClassName: high

@@ -1,0 +1,33 @@
+# The operator's image, and the brokers' where a BrokerCluster names none.
+image:
+  repository: guichet
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: [] # names of Secrets, needed here and in each cluster's namespace
+
+# The one namespace to serve. Empty means all.
+watchNamespace: ""
+
+# One replica works. Another takes over 15 seconds after its node fails.
+replicas: 2
+
+crds:
+  # Turn off for every release but one, where there is a release for each namespace.
+  install: true
+
+rbac:
+  # A broker's rack is a label of its node. This is the only right outside watchNamespace.
+  readNodes: true
+  # A ShareGroup's autoscale may name any workload that has a scale subresource.
+  autoscale: true
+
+# The user of the operator and the brokers. With null, and on OpenShift, the platform chooses.
+runAsUser: 65532
+
+logLevel: info
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""

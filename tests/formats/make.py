@@ -1,0 +1,47 @@
+"""Writes this version's data directory and chart values. docs/testing.md says when and how."""
+
+import json
+import shutil
+import tempfile
+import tomllib
+from pathlib import Path
+
+from formats import contents
+from harness import paths, processes
+from harness.cluster import Broker, Cluster
+from placement.helpers import await_removal, declare_brokers
+
+
+def in_the_future(position: int, directory: Path, token_file: Path) -> Broker:
+    """Broker 1 comes first. With their clocks decades ahead, nothing in the fixture expires."""
+    library = processes.run([paths.program("faketime"), "-m", "-f", "+0", "printenv", "LD_PRELOAD"])
+    clock = [f"LD_PRELOAD={library.stdout.strip()}", "FAKETIME=+70y", "DONT_FAKE_MONOTONIC=1"]
+    broker = Broker(1 - position, directory, token_file)
+    broker.command = ["env", *clock, *broker.command]
+    return broker
+
+
+def make(fixture: Path, scratch: Path) -> None:
+    first, second = contents.PARTS
+    with Cluster(scratch / "made", 1, in_the_future) as cluster:
+        producers = {first: contents.fill(cluster, first)}
+        # Every log moves to the new broker as a snapshot, and so has a checkpoint there.
+        old, new = cluster.brokers[0], cluster.add_brokers()[0]
+        declare_brokers(cluster, [new])
+        await_removal(cluster, old)
+        old.kill()
+        producers[second] = contents.fill(cluster, second)
+        new.kill()
+        shutil.rmtree(fixture / "data", ignore_errors=True)
+        shutil.copytree(new.data, fixture / "data")
+        new.restart()
+        seen = {part: contents.observe(cluster, part, id) for part, id in producers.items()}
+    expected = json.dumps({"producers": producers, "seen": seen}, indent=1)
+    (fixture / "expected.json").write_text(expected + "\n")
+    shutil.copy(paths.ROOT / "charts/guichet/values.yaml", fixture)
+
+
+if __name__ == "__main__":
+    workspace = tomllib.loads((paths.ROOT / "Cargo.toml").read_text())["workspace"]
+    with tempfile.TemporaryDirectory() as scratch:
+        make(Path(__file__).parent / workspace["package"]["version"], Path(scratch))

@@ -1,0 +1,73 @@
+"""What every earlier version stored is opened whole, and what a later one stored is left alone."""
+
+import json
+import shutil
+import struct
+from pathlib import Path
+
+import crc32c
+import pytest
+
+from formats import contents
+from harness import paths, processes
+from harness.cluster import Broker, Cluster
+
+FIXTURES = sorted(path.parent for path in Path(__file__).parent.glob("*/expected.json"))
+each_version = pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
+
+
+def as_far_as(expected, seen):
+    """`seen` without the keys that a later version has added."""
+    if isinstance(expected, dict) and isinstance(seen, dict):
+        return {key: as_far_as(expected[key], seen[key]) for key in expected if key in seen}
+    return seen
+
+
+def test_there_are_fixtures():
+    assert FIXTURES
+
+
+@each_version
+def test_a_data_directory_is_opened_whole(fixture, tmp_path):
+    expected = json.loads((fixture / "expected.json").read_text())
+    data = shutil.copytree(fixture / "data", tmp_path / "broker-0")
+    processes.run([paths.GUICHET, "verify", "--data-dir", data])
+    with Cluster(tmp_path, 1) as cluster:
+        seen = {
+            part: contents.observe(cluster, part, producer)
+            for part, producer in expected["producers"].items()
+        }
+        assert as_far_as(expected["seen"], seen) == expected["seen"]
+        assert cluster.client.produce("replayed-records", [b"more"]) == 12
+
+
+@each_version
+def test_chart_values_are_accepted(fixture):
+    chart = paths.ROOT / "charts/guichet"
+    for values in fixture.glob("values*.yaml"):
+        rendered = processes.run([paths.program("helm"), "template", chart, "--values", values])
+        assert "kind: Deployment" in rendered.stdout
+
+
+def files(directory):
+    return {path: path.is_file() and path.read_bytes() for path in directory.rglob("*")}
+
+
+@pytest.mark.parametrize("name", ["identity", "logs/0/manifest", "logs/0/state"])
+def test_a_newer_format_is_refused_untouched(name, tmp_path):
+    (tmp_path / "token").write_text("token")
+    broker = Broker(0, tmp_path, tmp_path / "token")
+    shutil.copytree(FIXTURES[-1] / "data", broker.data)
+    (broker.data / "scratch").mkdir(exist_ok=True)
+    stored = bytearray((broker.data / name).read_bytes())
+    stored[8] += 1
+    end = 9 + struct.unpack_from("<I", stored, 4)[0]
+    struct.pack_into("<I", stored, 0, crc32c.crc32c(stored[4:end]))
+    (broker.data / name).write_bytes(stored)
+
+    before = files(broker.data)
+    for command in (broker.command, [paths.GUICHET, "verify", "--data-dir", broker.data]):
+        done = processes.run(command, check=False)
+        assert done.returncode == 1
+        assert "only a newer release of Guichet can read" in done.stdout + done.stderr
+    assert files(broker.data) == before
