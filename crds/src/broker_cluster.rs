@@ -64,8 +64,10 @@ pub struct BrokerClusterSpec {
     pub reconcile_paused: bool,
 }
 
+pub const DEFAULT_RACK_LABEL: &str = "topology.kubernetes.io/zone";
+
 fn default_rack_label() -> String {
-    "topology.kubernetes.io/zone".into()
+    DEFAULT_RACK_LABEL.into()
 }
 
 /// How replicas move between brokers.

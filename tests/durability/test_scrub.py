@@ -107,6 +107,23 @@ def test_a_reader_that_meets_the_damage_first_gets_the_records_from_another_repl
     await_repaired(cluster, victim)
 
 
+def test_of_two_replicas_the_sound_one_leads_and_the_damaged_one_goes_on_voting(make_cluster):
+    cluster = make_cluster(2)
+    fill(cluster)
+    cluster.restart()
+    victim = cluster.leader("orders")
+    flip_an_old_record(victim)
+    scrub(cluster)
+    wait.until("a handover", lambda: cluster.leader("orders") is not victim)
+    cluster.client.produce("orders", [b"last"])
+    assert_whole(cluster, records=[*RECORDS, b"last"])
+    assert set_aside(victim) == []
+
+    cluster.add_brokers(1)
+    await_repaired(cluster, victim)
+    assert_whole(cluster, records=[*RECORDS, b"last"])
+
+
 def test_a_writer_that_misses_a_file_costs_one_replica_and_not_the_broker(cluster):
     fill(cluster)
     victim = cluster.leader("orders")

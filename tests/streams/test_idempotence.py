@@ -93,6 +93,16 @@ def test_batches_in_flight_at_each_failover_are_stored_once(cluster):
     assert stored(cluster) == list(range(20))
 
 
+def test_a_new_leader_takes_no_later_batch_before_a_first_that_the_old_one_lost(cluster):
+    cluster.client.create_topic(TOPIC)
+    producer = Producer.register(cluster.client)
+    first, second = producer.batch(0), producer.batch(1)
+    kill_the_leader(cluster)
+    cluster.leader(TOPIC)
+    assert log.write(cluster.client, TOPIC, second) is Error.NOT_ENOUGH_REPLICAS
+    assert [write(cluster, batch) for batch in (first, second)] == [0, 1]
+
+
 def test_a_new_leader_that_turned_a_first_batch_away_takes_no_later_one_before_it(cluster):
     cluster.client.create_topic(TOPIC)
     producer, leader = Producer.register(cluster.client), cluster.leader(TOPIC)

@@ -12,6 +12,8 @@ pub const LISTS: usize = 2 * MIB;
 pub const RECORDS: usize = 64 * MIB;
 /// Topics and partitions in one produce.
 pub const MAX_PRODUCE_ENTRIES: usize = 100_000;
+/// A request keeps its share of the memory while it waits for records.
+pub const MAX_POLL_WAIT: Duration = Duration::from_secs(120);
 
 /// What all Kafka connections of one broker may take together.
 #[derive(Clone, Copy, Debug)]

@@ -45,6 +45,14 @@ impl Error {
         matches!(self, Self::Damaged { .. })
     }
 
+    /// Damage, or a sector that the disk cannot read. That may pass, so it is no ground for giving
+    /// up a replica that cannot be spared.
+    pub fn is_unreadable(&self) -> bool {
+        const EIO: i32 = 5;
+        self.is_damage()
+            || matches!(self, Self::Io { action: "read", cause, .. } if cause.raw_os_error() == Some(EIO))
+    }
+
     pub(crate) fn damaged(path: &Path, cause: impl ToString) -> Self {
         Self::Damaged { path: path.into(), cause: cause.to_string() }
     }
@@ -58,5 +66,18 @@ impl Error {
             io::ErrorKind::UnexpectedEof => Self::damaged(path, "it is cut short"),
             _ => Self::Io { action, path: path.into(), cause },
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bad_sector_is_unreadable_and_a_lack_of_descriptors_is_not() {
+        let error =
+            |action, code| Error::io(action, Path::new("a"), io::Error::from_raw_os_error(code));
+        assert!(error("read", 5).is_unreadable() && !error("read", 5).is_damage());
+        assert!(!error("open", 24).is_unreadable() && !error("write", 5).is_unreadable());
     }
 }

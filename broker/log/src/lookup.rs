@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use guichet_model::Offset;
-use guichet_records::{Batch, Malformed, NO_TIMESTAMP};
+use guichet_records::{Batch, Malformed, NO_TIMESTAMP, Record};
 
 use crate::reader::Seek;
 use crate::{Body, Entry, Error, LogReader, Result};
@@ -49,9 +49,10 @@ impl LogReader {
             let mut max = self.max_timestamp_bound(first.end_offset, through_index)?;
             let through = through_index.min(first.last_index);
             self.scan(Seek::offset(from_offset), through, SCAN_BYTES, |entry| {
-                let times = self.times(&entry, from_offset)?;
-                max = times.iter().fold(max, |max, record| max.max(record.timestamp));
-                Ok(ControlFlow::<()>::Continue(()))
+                self.visit_times(&entry, from_offset, |record| {
+                    max = max.max(record.timestamp);
+                    ControlFlow::<()>::Continue(())
+                })
             })?;
             if max <= NO_TIMESTAMP {
                 return Ok(None);
@@ -68,9 +69,10 @@ impl LogReader {
     ) -> Result<Option<TimedOffset>> {
         let seek = Seek::Batches { offset: from_offset.max(0), timestamp };
         self.scan(seek, through_index, 0, |entry| {
-            let mut times = self.times(&entry, from_offset)?.into_iter();
-            let found = times.find(|record| record.timestamp >= timestamp);
-            Ok(found.map_or(ControlFlow::Continue(()), ControlFlow::Break))
+            self.visit_times(&entry, from_offset, |record| match record.timestamp >= timestamp {
+                true => ControlFlow::Break(record),
+                false => ControlFlow::Continue(()),
+            })
         })
     }
 
@@ -93,20 +95,27 @@ impl LogReader {
         Ok(max)
     }
 
-    fn times(&self, entry: &Entry, from_offset: Offset) -> Result<Vec<TimedOffset>> {
-        let Body::Records { batch, .. } = Body::decode(&entry.data)? else { return Ok(Vec::new()) };
-        let read = || -> Result<_, Malformed> {
-            let batch = Batch::new(batch)?.open()?;
-            let leader_epoch = batch.header().leader_epoch();
-            let mut times = Vec::new();
-            for record in batch.records() {
-                let (offset, timestamp) = record.map(|r| (r.offset, r.timestamp))?;
-                if offset >= from_offset {
-                    times.push(TimedOffset { offset, timestamp, leader_epoch });
-                }
-            }
-            Ok(times)
+    fn visit_times<T>(
+        &self,
+        entry: &Entry,
+        from_offset: Offset,
+        mut visit: impl FnMut(TimedOffset) -> ControlFlow<T>,
+    ) -> Result<ControlFlow<T>> {
+        let Body::Records { batch, .. } = Body::decode(&entry.data)? else {
+            return Ok(ControlFlow::Continue(()));
         };
-        read().map_err(|cause| Error::damaged(self.directory(), cause))
+        let damaged = |cause: Malformed| Error::damaged(self.directory(), cause);
+        let batch = Batch::new(batch).and_then(|batch| batch.open()).map_err(damaged)?;
+        let leader_epoch = batch.header().leader_epoch();
+        for record in batch.records() {
+            let Record { offset, timestamp, .. } = record.map_err(damaged)?;
+            if offset >= from_offset
+                && let found @ ControlFlow::Break(_) =
+                    visit(TimedOffset { offset, timestamp, leader_epoch })
+            {
+                return Ok(found);
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 }

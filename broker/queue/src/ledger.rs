@@ -151,6 +151,10 @@ impl Ledger {
 
     /// Dead letters still owed for records below `start` stay owed.
     pub(crate) fn reset(&mut self, epoch: u64, start: Offset) {
+        // Or the letters of the redriven records that this gives up could never come back.
+        if self.redriven.range(..start).any(|(&offset, _)| self.open.contains(offset)) {
+            self.returned.clear();
+        }
         self.totals.skipped += self.open.remove(0..start);
         self.open.insert(start..Offset::MAX, Tries::default());
         self.archiving.remove(start..Offset::MAX);

@@ -1,7 +1,13 @@
+use std::sync::Mutex;
+
 use bytes::Bytes;
 
 use crate::header::{self, HEADER_BYTES};
 use crate::{Compression, Header, MAX_DECOMPRESSED_BYTES, Malformed, Opened};
+
+/// Batches that inflate to more than this take turns, so their memory does not grow with the threads.
+const LARGE_BYTES: usize = 4 << 20;
+static LARGE_TURN: Mutex<()> = Mutex::new(());
 
 /// The bytes of exactly one batch. Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,8 +56,19 @@ impl Batch {
 
     /// Gives access to the records. It costs nothing unless the batch is compressed.
     pub fn open(&self) -> Result<Opened, Malformed> {
-        let compression = self.header().compression()?;
-        let records = compression.decompress(self.0.slice(HEADER_BYTES..), MAX_DECOMPRESSED_BYTES);
+        match self.open_within(LARGE_BYTES) {
+            Err(Malformed::Inflated(_)) => {
+                let _turn = LARGE_TURN.lock();
+                self.open_within(MAX_DECOMPRESSED_BYTES)
+            }
+            opened => opened,
+        }
+    }
+
+    /// Refuses compressed records that take more than `max_bytes`.
+    pub(crate) fn open_within(&self, max_bytes: usize) -> Result<Opened, Malformed> {
+        let records =
+            self.header().compression()?.decompress(self.0.slice(HEADER_BYTES..), max_bytes);
         Ok(Opened::new(self.clone(), records?))
     }
 }

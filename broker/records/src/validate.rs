@@ -6,7 +6,7 @@ use bytes::Bytes;
 use guichet_model::{ErrorCode, Refusal};
 
 use crate::header::{at, put};
-use crate::{Batch, HEADER_BYTES, Header, NO_TIMESTAMP, Record};
+use crate::{Batch, HEADER_BYTES, Header, Malformed, NO_TIMESTAMP, Opened, Record};
 
 /// Starts the name of every record header that means something to the broker.
 pub const OWN_HEADER_PREFIX: &[u8] = b"guichet-";
@@ -37,10 +37,37 @@ pub struct Validated {
 
 /// Checks what a Produce request holds for one partition, which must be exactly one batch.
 pub fn validate(field: Bytes, rules: &Rules) -> Result<Validated, Refusal> {
+    let batch = check_envelope(field, rules)?;
+    check_records(&batch.open()?, batch, rules)
+}
+
+/// As [`validate`], unless that means inflating more than `allowance`, which it uses up.
+pub fn validate_if_cheap(
+    field: Bytes,
+    rules: &Rules,
+    allowance: &mut usize,
+) -> Result<Option<Validated>, Refusal> {
+    let batch = check_envelope(field, rules)?;
+    if !batch.header().is_compressed() {
+        return check_records(&batch.open()?, batch, rules).map(Some);
+    }
+    match batch.open_within(*allowance) {
+        Ok(opened) => {
+            *allowance -= opened.records_bytes();
+            check_records(&opened, batch, rules).map(Some)
+        }
+        Err(fault) => {
+            *allowance = 0;
+            if let Malformed::Inflated(_) = fault { Ok(None) } else { Err(fault.into()) }
+        }
+    }
+}
+
+fn check_envelope(field: Bytes, rules: &Rules) -> Result<Batch, Refusal> {
     if field.len() < HEADER_BYTES || Header::parse(&field)?.batch_bytes() != field.len() {
         return Err(invalid("a produce request must have exactly one record batch per partition"));
     }
-    let mut batch = Batch::new(field)?;
+    let batch = Batch::new(field)?;
     let size = batch.bytes().len();
     if size > rules.max_bytes {
         return Err(ErrorCode::MessageTooLarge.because(format!(
@@ -50,10 +77,13 @@ pub fn validate(field: Bytes, rules: &Rules) -> Result<Validated, Refusal> {
     }
     batch.verify_checksum()?;
     check_header(batch.header())?;
+    Ok(batch)
+}
 
+fn check_records(opened: &Opened, mut batch: Batch, rules: &Rules) -> Result<Validated, Refusal> {
     let mut has_own_headers = false;
     let mut max_timestamp = NO_TIMESTAMP;
-    for (record, position) in batch.open()?.records().zip(0..) {
+    for (record, position) in opened.records().zip(0..) {
         let record = record?;
         check_record(&record, position, rules)?;
         has_own_headers |= record.headers().any(|header| header.key.starts_with(OWN_HEADER_PREFIX));

@@ -185,3 +185,22 @@ fn a_thinned_batch_keeps_its_codec_and_still_covers_its_offsets() {
         assert_eq!(opened.retain(|_| true), Ok(whole));
     }
 }
+
+#[test]
+fn a_cheap_check_stops_at_its_allowance_and_a_full_one_goes_on() {
+    let batch = |compression, bytes| {
+        let mut builder = BatchBuilder::new().compression(compression);
+        builder.push(NewRecord {
+            timestamp: 0,
+            key: None,
+            value: Some(&vec![0; bytes]),
+            headers: &[],
+        });
+        builder.finish().into_bytes()
+    };
+    let (rules, mut allowance) = (Rules::default(), 2_500);
+    let mut is_cheap = |field| validate_if_cheap(field, &rules, &mut allowance).unwrap().is_some();
+    assert_eq!([(); 3].map(|()| is_cheap(batch(Compression::Zstd, 1_000))), [true, true, false]);
+    assert!(is_cheap(batch(Compression::None, 1_000)));
+    assert!(validate(batch(Compression::Zstd, 5 << 20), &rules).is_ok());
+}

@@ -39,7 +39,14 @@ pub enum Input {
         entries: Vec<Entry>,
         first_index: u64,
     },
+    /// Some of what was stored cannot be read. The replica runs on.
     ReadFailed {
+        log: LogId,
+        replica: ReplicaId,
+        cause: String,
+    },
+    /// The replica's files are too damaged to go on with, or it is to be rebuilt.
+    Unusable {
         log: LogId,
         replica: ReplicaId,
         cause: String,
@@ -77,7 +84,7 @@ pub enum Output {
     SendSnapshot(proto::SnapshotOffer),
 }
 
-/// Work that needs a log's one writer. An error ends the process.
+/// Work that needs a log's one writer. An error other than damage ends the process.
 pub type DiskTask = Box<dyn FnOnce(&mut Log) -> Result<(), guichet_log::Error> + Send>;
 
 pub enum DiskJob {
@@ -130,6 +137,12 @@ pub enum Event {
         log: LogId,
         state: Bytes,
     },
+    /// The replica cannot read all of its log. It runs on until it is reported [`Input::Unusable`].
+    Damaged {
+        log: LogId,
+        replica: ReplicaId,
+        cause: String,
+    },
     /// The replica has lost synced data and is stopped. It must never run under its id again.
     Lost {
         log: LogId,
@@ -158,7 +171,7 @@ pub struct Moment(pub(crate) u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HandoverReason {
-    /// This broker is stopping, or this replica is moving away.
+    /// This broker is stopping, or this replica is moving away or damaged.
     Leaving,
     /// The preferred leader is back. Nothing is lost by waiting.
     Rebalance,

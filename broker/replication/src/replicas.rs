@@ -136,6 +136,22 @@ impl Replicas {
         self.broker.peers.is_disk_low(peer)
     }
 
+    pub fn is_damaged(&self, log: LogId, replica: ReplicaId) -> bool {
+        self.replicas.get(&log).is_some_and(|it| it.id == replica && it.is_damaged())
+    }
+
+    /// Whether this broker leads the log, and knows every voter to be damaged or lost.
+    pub fn has_no_sound_copy(&self, log: LogId) -> bool {
+        self.replicas.get(&log).is_some_and(|replica| replica.has_no_sound_copy())
+    }
+
+    /// All of the log has been read back, so any damage has since been trimmed away.
+    pub fn note_sound(&mut self, log: LogId, replica: ReplicaId) {
+        if self.is_damaged(log, replica) {
+            self.touch(log, |it, _, _| it.note_damage(replica, false));
+        }
+    }
+
     /// The logs that another replica should lead, and is able to.
     pub fn wanted_handovers(&self) -> Vec<(LogId, HandoverReason)> {
         let around = self.broker.around();
@@ -227,7 +243,14 @@ impl Replicas {
                     self.touch(log, |it, _, _| it.on_entries_read(low, entries, first_index));
                 }
             }
-            Input::ReadFailed { log, replica, cause } => self.lose(log, replica, cause),
+            Input::ReadFailed { log, replica, cause } => {
+                if self.replica_id(log) == Some(replica)
+                    && self.touch(log, |it, _, _| it.note_damage(replica, true)) == Some(true)
+                {
+                    self.out.events.push_back(Event::Damaged { log, replica, cause });
+                }
+            }
+            Input::Unusable { log, replica, cause } => self.lose(log, replica, cause),
             Input::SnapshotSent { log, to, delivered } => {
                 self.touch(log, |replica, _, _| replica.on_snapshot_sent(to, delivered));
             }
@@ -268,10 +291,14 @@ impl Replicas {
         let Some(news) = self.broker.peers.hear(from, connection, &envelope, tick) else { return };
         for message in envelope.messages {
             let (log, to) = (LogId(message.log), ReplicaId(message.to));
+            let (sender, is_damaged) = (ReplicaId(message.from), message.damaged);
             // A message for another incarnation of the replica is not for us.
             if self.replica_id(log) == Some(to)
                 && let Some(message) = wire::from_wire(message)
-                && let Some(Err(cause)) = self.touch(log, |it, around, _| it.step(message, around))
+                && let Some(Err(cause)) = self.touch(log, |it, around, _| {
+                    it.note_damage(sender, is_damaged);
+                    it.step(message, around)
+                })
             {
                 self.lose(log, to, cause);
             }

@@ -18,7 +18,7 @@ const KINDS: [(Kind, MessageType); 9] = [
     (Kind::TimeoutNow, MessageType::MsgTimeoutNow),
 ];
 
-pub(crate) fn to_wire(log: LogId, message: eraftpb::Message) -> proto::Message {
+pub(crate) fn to_wire(log: LogId, damaged: bool, message: eraftpb::Message) -> proto::Message {
     let kind = KINDS.iter().find(|(_, theirs)| *theirs == message.msg_type);
     proto::Message {
         kind: kind.expect("followers forward nothing, and snapshots go apart").0.into(),
@@ -34,6 +34,7 @@ pub(crate) fn to_wire(log: LogId, message: eraftpb::Message) -> proto::Message {
         reject: message.reject,
         reject_hint: message.reject_hint,
         context: message.context,
+        damaged,
     }
 }
 

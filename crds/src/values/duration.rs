@@ -9,6 +9,8 @@ use super::{InvalidValue, schema};
 
 /// Ten digits and five parts cannot overflow an `i64` of milliseconds.
 const PATTERN: &str = "([0-9]{1,10}(ms|s|m|h|d)){1,5}";
+/// Any more would be written with too many digits to be read again.
+const MAX_MILLIS: u64 = 9_999_999_999 * 86_400_000;
 const MAX_LENGTH: usize = 60;
 const UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
@@ -41,7 +43,10 @@ impl Duration {
             let (_, millis) = UNITS.iter().find(|(name, _)| *name == unit)?;
             Some(number.parse::<u64>().ok()? * millis)
         });
-        parts.sum::<Option<u64>>().map(|millis| Self { millis })
+        parts
+            .sum::<Option<u64>>()
+            .filter(|millis| *millis <= MAX_MILLIS)
+            .map(|millis| Self { millis })
     }
 }
 
@@ -222,7 +227,8 @@ mod tests {
 
     #[test]
     fn the_longest_duration_fits_kafkas_settings() {
-        let longest = Duration::parse(&"9999999999d".repeat(5)).unwrap();
+        let longest = Duration::parse("9999999999d").unwrap();
+        assert_eq!(Duration::parse(&"9999999999d".repeat(5)), None);
         assert!(i64::try_from(longest.as_millis()).is_ok());
     }
 

@@ -65,6 +65,12 @@ impl Actor<'_> {
         if live.secret.is_none() {
             self.create_secret().await;
         }
+        if self.plan.report.not_ready.is_empty()
+            && (live.peers.is_none() || live.bootstrap.is_none())
+        {
+            let message = "Clients cannot find the brokers until the Services exist.";
+            self.plan.report.extend(Report::waiting(Reason::Starting.because(message)));
+        }
         self.apply(objects::peers_service(cluster), live.peers.as_ref()).await;
         self.apply(objects::bootstrap_service(cluster), live.bootstrap.as_ref()).await;
         if let Some(template) = template {

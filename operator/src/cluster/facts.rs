@@ -23,6 +23,8 @@ use crate::conditions::{age, sentence};
 
 /// Until then a pod may just be waiting for its volume or a new node.
 const SCHEDULING_PATIENCE: Duration = Duration::from_secs(20);
+/// Until then, a pod that is not ready is taken to be starting or restarting.
+const READINESS_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -131,6 +133,10 @@ impl SetFacts {
 }
 
 impl PodFacts {
+    pub fn is_stuck_unready(&self) -> bool {
+        !self.is_ready && self.steady_for >= READINESS_PATIENCE
+    }
+
     pub fn of(pod: &Pod, now: Timestamp) -> Self {
         let status = pod.status.clone().unwrap_or_default();
         let condition = |type_| status.conditions.iter().flatten().find(|c| c.type_ == type_);

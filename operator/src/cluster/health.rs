@@ -14,9 +14,6 @@ use crate::{
     links::Weather,
 };
 
-/// Until then, a pod that is not ready is taken to be starting or restarting.
-const PATIENCE: Duration = Duration::from_secs(120);
-
 /// For this long, a cluster that was ready stays so without a leader.
 const ELECTION_TIME: Duration = Duration::from_secs(10);
 
@@ -97,7 +94,7 @@ fn fault(Situation { key, facts, .. }: Situation, plan: &Plan, broker: u32) -> O
             key.claim(broker)
         ),
         Some(failure) if !pod.is_terminating => failure.clone(),
-        _ if !pod.is_ready && pod.steady_for >= PATIENCE && facts.identity(broker).is_none() => {
+        _ if pod.is_stuck_unready() && facts.identity(broker).is_none() => {
             format!("does not answer on {node}. See `kubectl describe pod {name}`.")
         }
         _ => return None,

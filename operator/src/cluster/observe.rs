@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt::Debug, net::SocketAddr, time::Duration};
 
 use futures::future::join_all;
 use guichet_admin::{AdminClient, founding};
-use guichet_crds::BrokerCluster;
+use guichet_crds::{BrokerCluster, DEFAULT_RACK_LABEL};
 use k8s_openapi::{
     api::{
         apps::v1::StatefulSet,
@@ -163,7 +163,13 @@ pub async fn read_racks(
         }
         facts.racks.insert(broker, memory.racks[&pod.uid].clone());
     }
-    Ok(None)
+    // A cluster without zones is normal, but a label that was asked for and is nowhere is a mistake.
+    let is_nowhere = !facts.racks.is_empty() && facts.racks.values().all(Option::is_none);
+    Ok((is_nowhere && rack_label != DEFAULT_RACK_LABEL).then(|| {
+        Reason::RacksUnknown.because(format_args!(
+            "No broker's node has the label {rack_label}, so replicas are not spread over racks."
+        ))
+    }))
 }
 
 /// Calls go to pod addresses: DNS lags behind a new pod, and remembers that it was missing.

@@ -78,11 +78,7 @@ pub fn plan(situation: Situation) -> Plan {
         declare(situation, description, &mut plan);
     }
     plan.pods = pod_count(situation, &plan);
-    plan.can_spare_one = plan.cluster_id.is_none()
-        || plan.pods == 1
-        || facts
-            .current()
-            .is_some_and(|cluster| cluster.brokers.iter().all(|member| member.safe_to_restart));
+    plan.can_spare_one = plan.cluster_id.is_none() || can_spare_one(facts, plan.pods);
     health::assess(situation, obstacle, &mut plan);
     report_scaling(situation, &mut plan);
     roll::plan(situation, &mut plan);
@@ -97,6 +93,13 @@ pub fn plan(situation: Situation) -> Plan {
         );
     }
     plan
+}
+
+fn can_spare_one(facts: &Facts, pods: u32) -> bool {
+    let all_safe = |cluster: &proto::Cluster| cluster.brokers.iter().all(|it| it.safe_to_restart);
+    // A deleted claim goes with its pod, so only the roll may take that one.
+    !(0..pods).any(|broker| facts.is_losing_its_volume(broker))
+        && (pods == 1 || facts.current().is_some_and(all_safe))
 }
 
 /// Settles which cluster the disks hold, founding one only if all are known to be empty.

@@ -40,7 +40,8 @@ pub fn plan(situation: Situation, plan: &mut Plan) {
     if due.is_empty() {
         return;
     }
-    let failed = pods().find(|(_, pod)| !is_outdated(pod) && pod.failure.is_some());
+    let fails = |pod: &PodFacts| pod.failure.is_some() || pod.is_stuck_unready();
+    let failed = pods().find(|(_, pod)| !is_outdated(pod) && fails(pod));
     let progress =
         format!("{} of {} pods are up to date.", plan.pods - due.len() as u32, plan.pods);
     match (next(situation, plan, &due), failed) {
@@ -75,8 +76,16 @@ fn next(situation: Situation, plan: &Plan, due: &[u32]) -> Result<Restart, Findi
         return Ok(Restart { broker, is_serving: false, pauses: None });
     }
 
-    let is_settled =
-        |broker: &u32| facts.is_ready(*broker) && facts.pods[broker].steady_for >= SETTLING_TIME;
+    // Or a template that leaves several pods unready, with their brokers at work, could not be mended.
+    let is_as_good_as_it_gets = |broker: u32| {
+        candidates().any(|due| due == broker)
+            && facts.pods[&broker].steady_for >= STARTING_TIME
+            && facts.member(broker).is_some_and(|member| member.live)
+    };
+    let is_settled = |&broker: &u32| {
+        (facts.is_ready(broker) && facts.pods[&broker].steady_for >= SETTLING_TIME)
+            || is_as_good_as_it_gets(broker)
+    };
     let unsettled: Vec<u32> = (0..plan.pods).filter(|broker| !is_settled(broker)).collect();
     let mut members: Vec<&proto::Broker> = candidates()
         .filter(|broker| unsettled.iter().all(|other| other == broker))
@@ -94,7 +103,12 @@ fn next(situation: Situation, plan: &Plan, due: &[u32]) -> Result<Restart, Findi
     // Last, so that its office changes hands only once.
     members.sort_by_key(|member| description.metadata_leader == Some(member.id));
     let pauses = |member: &proto::Broker| member.paused_by_restart.clone().filter(|s| s.count > 0);
-    let hindrance = |member: &proto::Broker| match pauses(member) {
+    let leaderless = description.health.as_ref().and_then(|health| health.leaderless.clone());
+    // What a broker that is down holds is not counted, so it may be any log that nobody leads.
+    let at_stake = |member: &proto::Broker| {
+        pauses(member).or(leaderless.clone().filter(|logs| !member.live && logs.count > 0))
+    };
+    let hindrance = |member: &proto::Broker| match at_stake(member) {
         _ if !member.safe_to_restart => Some(Reason::RollWaiting.because(format_args!(
             "{} cannot be spared until other replicas have caught up on {}.",
             key.pod(member.id),
@@ -103,8 +117,8 @@ fn next(situation: Situation, plan: &Plan, due: &[u32]) -> Result<Restart, Findi
         Some(logs) if facts.is_losing_its_volume(member.id) => {
             Some(Reason::VolumeDeletionHeld.because(format_args!(
                 "The claim {} is being deleted, and goes when its pod does. The operator leaves \
-                 the pod running, since these have too few replicas to survive that: {logs}. Raise \
-                 their replication factor to 3.",
+                 the pod alone, since these have too few replicas to survive that: {logs}. Give \
+                 them three replicas, on three brokers.",
                 key.claim(member.id)
             )))
         }

@@ -35,6 +35,7 @@ impl Metadata {
             let broker = Broker { id, peer_address, rack, draining: false, ..known };
             brokers.insert(broker.id, broker);
         }
+        self.raise_default_factors();
     }
 
     pub(super) fn register(&mut self, registration: stored::Register) -> Result<(), Refusal> {
@@ -68,9 +69,12 @@ impl Metadata {
             }
             self.retarget(log, &voters);
         }
+        self.raise_default_factors();
+    }
 
+    fn raise_default_factors(&mut self) {
         let joined = self.staying_brokers().filter(|broker| broker.has_joined()).count();
-        let factor = usual.min(joined);
+        let factor = self.usual_voters().min(joined);
         let rising = self
             .topics()
             .filter(|topic| matches!(topic.replication, Replication::Rising(now) if now < factor));

@@ -50,7 +50,7 @@ settings! {
     facts {
         /// Batches are stored as the producer sent them.
         ("compression.type", "producer", OneOf(&["producer"])).broker("compression.type");
-        /// A write is confirmed once a majority has it, which is two of three replicas.
+        /// A write is confirmed once a majority has it: two of three, or the one replica that there is.
         ("min.insync.replicas", "1", Int(1, 2)).broker("min.insync.replicas");
         /// A replica that lacks confirmed writes never leads.
         ("unclean.leader.election.enable", "false", OneOf(&["false"]))

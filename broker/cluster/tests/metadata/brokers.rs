@@ -104,6 +104,16 @@ fn declaring_a_broker_again_ends_its_drain() {
 }
 
 #[test]
+fn a_topic_made_during_a_drain_gains_its_replicas_when_that_is_called_off() {
+    let mut cluster = Cluster::of(3);
+    cluster.scale(1);
+    cluster.create("t", 2).unwrap();
+    cluster.scale(3);
+    cluster.settle();
+    assert_eq!(cluster.replicas_by_broker(), [2; 3]);
+}
+
+#[test]
 fn a_later_format_is_refused() {
     let mut bytes = Cluster::of(1).encode().to_vec();
     bytes[0] += 1;

@@ -18,6 +18,7 @@ use super::partitions::{Endpoint, Named, Redirects, check_leader_epoch};
 use super::produce::is_zstd;
 use crate::Context;
 use crate::convert::{Outcome, millis};
+use crate::limits::MAX_POLL_WAIT;
 
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -30,7 +31,7 @@ pub(crate) async fn handle(context: Context, request: FetchRequestData) -> Fetch
         let error_code = ErrorCode::FetchSessionIdNotFound.into();
         return FetchResponseData { error_code, ..Default::default() };
     }
-    let deadline = Instant::now() + millis(request.max_wait_ms);
+    let deadline = Instant::now() + millis(request.max_wait_ms).min(MAX_POLL_WAIT);
     let min_bytes = usize::try_from(request.min_bytes).unwrap_or(0);
     loop {
         let mut pass = Pass::new(&context, &request);
@@ -78,6 +79,8 @@ impl<'a> Pass<'a> {
 
     async fn read_all(&mut self) {
         let metadata = self.context.broker.metadata();
+        // Fetches that wait for the disk together must not each count on the same memory.
+        let _counted = self.context.budgets.hold_reply(self.room);
         let by_id = self.context.version >= FIRST_WITH_TOPIC_IDS;
         for topic in &self.request.topics {
             let named = Named::new(by_id, &topic.topic, topic.topic_id);

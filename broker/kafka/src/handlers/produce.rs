@@ -1,11 +1,10 @@
 use std::time::Duration;
 
-use bytes::Bytes;
 use guichet_cluster::TopicSettings;
 use guichet_cluster::settings::TimestampType;
 use guichet_model::{ErrorCode, Refusal, TopicPartition};
 use guichet_node::{Appended, Broker};
-use guichet_records::{Compression, Header, Rules, culprits, validate};
+use guichet_records::{Compression, Header, Rules, culprits, validate, validate_if_cheap};
 use kacrab_protocol::generated::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
     TopicProduceResponse,
@@ -26,8 +25,8 @@ const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_REDIRECTS: i16 = 10;
 /// Kafka ignores the timeout unless acks is all, so other producers may send none.
 const MIN_TIMEOUT: Duration = Duration::from_secs(5);
-/// More than this takes long enough to inflate that other connections would notice.
-const INLINE_COMPRESSED_BYTES: usize = 64 * 1024;
+/// A request that inflates to more than this takes long enough that other connections would notice.
+const INLINE_INFLATED_BYTES: usize = 1 << 20;
 /// Over a whole reply. A batch that is refused with none named fails as a whole.
 const MAX_CULPRITS: usize = 1000;
 
@@ -49,11 +48,7 @@ pub(crate) fn handle(
     ProduceRequest(request): ProduceRequest,
 ) -> impl Future<Output = Reply<ProduceResponse>> {
     let deadline = Instant::now() + millis(request.timeout_ms).max(MIN_TIMEOUT);
-    let proposals = if is_slow_to_check(&request) {
-        tokio::task::block_in_place(|| propose_all(&context, &request))
-    } else {
-        propose_all(&context, &request)
-    };
+    let proposals = propose_all(&context, &request);
     let acks = request.acks;
     let mut responses: Vec<_> = (request.topic_data.iter())
         .map(|topic| TopicProduceResponse {
@@ -105,13 +100,12 @@ pub(crate) fn handle(
     }
 }
 
-fn is_slow_to_check(request: &ProduceRequestData) -> bool {
-    let partitions = request.topic_data.iter().flat_map(|topic| &topic.partition_data);
-    let compressed = partitions
-        .filter_map(|partition| partition.records.as_ref())
-        .filter(|batch| Header::parse(batch).is_ok_and(Header::is_compressed));
-    compressed.map(Bytes::len).sum::<usize>() > INLINE_COMPRESSED_BYTES
-        && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread
+/// Lets the runtime serve other connections meanwhile.
+fn at_leisure<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::current().runtime_flavor() {
+        RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+        _ => work(),
+    }
 }
 
 fn propose_all(
@@ -121,7 +115,7 @@ fn propose_all(
     let Context { broker, version, .. } = context;
     let metadata = broker.metadata();
     let mut proposals = Vec::new();
-    let mut culprits_left = MAX_CULPRITS;
+    let (mut culprits_left, mut inline_bytes_left) = (MAX_CULPRITS, INLINE_INFLATED_BYTES);
     for (position, topic) in request.topic_data.iter().enumerate() {
         let named = Named::new(*version >= FIRST_WITH_TOPIC_IDS, &topic.name, topic.topic_id);
         for partition in &topic.partition_data {
@@ -133,12 +127,15 @@ fn propose_all(
                 let batch = partition.records.clone().unwrap_or_default();
                 check_codec(&batch, *version)?;
                 let rules = rules(&topic.settings, broker);
-                let validated = validate(batch.clone(), &rules).inspect_err(|refusal| {
+                let checked = validate_if_cheap(batch.clone(), &rules, &mut inline_bytes_left)
+                    .transpose()
+                    .unwrap_or_else(|| at_leisure(|| validate(batch.clone(), &rules)));
+                let validated = checked.inspect_err(|refusal| {
                     if matches!(
                         refusal.code,
                         ErrorCode::InvalidRecord | ErrorCode::InvalidTimestamp
                     ) {
-                        faulty = culprits(batch, &rules, culprits_left);
+                        faulty = at_leisure(|| culprits(batch, &rules, culprits_left));
                     }
                 })?;
                 Ok(broker.produce(id, validated))

@@ -108,7 +108,7 @@ impl Budgets {
         }
     }
 
-    pub(super) fn hold_reply(&self, bytes: usize) -> UnsentReply<'_> {
+    pub(crate) fn hold_reply(&self, bytes: usize) -> UnsentReply<'_> {
         self.unsent_reply_bytes.fetch_add(bytes, Ordering::Relaxed);
         UnsentReply { budgets: self, bytes }
     }
@@ -120,7 +120,7 @@ impl Budgets {
     }
 }
 
-pub(super) struct UnsentReply<'a> {
+pub(crate) struct UnsentReply<'a> {
     budgets: &'a Budgets,
     bytes: usize,
 }

@@ -22,6 +22,9 @@ impl Broker {
             Effect::ReportMoveFinished { log, epoch } => {
                 self.spawn(self.clone().report_move_finished(log, epoch));
             }
+            Effect::MindDamage { log, replica, cause } => {
+                self.spawn(self.clone().give_up_damaged(log, replica, cause));
+            }
             Effect::GiveUpReplica { log: LogId::METADATA, .. } => self.0.membership.note_loss(),
             Effect::GiveUpReplica { log, replica } => self.0.hosting.note_loss(log, replica),
             Effect::CatchUpCoordinator { log, term } => {

@@ -1,6 +1,7 @@
 //! The shell around the core: the lock, the clock, and the tasks that do its I/O.
 
 mod by_time;
+mod damage;
 mod effects;
 mod health;
 mod hosting;

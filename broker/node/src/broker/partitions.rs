@@ -125,7 +125,7 @@ impl Broker {
         Ok(entries.await?.iter().filter_map(StoredBatch::of).collect())
     }
 
-    /// Reads a local log in the background. Damage stops the replica, which is then rebuilt.
+    /// Reads a local log in the background. Damage gets the replica rebuilt.
     pub(crate) async fn read_log<T: Send + 'static>(
         &self,
         log: LogId,
@@ -134,7 +134,7 @@ impl Broker {
         let (replica, reader) = self.0.shell.disks.reader(log).ok_or_else(not_leader)?;
         self.blocking(move || read(&reader)).await.map_err(|error| {
             let cause = error.to_string();
-            if error.is_damage() {
+            if error.is_unreadable() {
                 let input = Input::ReadFailed { log, replica, cause: cause.clone() };
                 self.with(|core, _| core.replicas.handle(input));
             } else {

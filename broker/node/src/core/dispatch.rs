@@ -103,6 +103,9 @@ impl Core {
                 self.effects.push(Effect::ReportMoveFinished { log, epoch });
             }
             Event::SnapshotComing { log, state } => self.make_room_for_snapshot(log, state, now),
+            Event::Damaged { log, replica, cause } => {
+                self.effects.push(Effect::MindDamage { log, replica, cause });
+            }
             Event::Lost { log, replica, cause } => {
                 let name = self.metadata.log_name(log);
                 tracing::error!(%log, %replica, "the replica of {name} has lost data, and is stopped: {cause}");
@@ -115,7 +118,7 @@ impl Core {
 
     fn on_leading(&mut self, log: LogId, term: u64, now: Now) {
         if let Some(partition) = self.partitions.get_mut(&log) {
-            partition.lead(term);
+            partition.lead(term, now);
             self.lead_queues(log, now);
         } else {
             self.lead_coordinator(log, term, now);

@@ -32,6 +32,8 @@ pub(crate) enum Effect {
     LoadBatches { log: LogId, offsets: Range<Offset>, through_index: u64 },
     /// Tell the metadata, until it has heard.
     ReportMoveFinished { log: LogId, epoch: u64 },
+    /// Stop a damaged replica once that does more good than harm.
+    MindDamage { log: LogId, replica: ReplicaId, cause: String },
     /// Put the files of a replica that has stopped out of use, and ask for a new incarnation.
     GiveUpReplica { log: LogId, replica: ReplicaId },
     /// Do what a queue cannot do under the lock.

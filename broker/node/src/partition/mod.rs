@@ -8,7 +8,7 @@ mod producers;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use guichet_model::{Offset, TopicPartition};
+use guichet_model::{Now, Offset, TopicPartition};
 use guichet_queue::Ledgers;
 use guichet_records::Header;
 use prost::Message as _;
@@ -114,8 +114,8 @@ impl Partition {
         self.wake_watchers();
     }
 
-    pub fn lead(&mut self, term: u64) {
-        self.appender = Some(Appender::new(term, self.end_offset));
+    pub fn lead(&mut self, term: u64, now: Now) {
+        self.appender = Some(Appender::new(term, self.end_offset, now));
     }
 
     pub fn resign(&mut self) {

@@ -107,6 +107,7 @@ impl Core {
         if let Some(batch) = sequenced {
             if !appender.knows(&partition.producers, batch.producer) {
                 self.stumbles.check(id, batch)?;
+                appender.check_newcomer(batch, now)?;
             }
             let expired_ms = now.unix_ms - self.metadata.settings().producer_id_expiration_ms;
             if let Some(earlier) = appender.check(&partition.producers, batch, expired_ms)? {

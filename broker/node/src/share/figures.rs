@@ -230,6 +230,7 @@ fn figures(Serving { queue, ledger, log }: &Serving<'_>, now: Now) -> QueueFigur
         retry_pending: ledger.has_retries(),
         dead_letter_trouble: queue.letter_trouble.clone(),
         held_back_bytes: 0,
+        unexamined: queue.dispatcher.unexamined(ledger, log.end, now).min(available),
     }
 }
 
@@ -273,6 +274,7 @@ fn add(sum: QueueFigures, more: &QueueFigures) -> QueueFigures {
         lost: sum.lost + more.lost,
         unreadable_delays: sum.unreadable_delays + more.unreadable_delays,
         held_back_bytes: sum.held_back_bytes + more.held_back_bytes,
+        unexamined: sum.unexamined + more.unexamined,
         retry_pending: sum.retry_pending || more.retry_pending,
         dead_letter_trouble: sum.dead_letter_trouble.or_else(|| more.dead_letter_trouble.clone()),
     }

@@ -19,6 +19,8 @@ use crate::proto::{ReturningLetter, TakeBackRequest, TakenBack};
 /// How much of a dead-letter partition one call reads.
 const STEP_BYTES: usize = 512 << 10;
 const STEP_RECORDS: Offset = 1_000;
+/// Such a letter is small whatever its record weighs, so bytes do not bound a step of them.
+const STEP_LETTERS_WITHOUT_COPY: usize = 8;
 /// A queue that carries this much takes no more until its workers have settled some.
 const MAX_CARRIED_BYTES: usize = 16 << 20;
 const MAX_CARRIED_RECORDS: usize = 50_000;
@@ -44,11 +46,18 @@ impl AtLeader for RedriveRequest {
         let log = broker.look(|core| core.partition_log(partition)).map_err(status)?;
         let wanted = vec![Piece::in_log(start..end_offset.min(start + STEP_RECORDS))];
         let pieces = broker.gather(log, wanted, STEP_BYTES).await.map_err(status)?;
-        let end = pieces.last().map_or(start, |piece| piece.offsets.end);
+        let mut end = pieces.last().map_or(start, |piece| piece.offsets.end);
+        let mut letters = broker.blocking(move || read_letters(pieces)).await;
+        let needs_original =
+            |letter: &DeadLetter| letter.origin.group == self.group_id && letter.original.is_none();
+        let mut without_copy =
+            letters.iter().filter(|(_, it)| it.as_ref().is_some_and(needs_original));
+        end = without_copy.nth(STEP_LETTERS_WITHOUT_COPY).map_or(end, |(position, _)| *position);
+        letters.retain(|(position, _)| *position < end);
 
         let mut progress = RedriveProgress { next_offset: end, end_offset, ..Default::default() };
         let (metadata, mut by_origin) = (broker.metadata(), BTreeMap::<_, Vec<_>>::new());
-        for (position, letter) in broker.blocking(move || read_letters(pieces)).await {
+        for (position, letter) in letters {
             let Some(letter) = letter.filter(|it| it.origin.group == self.group_id) else {
                 progress.foreign += 1;
                 continue;

@@ -187,7 +187,7 @@ impl Dispatcher {
     /// The lowest ready records that are alike, and how often they were delivered.
     fn next_run(&self, ledger: &Ledger) -> Option<(Offsets, u16)> {
         let (mut run, tries) = ledger.open.within(self.ready.ranges().next()?).next()?;
-        if ledger.open.range_count() >= MAX_EXCEPTIONS
+        if ledger.open.range_count() + ledger.archiving.range_count() >= MAX_EXCEPTIONS
             && ledger.open.iter().next_back().is_some_and(|(new, _)| new.contains(&run.start))
         {
             return None;

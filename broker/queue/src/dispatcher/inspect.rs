@@ -70,6 +70,15 @@ impl Dispatcher {
         census
     }
 
+    /// About how many of the available records have yet to be looked at for delays and keys.
+    pub fn unexamined(&self, ledger: &Ledger, log_end: Offset, now: Now) -> u64 {
+        let unadmitted = ledger.open.within(self.admitted..log_end);
+        unadmitted
+            .filter(|(_, tries)| tries.due_ms <= now.unix_ms)
+            .map(|(part, _)| width(&part))
+            .sum()
+    }
+
     /// The first `limit` exceptions from an offset on, ascending.
     pub fn exceptions(
         &self,

@@ -294,6 +294,9 @@ impl Model {
             if offset >= start {
                 (record.stored, record.redriven) = (NEW, false);
             } else if record.is_open() {
+                if record.redriven {
+                    self.returned.clear();
+                }
                 (record.stored, record.redriven) = (Stored::Settled, false);
                 self.totals.skipped += 1;
             }

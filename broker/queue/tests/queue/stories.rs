@@ -158,6 +158,23 @@ fn a_redriven_record_outlives_the_log_and_returns_only_once() {
 }
 
 #[test]
+fn a_redriven_record_that_a_rewind_gives_up_can_be_redriven_again() {
+    let mut rig = rig_with(1, Policy { dead_letters: true, ..Policy::default() });
+    rig.fetch("a", 1);
+    rig.settle("a", 0..1, Reject);
+    rig.write_dead_letters();
+    rig.log.start = 1;
+    rig.commit();
+    rig.propose_redrive(7, 0);
+    rig.propose(Change::Reset { generation: 1, start: 1 });
+    rig.commit();
+    assert_eq!(rig.fetch("a", 1), []);
+    rig.propose_redrive(7, 0);
+    rig.commit();
+    assert_eq!(rig.fetch("a", 1), [(0..1, 1)]);
+}
+
+#[test]
 fn exceptions_name_the_state_holder_and_tries() {
     let mut rig = Rig::new(Policy { key_order: true, dead_letters: true, ..Policy::default() });
     rig.produce(&keyed(b"abcc"));

@@ -226,11 +226,14 @@ impl Replica {
             || (self.is_live(id, around) && self.node.raft.prs().get(id.0).is_some_and(has_all))
     }
 
-    /// A broker that is alive may have lost this replica, and been given a new incarnation.
     fn is_live(&self, id: ReplicaId, around: &Surroundings) -> bool {
+        id == self.id || (around.peers.is_alive(id.broker()) && !self.is_replaced(id))
+    }
+
+    /// Its broker has lost it, and been given a new incarnation.
+    pub(super) fn is_replaced(&self, id: ReplicaId) -> bool {
         let mut placed = self.target.voters.iter().chain(&self.target.learners);
-        let replaced = placed.any(|other| other.broker() == id.broker() && *other > id);
-        id == self.id || (around.peers.is_alive(id.broker()) && !replaced)
+        placed.any(|other| other.broker() == id.broker() && *other > id)
     }
 
     fn announce_if_changed(&mut self, around: &Surroundings, out: &mut Outbox) {
@@ -284,11 +287,14 @@ impl Replica {
         settle_ticks: u64,
     ) -> Option<(ReplicaId, HandoverReason)> {
         let leading = self.leading.as_ref()?;
+        // A damaged leader is still better than none.
+        let must_go = around.stopping || leading.must_leave;
         let fit_since = |id: ReplicaId| {
             let able = self.members().voters.contains(&id.0) && self.keeps_up(id, around);
-            around.peers.may_lead_since(id.broker()).filter(|_| able)
+            let willing = must_go || !self.damaged.contains(&id);
+            around.peers.may_lead_since(id.broker()).filter(|_| able && willing)
         };
-        if around.stopping || leading.must_leave {
+        if must_go || self.is_damaged() {
             // A broker that is only stopping may also give way to a voter that is moving away.
             let others = self.members().voter_ids().filter(|_| around.stopping);
             let mut candidates = self.target.voters.iter().copied().chain(others);

@@ -1,11 +1,12 @@
 //! One replica of one log: a Raft node, and the rules for driving it.
 
+mod damage;
 mod election;
 mod leading;
 mod ready;
 mod snapshot;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use guichet_log::{Entry, Recovered, Vote};
 use guichet_model::{LogId, ReplicaId};
@@ -24,6 +25,8 @@ pub(crate) use leading::Leading;
 
 pub(crate) const MAX_APPEND_BYTES: u64 = 1 << 20;
 const MAX_APPENDS_IN_FLIGHT: usize = 16;
+/// Raft sends one more append for each answer to a heartbeat, however slow the follower's disk is.
+const MAX_UNSYNCED_BYTES: usize = MAX_APPENDS_IN_FLIGHT * MAX_APPEND_BYTES as usize;
 const HEARTBEAT_TICKS: u64 = ticks(100);
 /// How long a leader goes without hearing a majority before it steps down.
 const QUORUM_CHECK_TICKS: u64 = ticks(2_000);
@@ -55,6 +58,8 @@ pub(crate) struct Replica {
     election: Election,
     stored_vote: Vote,
     writes: VecDeque<ready::WriteInFlight>,
+    /// Among this replica and those that it hears from.
+    damaged: BTreeSet<ReplicaId>,
     /// Received, accepted by Raft and not yet handed to the disk.
     snapshot: Option<snapshot::Received>,
     noted_commit: u64,
@@ -118,6 +123,7 @@ impl Replica {
             election: Election::default(),
             stored_vote: recovered.vote,
             writes: VecDeque::new(),
+            damaged: BTreeSet::new(),
             snapshot: None,
             noted_commit: recovered.commit,
             replay_bytes: 0,
@@ -152,6 +158,13 @@ impl Replica {
                 return Err(format!("it confirmed entry {confirmed}, but ends at {last_index}"));
             }
             MessageType::MsgTimeoutNow if around.stopping => return Ok(()),
+            // As if it were lost on the way. The leader sends it again.
+            MessageType::MsgAppend
+                if !self.writes.is_empty()
+                    && self.node.store().tail_bytes() > MAX_UNSYNCED_BYTES =>
+            {
+                return Ok(());
+            }
             // The candidate has lost track of us, and we may have been asleep.
             MessageType::MsgRequestPreVote => self.node.ping(),
             _ => {}

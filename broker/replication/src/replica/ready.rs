@@ -95,15 +95,18 @@ impl Replica {
         // and it could then give its learners two different entries with one index and term.
         match self.writes.iter_mut().rfind(|write| after_sync || write.has_vote) {
             Some(write) => write.held.push(message),
-            None => out.outputs.push(Output::Send(wire::to_wire(self.log, message))),
+            None => self.send_now(message, out),
         }
+    }
+
+    fn send_now(&self, message: eraftpb::Message, out: &mut Outbox) {
+        out.outputs.push(Output::Send(wire::to_wire(self.log, self.is_damaged(), message)));
     }
 
     pub fn on_disk_done(&mut self, synced: Option<u64>, first_index: u64, out: &mut Outbox) {
         while let Some(write) = self.writes.pop_front_if(|write| Some(write.number) <= synced) {
             self.node.on_persist_ready(write.covers_through);
-            let messages = write.held.into_iter().map(|message| wire::to_wire(self.log, message));
-            out.outputs.extend(messages.map(Output::Send));
+            write.held.into_iter().for_each(|message| self.send_now(message, out));
         }
         self.advance_applied();
         self.node.mut_store().note_first_index(first_index);

@@ -119,7 +119,7 @@ impl Shared {
                     false
                 }
                 Err(error) if error.is_damage() => {
-                    self.host.deliver(Input::ReadFailed { log, replica, cause: error.to_string() });
+                    self.host.deliver(Input::Unusable { log, replica, cause: error.to_string() });
                     true
                 }
                 // After a failed write or sync the page cache cannot be trusted. Only a restart,

@@ -111,20 +111,19 @@ impl Shell {
             let read = reader.entries(indexes, MAX_APPEND_BYTES as usize);
             // Looked at after the read, so that a trim which overtook it is seen.
             let first_index = reader.first_index();
-            host.deliver(match read {
-                _ if low < first_index => {
-                    Input::EntriesRead { log, replica, low, entries: Vec::new(), first_index }
+            let entries = match read {
+                _ if low < first_index => Vec::new(),
+                Ok(entries) => entries,
+                Err(error) if error.is_unreadable() => {
+                    host.deliver(Input::ReadFailed { log, replica, cause: error.to_string() });
+                    Vec::new()
                 }
-                Ok(entries) => Input::EntriesRead { log, replica, low, entries, first_index },
                 Err(error) => {
                     tracing::error!(%log, "cannot read entries for a follower: {error}");
-                    if error.is_damage() {
-                        Input::ReadFailed { log, replica, cause: error.to_string() }
-                    } else {
-                        Input::EntriesRead { log, replica, low, entries: Vec::new(), first_index }
-                    }
+                    Vec::new()
                 }
-            });
+            };
+            host.deliver(Input::EntriesRead { log, replica, low, entries, first_index });
         }));
     }
 }

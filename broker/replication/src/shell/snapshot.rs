@@ -117,7 +117,7 @@ impl Shell {
         let (reader, host) = (reader.clone(), self.host.clone());
         self.blocking(move || {
             reader.stored(from, through, PART_BYTES).inspect_err(|error| {
-                if error.is_damage() {
+                if error.is_unreadable() {
                     host.deliver(Input::ReadFailed { log, replica, cause: error.to_string() });
                 }
             })

@@ -91,6 +91,42 @@ fn a_leader_whose_disk_hangs_gives_way() {
 }
 
 #[test]
+fn a_follower_whose_disk_hangs_holds_a_bounded_amount_and_catches_up() {
+    let mut world = resting_world();
+    world.process(2).disk_hangs = true;
+    for _ in 0..40 {
+        world.propose_padded(0, 1_000_000);
+        world.run(3);
+    }
+    assert!((16 << 20..18 << 20).contains(&world.unwritten_bytes(2)));
+    world.process(2).disk_hangs = false;
+    world.run(10 * SECOND);
+    assert_eq!(world.process(2).values.len(), 41);
+}
+
+#[test]
+fn a_damaged_replica_votes_and_leaves_the_leading_to_a_sound_one() {
+    let mut world = resting_world();
+    world.kill(2);
+    world.damage(0);
+    world.run(SECOND);
+    for _ in 0..10 {
+        assert_eq!(world.leaders(), [1]);
+        world.propose(1);
+        world.run(SECOND);
+    }
+    assert_eq!(world.confirmed.len(), 11);
+
+    world.damage(1);
+    world.run(SECOND);
+    assert!(world.leaders() == [1] && !world.process(1).replicas.has_no_sound_copy(LOG));
+    world.start(2);
+    world.damage(2);
+    world.run(SECOND);
+    assert!(world.process(1).replicas.has_no_sound_copy(LOG));
+}
+
+#[test]
 fn leadership_returns_to_the_preferred_replica() {
     let mut world = resting_world();
     world.kill(0);

@@ -130,11 +130,29 @@ impl World {
         (0..BROKERS).for_each(|id| self.open(id));
     }
 
+    pub fn damage(&mut self, id: usize) {
+        let replica = self.process(id).replicas.replica_id(LOG).unwrap();
+        self.deliver(id, Input::ReadFailed { log: LOG, replica, cause: "a flipped bit".into() });
+    }
+
+    pub fn unwritten_bytes(&mut self, id: usize) -> usize {
+        let bytes = |job: &DiskJob| match job {
+            DiskJob::Write { entries, .. } => entries.iter().map(|entry| entry.data.len()).sum(),
+            _ => 0,
+        };
+        self.process(id).jobs.iter().map(bytes).sum()
+    }
+
     pub fn propose(&mut self, id: usize) {
+        self.propose_padded(id, 0);
+    }
+
+    pub fn propose_padded(&mut self, id: usize, padding: usize) {
         self.counter += 1;
         let value = self.counter;
         let Some(process) = &mut self.processes[id] else { return };
-        let data = Body::Command(Bytes::copy_from_slice(&value.to_le_bytes())).encode();
+        let data =
+            Body::Command([&value.to_le_bytes()[..], &vec![0; padding]].concat().into()).encode();
         if let Ok(index) = process.replicas.propose(LOG, data) {
             process.proposed.insert(index, value);
         }
@@ -242,7 +260,7 @@ impl World {
             Event::Applied { entry, .. } => {
                 let promised = process.proposed.remove(&entry.index);
                 if let Body::Command(value) = Body::decode(&entry.data).unwrap() {
-                    process.values.push(number(&value));
+                    process.values.push(number(&value[..8]));
                 }
                 if let Some(value) = promised {
                     assert_eq!(process.values.last(), Some(&value), "applied at the wrong index");
@@ -259,8 +277,10 @@ impl World {
                 return self.finish_move();
             }
             Event::Lost { .. } => process.lost = true,
-            Event::MoveFinished { .. } | Event::Confirmed { .. } | Event::SnapshotComing { .. } => {
-            }
+            Event::MoveFinished { .. }
+            | Event::Confirmed { .. }
+            | Event::SnapshotComing { .. }
+            | Event::Damaged { .. } => {}
         }
         let shared = process.values.len().min(self.history.len());
         assert_eq!(process.values[..shared], self.history[..shared], "broker {id} has diverged");

@@ -90,6 +90,29 @@ fn broken_pods_are_replaced_with_no_broker_ready() {
 }
 
 #[test]
+fn a_template_that_leaves_every_pod_unready_is_mended_one_pod_at_a_time() {
+    let mut world = outdated(3);
+    (0..3).for_each(|id| world.pod(id).is_ready = false);
+    for id in [2, 1, 0] {
+        assert_eq!(world.restarted(), Some(id));
+        world.go_down(id, None);
+        world.pod(id).revision = Some("two".into());
+        assert_eq!(world.restarted(), None);
+        world.start_empty(id);
+        world.join(id);
+        (0..3).for_each(|id| world.member(id).safe_to_restart = true);
+    }
+}
+
+#[test]
+fn a_changed_pod_that_never_becomes_ready_stops_the_roll() {
+    let mut world = outdated(3);
+    (world.pod(2).revision, world.pod(2).is_ready) = (Some("two".into()), false);
+    assert_eq!(world.restarted(), None);
+    assert_eq!(reasons(&world.plan().report.stalled), [Reason::RollStopped]);
+}
+
+#[test]
 fn a_single_broker_restarts_with_a_warning_and_never_blocks_a_drain() {
     let mut world = outdated(1);
     world.member(0).paused_by_restart = sample(&["orders-0"]);
@@ -100,7 +123,7 @@ fn a_single_broker_restarts_with_a_warning_and_never_blocks_a_drain() {
 }
 
 #[test]
-fn whatever_is_wrong_a_working_broker_goes_only_if_it_is_safe_and_all_others_are_ready() {
+fn whatever_is_wrong_a_working_broker_goes_only_if_it_is_safe_and_all_others_are_at_work() {
     let mut restarts = 0;
     for seed in 0..3000 {
         let mut random = StdRng::seed_from_u64(seed);
@@ -123,7 +146,8 @@ fn whatever_is_wrong_a_working_broker_goes_only_if_it_is_safe_and_all_others_are
         if world.member(id).live || world.facts.identity(id).is_some() {
             restarts += 1;
             assert!(world.description().current && world.member(id).safe_to_restart, "{seed}");
-            assert!((0..brokers).all(|other| other == id || world.facts.is_ready(other)), "{seed}");
+            let is_at_work = |other| world.member(other).live && !world.pod(other).is_terminating;
+            assert!((0..brokers).filter(|other| *other != id).all(is_at_work), "{seed}");
         }
     }
     assert!(restarts > 1000);

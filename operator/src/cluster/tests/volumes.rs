@@ -54,6 +54,26 @@ fn a_deleted_claim_with_a_last_copy_keeps_its_pod_even_through_a_roll() {
 }
 
 #[test]
+fn a_deleted_claim_keeps_its_pod_while_its_broker_is_down_with_a_last_copy() {
+    let mut world = World::healthy(3);
+    world.claim(1).is_terminating = true;
+    world.go_down(1, Some("keeps exiting."));
+    assert_eq!(world.restarted(), Some(1));
+    world.description().health.as_mut().unwrap().leaderless = sample(&["orders-0"]);
+    assert_eq!(world.restarted(), None);
+    assert!(reasons(&world.plan().report.stalled).contains(&Reason::VolumeDeletionHeld));
+}
+
+#[test]
+fn no_drain_may_take_a_pod_and_its_deleted_claim() {
+    for brokers in [1, 3] {
+        let mut world = World::healthy(brokers);
+        world.claim(0).is_terminating = true;
+        assert!(!world.plan().can_spare_one);
+    }
+}
+
+#[test]
 fn a_volume_is_reported_before_it_is_full_and_the_cluster_stays_ready_when_it_is() {
     let report = |free_mib: u64, total_bytes| {
         let mut world = World::healthy(3);

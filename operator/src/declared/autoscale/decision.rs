@@ -42,7 +42,8 @@ pub fn decide(
 }
 
 fn needed(autoscale: &Autoscale, Load { figures, has_worked, is_paused }: Load) -> i32 {
-    let deliverable = if is_paused { 0 } else { figures.available };
+    let deliverable =
+        if is_paused { 0 } else { figures.available.saturating_sub(figures.unexamined) };
     let for_backlog = (figures.acquired.saturating_add(deliverable))
         .div_ceil(autoscale.backlog_per_replica.get().into());
     let keeps_one = figures.available > 0 || figures.retry_pending || has_worked;
@@ -121,6 +122,7 @@ mod tests {
         assert_eq!(needed(Load { has_worked: true, ..load(&delayed) }), 1);
         assert_eq!(needed(load(&QueueFigures { retry_pending: true, ..delayed })), 1);
         assert_eq!(needed(load(&QueueFigures { blocked: 9000, ..figures(0, 1) })), 1);
+        assert_eq!(needed(load(&QueueFigures { unexamined: 9000, ..figures(9000, 0) })), 1);
         assert_eq!(needed(Load { is_paused: true, ..load(&figures(9000, 0)) }), 1);
     }
 }

@@ -1,9 +1,10 @@
 //! What people type: durations, sizes, settings and manifests.
 
-use guichet_cluster::Metadata;
 use guichet_cluster::settings::{Edit, Resource, Scope};
+use guichet_cluster::{BrokerSpec, Command, Metadata};
 use guichet_crds::manifest::{Manifests, to_yaml};
 use guichet_crds::values::{Duration, Size};
+use guichet_model::BrokerId;
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into()
@@ -12,7 +13,7 @@ fn text(bytes: &[u8]) -> String {
 #[test]
 fn fuzz_durations() {
     let corpus =
-        ["0s", "500ms", "1h30m", "7d", "1d2h3m4s5ms", "9999999999d", "9999999999d9999999999d"];
+        ["0s", "500ms", "1h30m", "7d", "1d2h3m4s5ms", "9999999999d", "999999999d9999999999h"];
     guichet_fuzz::run(20_000, &corpus, |_, bytes| {
         let Ok(duration) = Duration::try_from(text(bytes)) else { return false };
         assert!(i64::try_from(duration.as_millis()).is_ok());
@@ -46,12 +47,16 @@ fn fuzz_settings() {
     let settings = defaults(Scope::Broker, Resource::Cluster).chain(defaults(Scope::Group, group));
     let settings = Vec::from_iter(settings.chain(by_duration));
     let corpus = Vec::from_iter(settings.iter().map(|(.., value)| *value));
+    let broker = BrokerSpec { id: BrokerId(0), peer_address: "b:1".into(), rack: None };
+    let mut founded = Metadata::default();
+    let found = Command::found("c".into(), broker.id, Default::default(), vec![broker]);
+    founded.apply(1, found.unwrap()).unwrap();
     guichet_fuzz::run(5_000, &corpus, |index, bytes| {
-        let ((resource, name, _), mut metadata) = (settings[index], Metadata::default());
+        let ((resource, name, _), mut metadata) = (settings[index], founded.clone());
         let Ok(change) = metadata.plan_edits(resource, &[(name, Edit::Set(&text(bytes)))]) else {
             return false;
         };
-        change.into_iter().all(|command| metadata.apply(1, command).is_ok())
+        change.into_iter().all(|command| metadata.apply(2, command).is_ok())
     });
 }
 

@@ -14,6 +14,7 @@ use super::{by_topic, current_leader, partition, worker};
 use crate::Context;
 use crate::convert::{Outcome, millis};
 use crate::handlers::partitions::{Endpoint, Redirects};
+use crate::limits::MAX_POLL_WAIT;
 
 const BATCH_OPTIMIZED: i8 = 0;
 const RECORD_LIMIT: i8 = 1;
@@ -22,7 +23,7 @@ pub(crate) async fn handle(
     context: Context,
     request: ShareFetchRequestData,
 ) -> ShareFetchResponseData {
-    let max_wait = millis(request.max_wait_ms);
+    let max_wait = millis(request.max_wait_ms).min(MAX_POLL_WAIT);
     let reply = match read(&context, request) {
         Ok(request) => context.broker.share(request).await,
         Err(refusal) => Err(refusal),
@@ -88,7 +89,12 @@ fn read(context: &Context, request: ShareFetchRequestData) -> Result<ShareReques
         connection: context.connection_id,
         acknowledgements,
         renewing: request.is_renew_ack,
-        fetch: Some(ShareFetch { added, forgotten, max_wait: millis(request.max_wait_ms), wants }),
+        fetch: Some(ShareFetch {
+            added,
+            forgotten,
+            max_wait: millis(request.max_wait_ms).min(MAX_POLL_WAIT),
+            wants,
+        }),
     })
 }
 
