@@ -1,7 +1,9 @@
 use std::{collections::BTreeMap, fs, path::Path};
 
 use guichet_crds::manifest::{ManifestError, Manifests, Problem};
+use guichet_crds::{BrokerCluster, ShareGroup, Topic, first_dropped_field};
 use k8s_openapi::DeepMerge;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 const CLEAN: &str = "\
@@ -210,5 +212,26 @@ fn every_example_is_valid() {
         if path.is_dir() || path.extension().is_some_and(|extension| extension == "yaml") {
             Manifests::read(&[path]).unwrap();
         }
+    }
+}
+
+#[test]
+fn the_resources_of_every_version_are_read_whole() {
+    let versions = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/formats"));
+    let files = versions.unwrap().map(|entry| entry.unwrap().path().join("resources.yaml"));
+    let files: Vec<_> = files.filter(|file| file.exists()).collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let text = fs::read_to_string(file).unwrap();
+        for document in text.split("---\n") {
+            let stored: Value = serde_yaml::from_str(document).unwrap();
+            let kept = match stored["kind"].as_str().unwrap() {
+                "BrokerCluster" => json!(BrokerCluster::deserialize(&stored).unwrap()),
+                "Topic" => json!(Topic::deserialize(&stored).unwrap()),
+                _ => json!(ShareGroup::deserialize(&stored).unwrap()),
+            };
+            assert_eq!(first_dropped_field(&stored, &kept), None);
+        }
+        assert!(!read(&text).unwrap().is_empty());
     }
 }

@@ -50,6 +50,9 @@ pub fn plan(situation: Situation, plan: &mut Plan) {
             plan.report.reconciling.push(Reason::Rolling.because(message));
             plan.steps.push(Step::Restart(restart));
         }
+        (Err(held), _) if held.reason == Reason::VolumeDeletionHeld => {
+            plan.report.stalled.push(held);
+        }
         (Err(_), Some((broker, _))) => plan.report.stalled.insert(
             0,
             Reason::RollStopped.because(format_args!(
@@ -58,9 +61,6 @@ pub fn plan(situation: Situation, plan: &mut Plan) {
                 situation.key.pod(broker)
             )),
         ),
-        (Err(held), None) if held.reason == Reason::VolumeDeletionHeld => {
-            plan.report.stalled.push(held);
-        }
         (Err(wait), None) => {
             let message = format!("{progress} {}", wait.message);
             plan.report.reconciling.push(wait.reason.because(message));

@@ -79,11 +79,12 @@ def test_a_second_ack_above_the_start_offset_fails(side):
 
 
 @differential
-def test_a_second_ack_below_the_start_offset_passes(side):
+def test_a_second_ack_below_the_start_offset(side):
     queue, member = holding(side)
     member.ack((0, 4, ACCEPT))
     side.see("release", member.ack((0, 4, RELEASE)))
     side.see("across the start", member.ack((3, 6, ACCEPT)))
+    member.ack((5, 6, ACCEPT))
     see_what_is_left(side, queue, member, 3)
 
 

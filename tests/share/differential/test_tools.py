@@ -24,6 +24,11 @@ def test_share_group_command(side):
     def on_group(*arguments):
         return command(*arguments, "--group", side.name)
 
+    def describe(*arguments):
+        # Together, the tool's runs can outlast the member's session.
+        member.heartbeat()
+        return on_group("--describe", *arguments)
+
     queue = Queue.create(side, side.name, 10, settings={"share.session.timeout.ms": 60_000})
     member = queue.member()
     member.take(10)
@@ -32,10 +37,10 @@ def test_share_group_command(side):
         "list",
         [row for row in table(command("--list", "--state"), "GROUP", "STATE") if side.name in row],
     )
-    side.see("offsets", table(on_group("--describe"), "TOPIC", "PARTITION", "START-OFFSET", "LAG"))
-    members = on_group("--describe", "--members")
+    side.see("offsets", table(describe(), "TOPIC", "PARTITION", "START-OFFSET", "LAG"))
+    members = describe("--members")
     side.see("members", table(members, "HOST", "CLIENT-ID", "#PARTITIONS", "ASSIGNMENT"))
-    side.see("state", on_group("--describe", "--state").split()[-2:])
+    side.see("state", describe("--state").split()[-2:])
     member.close()
     member.leave()
     member.connection.close()

@@ -156,13 +156,11 @@ impl Dispatcher {
         }
     }
 
-    /// As in Kafka, what is settled below the start offset passes, whoever settled it.
+    /// Kafka lets what is below the start offset pass. That would confirm an accept of a record
+    /// that has meanwhile become a dead letter.
     fn check_held(&self, ledger: &Ledger, holder: &str, offsets: &Offsets) -> Result<(), Refusal> {
-        let below_start = offsets.start..offsets.end.min(ledger.start);
-        let redriven: u64 = ledger.open.within(below_start).map(|(part, _)| width(&part)).sum();
-        let unsettled = redriven + width(&(offsets.start.max(ledger.start)..offsets.end));
         let held: u64 = self.locks.held_by(holder, offsets.clone()).map(|part| width(&part)).sum();
-        if held == unsettled {
+        if held == width(offsets) {
             Ok(())
         } else if ledger.start < self.delivered_end && self.delivered_end < offsets.end {
             Err(ErrorCode::InvalidRequest.because("the offsets run past all that was delivered"))

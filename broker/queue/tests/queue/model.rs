@@ -144,16 +144,13 @@ impl Model {
 
     pub fn acknowledge(&mut self, worker: &str, verdicts: &[(usize, Verdict)]) -> bool {
         let passes = |&(offset, _): &(usize, Verdict)| {
-            self.records.get(offset).is_some_and(|record| {
-                record.is_held_by(worker) || (offset < self.start && !record.is_open())
-            })
+            self.records.get(offset).is_some_and(|record| record.is_held_by(worker))
         };
         if !verdicts.iter().all(passes) {
             return false;
         }
         for &(offset, verdict) in verdicts {
             match verdict {
-                _ if !self.records[offset].is_held_by(worker) => {}
                 Verdict::Accept => self.decide(offset, Fate::Counted(|t| &mut t.accepted)),
                 Verdict::Gap => self.decide(offset, Fate::Counted(|t| &mut t.gaps)),
                 Verdict::Reject => self.give_up(offset),

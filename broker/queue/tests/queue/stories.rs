@@ -152,8 +152,9 @@ fn a_redriven_record_outlives_the_log_and_returns_only_once() {
         rig.propose_redrive(7, 0);
         rig.commit();
         rig.fail_over();
+        let is_held = !expected.is_empty();
         assert_eq!((rig.fetch("a", 1), rig.ledger().start()), (expected, 1));
-        rig.settle("a", 0..1, Accept);
+        assert_eq!(rig.acknowledge("a", &[(0..1, Accept)]).is_ok(), is_held);
     }
 }
 
