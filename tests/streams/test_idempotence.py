@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from harness import wait
-from harness.client import BROKER, UNSETTLED, Client, ok
+from harness.client import BROKER, UNSETTLED, ok
 from harness.errors import Error
 from streams import log
 from streams.log import Producer
@@ -71,8 +71,10 @@ def test_a_batch_whose_reply_was_lost_gets_its_original_offset(cluster, fault):
         fault(cluster)
 
     assert [write(cluster, batch) for batch in sent] == [0, 2, 4, 6, 8]
-    assert write(cluster, producer.batch(11)) is Error.OUT_OF_ORDER_SEQUENCE_NUMBER
+    # Not OUT_OF_ORDER_SEQUENCE_NUMBER, on which librdkafka would write the first five again.
+    assert log.write(cluster.client, TOPIC, producer.batch(11)) in RETRIABLE
     assert write(cluster, producer.batch(10)) == 10
+    assert write(cluster, producer.batch(12)) is Error.OUT_OF_ORDER_SEQUENCE_NUMBER
     assert stored(cluster) == list(range(11))
     assert Producer.register(cluster.client).id != producer.id
 
@@ -101,19 +103,6 @@ def test_a_new_leader_takes_no_later_batch_before_a_first_that_the_old_one_lost(
     cluster.leader(TOPIC)
     assert log.write(cluster.client, TOPIC, second) is Error.NOT_ENOUGH_REPLICAS
     assert [write(cluster, batch) for batch in (first, second)] == [0, 1]
-
-
-def test_a_new_leader_that_turned_a_first_batch_away_takes_no_later_one_before_it(cluster):
-    cluster.client.create_topic(TOPIC)
-    producer, leader = Producer.register(cluster.client), cluster.leader(TOPIC)
-    first, second = producer.batch(0), producer.batch(1)
-    for follower in (broker for broker in cluster.brokers if broker is not leader):
-        Client(follower.address).topic(TOPIC)
-        with pipeline(cluster, follower, [first]) as connection:
-            assert log.outcome(connection.receive()) is Error.NOT_LEADER_OR_FOLLOWER
-    leader.kill()
-    answers = [write(cluster, batch) for batch in (second, first, second)]
-    assert answers == [Error.OUT_OF_ORDER_SEQUENCE_NUMBER, 0, 1]
 
 
 @pytest.mark.usefixtures("steady_leaders")

@@ -17,26 +17,36 @@ pub(crate) struct Appender {
     pub next_offset: Offset,
     /// Of the newest batch proposed.
     pub last_index: u64,
-    /// Until this uptime, a producer's first batch may still be on its way back from an earlier leader.
-    wary_until_ms: u64,
+    wariness: Wariness,
     /// Producers with batches that are proposed and not yet applied.
     in_flight: BTreeMap<i64, ProducerState>,
 }
 
+/// The spell after batches may have gone astray: at an earlier leader, or by a passing refusal.
+///
+/// A gap in a producer's sequence is then answered with a code that clients simply retry. On
+/// OUT_OF_ORDER_SEQUENCE_NUMBER librdkafka raises its epoch, and so writes again what was stored
+/// without its knowing. And an unknown producer's second batch would get ahead of its first.
+#[derive(Default)]
+struct Wariness {
+    until_ms: u64,
+    /// A producer with a batch from here on has found its place again.
+    from_offset: Offset,
+}
+
 impl Appender {
     pub fn new(term: u64, next_offset: Offset, now: Now) -> Self {
-        let wary_until_ms = if term > FIRST_LEADERS_TERM { now.uptime_ms + WARY_MS } else { 0 };
-        Self { term, next_offset, last_index: 0, wary_until_ms, in_flight: BTreeMap::new() }
+        let (wariness, in_flight) = Default::default();
+        let mut appender = Self { term, next_offset, last_index: 0, wariness, in_flight };
+        if term > FIRST_LEADERS_TERM {
+            appender.be_wary(now);
+        }
+        appender
     }
 
-    /// For an unknown producer. Were its second batch stored, its first could only come after it.
-    /// It may also just have been forgotten, so the code is one that clients retry.
-    pub fn check_newcomer(&self, batch: Sequenced, now: Now) -> Result<(), Refusal> {
-        if batch.first != 0 && now.uptime_ms < self.wary_until_ms {
-            let cause = format!("producer {}'s first batch has yet to arrive", batch.producer);
-            return Err(ErrorCode::NotEnoughReplicas.because(cause));
-        }
-        Ok(())
+    pub fn be_wary(&mut self, now: Now) {
+        self.wariness =
+            Wariness { until_ms: now.uptime_ms + WARY_MS, from_offset: self.next_offset };
     }
 
     pub fn knows(&self, applied: &Producers, producer: i64) -> bool {
@@ -44,17 +54,32 @@ impl Appender {
     }
 
     /// Returns the earlier copy of a retry. As in Kafka, a producer that is unknown, or has been
-    /// idle since `expired_ms`, may start anywhere.
+    /// idle for `expiry_ms`, may start anywhere.
     pub fn check(
         &self,
         applied: &Producers,
         batch: Sequenced,
-        expired_ms: i64,
+        expiry_ms: i64,
+        now: Now,
     ) -> Result<Option<ProducedBatch>, Refusal> {
         let state = self.in_flight.get(&batch.producer).or_else(|| applied.get(batch.producer));
-        state
-            .filter(|it| it.newest().appended_ms > expired_ms)
-            .map_or(Ok(None), |state| state.check(batch))
+        let verdict = state
+            .filter(|it| it.newest().appended_ms > now.unix_ms - expiry_ms)
+            .map_or(Ok(None), |state| state.check(batch));
+        let has_gap = match &verdict {
+            Ok(_) => state.is_none() && batch.first != 0,
+            Err(refusal) => refusal.code == ErrorCode::OutOfOrderSequenceNumber,
+        };
+        let Wariness { until_ms, from_offset } = self.wariness;
+        if has_gap
+            && now.uptime_ms < until_ms
+            && state.is_none_or(|it| it.newest().base_offset < from_offset)
+        {
+            let cause =
+                format!("an earlier batch of producer {} has yet to arrive", batch.producer);
+            return Err(ErrorCode::NotEnoughReplicas.because(cause));
+        }
+        verdict
     }
 
     pub fn note_proposed(&mut self, applied: &Producers, batch: Sequenced, appended_ms: i64) {
@@ -74,14 +99,35 @@ impl Appender {
 mod tests {
     use super::*;
 
+    fn batch(first: i32) -> Sequenced {
+        Sequenced { producer: 7, epoch: 0, first, last: first }
+    }
+
+    fn refusal(appender: &Appender, applied: &Producers, first: i32, ms: u64) -> Option<ErrorCode> {
+        let verdict = appender.check(applied, batch(first), 1 << 30, Now::default().plus_ms(ms));
+        verdict.err().map(|refusal| refusal.code)
+    }
+
     #[test]
     fn after_a_failover_an_unknown_producer_starts_at_zero_for_a_while() {
-        let start = Now::default();
-        let is_taken = |term, first, ms| {
-            let batch = Sequenced { producer: 7, epoch: 0, first, last: first };
-            Appender::new(term, 0, start).check_newcomer(batch, start.plus_ms(ms)).is_ok()
-        };
-        assert!(is_taken(2, 500, 0) && is_taken(3, 0, 0));
-        assert!(!is_taken(3, 500, 60_000) && is_taken(3, 500, 65_000));
+        let ([first, later], none) =
+            ([2, 3].map(|term| Appender::new(term, 0, Now::default())), Producers::default());
+        assert_eq!((refusal(&first, &none, 500, 0), refusal(&later, &none, 0, 0)), (None, None));
+        assert_eq!(refusal(&later, &none, 500, 60_000), Some(ErrorCode::NotEnoughReplicas));
+        assert_eq!(refusal(&later, &none, 500, 65_000), None);
+    }
+
+    #[test]
+    fn after_a_refusal_a_gap_is_retriable_until_the_producer_has_found_its_place() {
+        let (mut appender, mut applied) =
+            (Appender::new(2, 1, Now::default()), Producers::default());
+        let out_of_order = Some(ErrorCode::OutOfOrderSequenceNumber);
+        applied.note(batch(0), 0, 0);
+        assert_eq!(refusal(&appender, &applied, 2, 0), out_of_order);
+        appender.be_wary(Now::default());
+        assert_eq!(refusal(&appender, &applied, 2, 0), Some(ErrorCode::NotEnoughReplicas));
+        assert_eq!(refusal(&appender, &applied, 2, 65_000), out_of_order);
+        applied.note(batch(1), 1, 0);
+        assert_eq!(refusal(&appender, &applied, 3, 0), out_of_order);
     }
 }

@@ -46,8 +46,8 @@ impl Production {
 
 /// Producers whose very first batch was turned away for a passing reason.
 ///
-/// An unknown producer may start at any sequence. So if this broker became the leader between two
-/// pipelined batches, it would store the second, and the first could only ever come after it.
+/// An unknown producer may start at any sequence. So if this broker became a new partition's first
+/// leader between two pipelined batches, it would store the second, and the first could only ever come after it.
 #[derive(Default)]
 pub(crate) struct Stumbles(BTreeMap<(i64, TopicPartition), i16>);
 
@@ -105,12 +105,12 @@ impl Core {
         let start_offset = partition.start_offset;
 
         if let Some(batch) = sequenced {
+            let expiry_ms = self.metadata.settings().producer_id_expiration_ms;
+            let earlier = appender.check(&partition.producers, batch, expiry_ms, now)?;
             if !appender.knows(&partition.producers, batch.producer) {
                 self.stumbles.check(id, batch)?;
-                appender.check_newcomer(batch, now)?;
             }
-            let expired_ms = now.unix_ms - self.metadata.settings().producer_id_expiration_ms;
-            if let Some(earlier) = appender.check(&partition.producers, batch, expired_ms)? {
+            if let Some(earlier) = earlier {
                 let base_offset = earlier.base_offset;
                 let log_append_time = log_append_time.and(Some(earlier.appended_ms));
                 let uncommitted =
@@ -122,13 +122,15 @@ impl Core {
 
         // Only now, since a retry of what is already stored needs no room.
         if let Err(refusal) = room {
+            appender.be_wary(now);
             self.sweep_soon(log);
             return Err(refusal);
         }
         let base_offset = appender.next_offset;
         let appended_ms = log_append_time.unwrap_or(now.unix_ms);
         let data = records.place(base_offset, leader_epoch(appender.term), appended_ms);
-        let index = self.replicas.propose(log, data).map_err(crate::core::refusal)?;
+        let proposed = self.replicas.propose(log, data).inspect_err(|_| appender.be_wary(now));
+        let index = proposed.map_err(crate::core::refusal)?;
         if let Some(batch) = sequenced {
             appender.note_proposed(&partition.producers, batch, appended_ms);
         }
@@ -136,5 +138,21 @@ impl Core {
         appender.last_index = index;
         let appended = Appended { base_offset, log_append_time, start_offset };
         Ok((appended, Some(self.when_applied(log, index))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_batch_gets_ahead_of_a_first_that_was_turned_away() {
+        let partition = TopicPartition { topic: Default::default(), partition: 0 };
+        let [first, second] =
+            [0, 1].map(|n| Sequenced { producer: 7, epoch: 0, first: n, last: n });
+        let mut stumbles = Stumbles::default();
+        stumbles.note(partition, first);
+        let taken = [second, first, second].map(|batch| stumbles.check(partition, batch).is_ok());
+        assert_eq!(taken, [false, true, true]);
     }
 }
