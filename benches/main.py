@@ -1,7 +1,6 @@
 """Runs the chosen parts, and prints their figures as a Markdown table."""
 
 import argparse
-import os
 import sys
 import tempfile
 import time
@@ -16,7 +15,7 @@ import operating
 import queues
 import scale
 import storage
-from bench import Bench, Figure
+from bench import Bench, Figure, machine_description
 from harness import paths
 
 Part = Callable[[Bench], Iterator[Figure]]
@@ -40,13 +39,6 @@ PARTS: dict[str, Part] = {
 }
 
 
-def machine() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    models = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    processor = models[0] if models else os.uname().machine
-    return f"{len(os.sched_getaffinity(0))} cores of {processor}; load {os.getloadavg()[0]:.1f}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="benches/run",
@@ -60,7 +52,8 @@ def main() -> None:
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"no such part: {', '.join(unknown)}")
 
-    print(f"{paths.BINARIES.name} build{', a tenth of each size' * options.tenth}; {machine()}\n")
+    trial = ", a tenth of each size" * options.tenth
+    print(f"{paths.BINARIES.name} build{trial}; {machine_description()}\n")
     print("| Figure | Guichet | Kafka 4.4 | Target |\n|---|---|---|---|", flush=True)
     with ExitStack() as stack:
         # Not the temporary directory, which may be in memory and make syncs free.

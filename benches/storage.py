@@ -1,12 +1,11 @@
 """What a long log costs: look-ups, a restart, and compaction."""
 
-import os
 import random
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from bench import Bench, Figure, Peer, memory_mib
+from bench import Bench, Figure, Peer, drop_page_cache, memory_mib
 from harness import batches, wait
 from harness.batches import Record
 from harness.client import BROKER, TOPIC, UNSETTLED, ok
@@ -20,13 +19,6 @@ RESTARTS = 5
 REST_S = 7
 
 
-def drop_page_cache(peer: Peer) -> None:
-    """Of the broker's segments, so that the shorter log has no advantage in fitting in memory."""
-    for path in peer.directory.rglob("*.segment"):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
 def batch_at(connection: Connection, offset: int) -> bytes:
     wanted = [{"Partition": 0, "FetchOffset": offset, "PartitionMaxBytes": 1}]
     reply = connection.call("Fetch", 12, Topics=[{"Topic": NAME, "Partitions": wanted}])
@@ -35,7 +27,7 @@ def batch_at(connection: Connection, offset: int) -> bytes:
 
 def median_ms(peer: Peer, times: int, act: Callable[[], None]) -> float:
     def once() -> float:
-        drop_page_cache(peer)
+        drop_page_cache(peer.directory)  # Or the shorter log would gain by fitting in memory.
         started = time.perf_counter()
         act()
         return (time.perf_counter() - started) * 1000

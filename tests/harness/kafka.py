@@ -1,4 +1,4 @@
-"""Apache Kafka on loopback: one process that is both broker and controller."""
+"""Apache Kafka on loopback."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -28,24 +28,25 @@ SETTINGS = {
 }
 
 
-class Kafka:
+class Node:
+    """Both broker and controller. `controllers` has the port of each node, by its id."""
+
     def __init__(
         self,
         directory: Path,
-        *,
-        settings: Mapping[str, str] = SETTINGS,
-        options: Sequence[str] = (*java.QUICK, "-Xmx768m"),
+        id: int,
+        controllers: Sequence[processes.Port],
+        settings: Mapping[str, str],
+        options: Sequence[str],
     ):
         directory.mkdir(parents=True, exist_ok=True)
-        self._ports = broker, controller = processes.Port(), processes.Port()
-        self.bootstrap = str(broker)
-        self.log = directory / "kafka.log"
+        self.port, self.log = processes.Port(), directory / "kafka.log"
         properties = {
             "process.roles": "broker,controller",
-            "node.id": "0",
-            "controller.quorum.voters": f"0@{controller}",
+            "node.id": id,
+            "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in enumerate(controllers)),
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://{broker},CONTROLLER://{controller}",
+            "listeners": f"PLAINTEXT://{self.port},CONTROLLER://{controllers[id]}",
             "log.dirs": str(directory / "data"),
             **settings,
         }
@@ -54,8 +55,24 @@ class Kafka:
         processes.run(
             java.command("kafka.tools.StorageTool", "format", "-t", "A" * 21 + "g", "-c", file)
         )
+        self.command = java.command("kafka.Kafka", file, options=options)
+
+
+class Kafka:
+    """A cluster of one node."""
+
+    def __init__(
+        self,
+        directory: Path,
+        *,
+        settings: Mapping[str, str] = SETTINGS,
+        options: Sequence[str] = (*java.QUICK, "-Xmx768m"),
+    ):
+        controller = processes.Port()
+        node = Node(directory, 0, [controller], settings, options)
+        self._ports, self.bootstrap, self.log = (node.port, controller), str(node.port), node.log
         spawned = time.monotonic()
-        self.process = processes.spawn(java.command("kafka.Kafka", file, options=options), self.log)
+        self.process = processes.spawn(node.command, self.log)
         try:
             wait.until("Kafka to start", self._serves, timeout=240, ignoring=UNSETTLED)
         except BaseException:

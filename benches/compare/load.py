@@ -1,0 +1,54 @@
+"""Runs the client in tests/clients/go/load, and watches the servers meanwhile."""
+
+import json
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from compare.systems import System
+from harness import paths
+
+PARTITIONS = 6
+
+
+@dataclass
+class Outcome:
+    records: int
+    seconds: float
+    duplicates: int
+    median_ms: float
+    p99_ms: float
+    max_ms: float
+    cpu_seconds: float
+    memory_mib: float
+
+    @property
+    def per_second(self) -> float:
+        return self.records / self.seconds
+
+    @property
+    def per_cpu_second(self) -> float:
+        return self.records / self.cpu_seconds
+
+
+def run(
+    system: System, name: str, meanwhile: Callable[[], object] = lambda: None, **flags: object
+) -> Outcome:
+    flags |= {"protocol": system.protocol, "servers": ",".join(system.addresses), "name": name}
+    command = [str(paths.DRIVERS / "go/load"), *(f"-{k}={v}" for k, v in flags.items())]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as client:
+        try:
+            assert client.stdout and client.stdout.readline() == "started\n", system.name
+            before = system.cpu_seconds()
+            meanwhile()
+            result = client.stdout.readline()
+            spent, memory = system.cpu_seconds() - before, system.memory_mib()
+            assert client.wait() == 0, f"the load failed on {system.name}"
+            return Outcome(**json.loads(result), cpu_seconds=spent, memory_mib=memory)
+        finally:
+            client.kill()
+
+
+def on_new_queue(system: System, partitions: int = PARTITIONS, **flags: object) -> Outcome:
+    with system.queue(partitions) as name:
+        return run(system, name, lambda: None, partitions=partitions, **flags)

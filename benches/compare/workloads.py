@@ -1,0 +1,190 @@
+"""The work. Each repeat visits every system before the next begins."""
+
+import os
+import signal
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from bench import drop_page_cache
+from compare import load, systems
+from compare.results import Results
+from compare.systems import Guichet, Kafka, SpeaksKafka, System
+from harness import wait
+from harness.client import UNSETTLED
+
+S = TypeVar("S", bound=System)
+
+STEADY_RATE = 2000
+# Guichet's logs rest after 5 s.
+REST_S = 8
+
+
+@dataclass
+class Run:
+    directory: Path
+    results: Results
+    repeats: int
+    seconds: int
+    sizes: Sequence[int]
+    only: Sequence[str]
+
+    @property
+    def duration(self) -> str:
+        return f"{self.seconds}s"
+
+    @contextmanager
+    def started(self, *candidates: S) -> Iterator[list[S]]:
+        with ExitStack() as stack:
+            wanted = [each for each in candidates if not self.only or each.name in self.only]
+            for each in wanted:
+                stack.enter_context(each)
+            yield wanted
+
+    def both(self, size: int) -> tuple[SpeaksKafka, SpeaksKafka]:
+        return Guichet("Guichet", self.directory, size), Kafka("Kafka", self.directory, size)
+
+    def turns(self, started: Sequence[S]) -> Iterator[S]:
+        for system in list(started) * self.repeats:
+            os.sync()  # Or one system would pay for what another left unsynced.
+            yield system
+
+
+def _replicas(size: int) -> str:
+    return f"{size} replica{'s' * (size > 1)}"
+
+
+def _warm_up(started: Sequence[System]) -> None:
+    for system in started:
+        if system.warm_up_s:
+            load.on_new_queue(system, duration=f"{system.warm_up_s}s")
+
+
+def jobs(run: Run) -> None:
+    """jobs at full speed, their latency at 2,000 a second, and bulk"""
+    add = run.results.add
+    for size in run.sizes:
+        of = _replicas(size)
+        with run.started(*systems.all_of(run.directory, size)) as started:
+            _warm_up(started)
+            for system in run.turns(started):
+                full = load.on_new_queue(system, duration=run.duration)
+                add(f"Jobs a second, {of}", system.name, full.per_second, charted=True)
+                name = f"Jobs per broker CPU-second, {of}"
+                add(name, system.name, full.per_cpu_second, charted=True)
+                add(f"Resident MiB of a broker meanwhile, {of}", system.name, full.memory_mib)
+                steady = load.on_new_queue(system, duration=run.duration, rate=STEADY_RATE)
+                add(f"Median ms at 2,000 a second, {of}", system.name, steady.median_ms)
+                add(f"p99 ms at 2,000 a second, {of}", system.name, steady.p99_ms, charted=True)
+            for system in run.turns([each for each in started if isinstance(each, SpeaksKafka)]):
+                bulk = load.on_new_queue(system, work="bulk", duration=run.duration)
+                add(f"Bulk MB/s, {of}", system.name, bulk.per_second * 1024 / 1e6)
+
+
+def start(run: Run) -> None:
+    """from the start of the processes to the first confirmed write"""
+    for size in list(run.sizes) * run.repeats:
+        for candidate in run.both(size):
+            with run.started(candidate) as started:
+                for system in started:
+                    name = f"Start to first confirmed write in ms, {_replicas(size)}"
+                    run.results.add(name, system.name, system.first_write_s() * 1000)
+
+
+def _longest_wait_s(system: SpeaksKafka, strike: signal.Signals) -> float:
+    with system.queue(load.PARTITIONS) as name:
+        victim = system.client.partition(name)["LeaderId"]
+        process = system.servers[victim]
+        outcome = load.run(
+            system, name, lambda: process.send_signal(strike), rate=200, duration="2s"
+        )
+        system.restart(victim)
+        system.await_in_sync(name)
+    return outcome.max_ms / 1000
+
+
+def failover(run: Run) -> None:
+    """the longest that a job waits when a leader is killed or frozen"""
+    with run.started(*run.both(3)) as started:
+        for strike in (signal.SIGKILL, signal.SIGSTOP):
+            for system in run.turns(started):
+                name = f"Longest wait of a job after a {strike.name}, in s"
+                run.results.add(name, system.name, _longest_wait_s(system, strike))
+
+
+def partitions(run: Run) -> None:
+    """jobs over 1,000 partitions, and the cost of 5,000 that are idle"""
+    for size in run.sizes:
+        with run.started(*run.both(size)) as started:
+            _warm_up(started)
+            for system in run.turns(started):
+                spread = load.on_new_queue(system, 1000, duration=run.duration)
+                name = f"Jobs a second over 1,000 partitions, {_replicas(size)}"
+                run.results.add(name, system.name, spread.per_second)
+    with run.started(Guichet("Guichet", run.directory, 3)) as started:
+        for system in started:
+            system.declare("idle", 5000)
+            time.sleep(REST_S)
+        for system in run.turns(started):
+            before = system.cpu_seconds()
+            time.sleep(run.seconds)
+            share = (system.cpu_seconds() - before) / run.seconds / system.size
+            run.results.add("5,000 idle partitions: % of a core a broker", system.name, 100 * share)
+            run.results.add("5,000 idle partitions: MiB a broker", system.name, system.memory_mib())
+
+
+def _restart_ms(system: Guichet, topic: str) -> float:
+    started = time.monotonic()
+    system.restart(0)
+    wait.until("a leader", lambda: system.client.end_offset(topic), every=0.002, ignoring=UNSETTLED)
+    return (time.monotonic() - started) * 1000
+
+
+def backlog(run: Run) -> None:
+    """draining and restarting with a backlog of 1 and of 10 million"""
+    with run.started(*(Guichet("Guichet", run.directory, 1) for _ in range(2))) as started:
+        millions = dict(zip(started, (1, 10), strict=False))
+        for system in started:
+            system.declare("backlog", load.PARTITIONS)
+            load.run(system, "backlog", work="fill", size=100, records=millions[system] * 10**6)
+        time.sleep(REST_S)
+        for system in run.turns(started):
+            of, add = f"Backlog of {millions[system]} million", run.results.add
+            add(f"{of}: restart in ms", system.name, _restart_ms(system, "backlog"))
+            drained = load.run(system, "backlog", work="drain", duration="2s")
+            add(f"{of}: jobs a second", system.name, drained.per_second)
+            add(f"{of}: MiB", system.name, drained.memory_mib)
+            time.sleep(REST_S)
+
+
+def _beside_a_reader(system: System, old: str) -> tuple[load.Outcome, load.Outcome]:
+    readings = []
+    with system.queue(load.PARTITIONS) as name, ThreadPoolExecutor() as threads:
+
+        def read() -> None:
+            readings.append(threads.submit(load.run, system, old, work="read", duration="3s"))
+
+        return load.run(system, name, read, duration="3s", rate=STEADY_RATE), readings[0].result()
+
+
+def old_reader(run: Run) -> None:
+    """the latency of jobs while a consumer reads 4 GB from the disk"""
+    add = run.results.add
+    with run.started(Guichet("Guichet", run.directory, 1)) as started:
+        for system in started:
+            system.declare("old", load.PARTITIONS)
+            load.run(system, "old", work="fill", records=4_000_000)
+        for system in run.turns(started):
+            alone = load.on_new_queue(system, duration="3s", rate=STEADY_RATE)
+            drop_page_cache(system.directory)
+            beside, reading = _beside_a_reader(system, "old")
+            add("p99 ms with no reader of old data", system.name, alone.p99_ms)
+            add("p99 ms beside a reader of old data", system.name, beside.p99_ms)
+            add("That reader's MB/s", system.name, reading.per_second * 1024 / 1e6)
+
+
+ALL = {each.__name__: each for each in (jobs, start, failover, partitions, backlog, old_reader)}

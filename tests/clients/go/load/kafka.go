@@ -1,0 +1,128 @@
+package main
+
+import (
+	"context"
+	"log"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+var background = context.Background()
+
+type kafka struct{ producer *kgo.Client }
+
+func newKafkaClient(options ...kgo.Opt) *kgo.Client {
+	return must(kgo.NewClient(append(options, kgo.SeedBrokers(addresses()...))...))
+}
+
+// The producer is idempotent and waits for all replicas, as by default.
+func connectKafka() broker {
+	return kafka{newKafkaClient(
+		kgo.DefaultProduceTopic(*name),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.ProducerLinger(0),
+		// The default of 5 s would hide how soon a new leader serves.
+		kgo.MetadataMinAge(100*time.Millisecond),
+		kgo.MaxBufferedRecords(20_000))}
+}
+
+func (k kafka) send(partition int, value []byte, confirmed func()) {
+	record := &kgo.Record{Partition: int32(partition), Value: value}
+	k.producer.Produce(background, record, func(_ *kgo.Record, err error) {
+		check(err)
+		confirmed()
+	})
+}
+
+func (kafka) startWorker(_ int, received func([]byte), settled func(int)) {
+	client := newKafkaClient(
+		kgo.ShareGroup(*name),
+		kgo.ConsumeTopics(*name),
+		kgo.ShareMaxRecords(recordsPerFetch),
+		kgo.ShareMaxRecordsStrict(),
+		kgo.MetadataMinAge(100*time.Millisecond),
+		// Or a worker would wait at an empty broker while another has work.
+		kgo.MaxConcurrentFetches(len(addresses())))
+	go func() {
+		for {
+			polled := client.PollFetches(background).Records()
+			for _, record := range polled {
+				received(record.Value)
+				record.Ack(kgo.AckAccept)
+			}
+			check(client.FlushAcks(background))
+			settled(len(polled))
+		}
+	}()
+}
+
+func (kafka) removeQueues() {}
+
+// write sends until isDone, and returns how many records were confirmed.
+func write(isDone func(sent int) bool) int64 {
+	const recordsPerTurn = 1000
+	client, value, sent := connectKafka().(kafka), randomValue(), 0
+	for ; !isDone(sent); sent++ {
+		client.send(sent/recordsPerTurn%*partitions, value, func() {})
+	}
+	check(client.producer.Flush(background))
+	return int64(sent)
+}
+
+// readInOrder counts the topic's records from its start, and fails on a gap.
+func readInOrder(count *atomic.Int64) {
+	client, next := newKafkaClient(kgo.ConsumeTopics(*name)), make([]int64, *partitions)
+	for {
+		fetches := client.PollFetches(background)
+		fetches.EachRecord(func(record *kgo.Record) {
+			if record.Offset != next[record.Partition] {
+				log.Fatalf("partition %d skips to offset %d", record.Partition, record.Offset)
+			}
+			next[record.Partition]++
+		})
+		count.Add(int64(fetches.NumRecords()))
+	}
+}
+
+func runBulk() result {
+	var read atomic.Int64
+	go readInOrder(&read)
+	announceStart()
+	started := time.Now()
+	written := write(func(int) bool { return time.Since(started) >= *duration })
+	until("every record", func() bool { return read.Load() == written })
+	return result{Records: written, Seconds: time.Since(started).Seconds()}
+}
+
+func runFill() result {
+	announceStart()
+	started := time.Now()
+	written := write(func(sent int) bool { return sent == *records })
+	return result{Records: written, Seconds: time.Since(started).Seconds()}
+}
+
+// countFor measures from the first record on.
+func countFor(count *atomic.Int64) result {
+	until("a record", func() bool { return count.Load() > 0 })
+	announceStart()
+	before, started := count.Load(), time.Now()
+	time.Sleep(*duration)
+	return result{Records: count.Load() - before, Seconds: time.Since(started).Seconds()}
+}
+
+func runDrain() result {
+	var settled atomic.Int64
+	for index := range *workers {
+		kafka{}.startWorker(index, func([]byte) {}, func(count int) { settled.Add(int64(count)) })
+	}
+	return countFor(&settled)
+}
+
+func runRead() result {
+	var read atomic.Int64
+	go readInOrder(&read)
+	return countFor(&read)
+}
