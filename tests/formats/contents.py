@@ -43,7 +43,7 @@ def _fill_streams(client: Client, part: str) -> int:
     compacted = client.create_topic(f"{part}-compacted", config=settings).name
     for value, key in [(b"old", b"a"), (b"old", b"b"), (b"new", b"a"), (None, b"b")]:
         client.produce(compacted, [Record(value, key)])
-    wait.until_equal(lambda: [each.offset for each in client.read(compacted)], [2, 3])
+    wait.until("compaction", lambda: [each.offset for each in client.read(compacted)] == [2, 3])
 
     assert not groups.Group(client, f"{part}-readers").commit(topic.name, 7, metadata="note")
     groups.ClassicMember(groups.Group(client, f"{part}-classic"), "static").settle_alone()
@@ -65,7 +65,7 @@ def _fill_queue(cluster: Cluster, part: str) -> None:
     worker.take(6)
     assert not worker.ack((0, 3, [ACCEPT, REJECT, RELEASE, REJECT]), (5, 5, ACCEPT))
     wait.until_equal(lambda: client.end_offset(f"{group}-dead"), 2, ignoring=UNSETTLED)
-    wait.until_equal(lambda: _totals(cluster, group).get("deadLettered"), 2)
+    wait.until("two dead letters", lambda: _totals(cluster, group).get("deadLettered") == 2)
     cluster.guichet("skip", group, "--offset", "4", "--yes")
     cluster.guichet("redrive", group, "--partition", "0", "--offset", "1", "--yes")
     client.produce(topic, [b"waiting"])

@@ -71,7 +71,9 @@ func (w *worker) noteOutcomes(_ *kgo.Client, results kgo.ShareAckResults) {
 func (w *worker) pollOnce() bool {
 	fetches := w.client.PollFetches(w.stop)
 	fetches.EachError(func(_ string, _ int32, err error) {
-		if !errors.Is(err, context.Canceled) {
+		// The client says so when a broker dies just as it connects, and tries again.
+		var hungUp *kgo.ErrFirstReadEOF
+		if !errors.Is(err, context.Canceled) && !errors.As(err, &hungUp) {
 			report("error", w.name, err)
 		}
 	})
