@@ -38,6 +38,7 @@ class Broker:
             f"{host}:{port.number}" for port in self.ports
         )
         self.command = [
+            *("env", "MALLOC_ARENA_MAX=1"),  # As in a pod.
             *(str(paths.GUICHET), "serve", "--id", str(id)),
             *("--data-dir", str(self.data), "--token-file", str(token_file)),
             *("--listen", self.address, "--advertise", self.address),

@@ -138,7 +138,8 @@ def test_a_lost_majority_is_reported_and_recovered_only_on_request(quickstart, c
     space.until_calm()
     space.kubectl("delete", "pvc", "data-main-1", "data-main-2", "--wait=false")
     space.kubectl("delete", "pod", "main-1", "main-2", "--force")
-    assert "metadata" in space.until_reason(MAIN, "Ready", "MajorityLost")
+    # The survivor gives up its logs one by one.
+    until("the metadata", lambda: "metadata" in space.until_reason(MAIN, "Ready", "MajorityLost"))
     space.until_reason("topic/orders", "Ready", "ClusterNotReady")
 
     space.kubectl("exec", "main-0", "--", "guichet", "recover", "--accept-data-loss")

@@ -36,9 +36,9 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             connections: 10_000,
-            produce_bytes: RECORDS,
+            produce_bytes: 16 * MIB,
             other_request_bytes: 16 * MIB,
-            reply_bytes: 64 * MIB,
+            reply_bytes: 32 * MIB,
             stall: Duration::from_secs(30),
         }
     }

@@ -190,4 +190,6 @@ pub enum ProposeError {
 pub(crate) struct Outbox {
     pub events: std::collections::VecDeque<Event>,
     pub outputs: Vec<Output>,
+    /// Of the entries that running replicas have sent to the disk, and that are not synced yet.
+    pub unsynced_bytes: usize,
 }

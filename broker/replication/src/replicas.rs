@@ -21,6 +21,10 @@ use crate::{proto, wire};
 /// How often [`Replicas::tick`] must be called. Ticks that were missed must not be made up for.
 pub const TICK: Duration = Duration::from_millis(50);
 
+/// Past this, followers that are writing drop appends, which their leaders send again. Raft's own
+/// limit is for each log, and gives way by one append for each answer to a heartbeat.
+const MAX_UNSYNCED_BYTES: usize = 24 << 20;
+
 pub(crate) const fn ticks(ms: u64) -> u64 {
     ms / TICK.as_millis() as u64
 }
@@ -66,6 +70,7 @@ impl Replicas {
     pub fn stop(&mut self, log: LogId) {
         if let Some(mut replica) = self.replicas.remove(&log) {
             replica.resign(&mut self.out);
+            self.out.unsynced_bytes -= replica.unsynced_bytes();
             self.awake.remove(&log);
         }
     }
@@ -294,6 +299,7 @@ impl Replicas {
             let (sender, is_damaged) = (ReplicaId(message.from), message.damaged);
             // A message for another incarnation of the replica is not for us.
             if self.replica_id(log) == Some(to)
+                && (message.kind() != proto::message::Kind::Append || self.has_room_for(log))
                 && let Some(message) = wire::from_wire(message)
                 && let Some(Err(cause)) = self.touch(log, |it, around, _| {
                     it.note_damage(sender, is_damaged);
@@ -309,6 +315,10 @@ impl Replicas {
         for log in news.resigned {
             self.touch(log, |replica, around, _| replica.doubt(from, around));
         }
+    }
+
+    fn has_room_for(&self, log: LogId) -> bool {
+        self.out.unsynced_bytes < MAX_UNSYNCED_BYTES || self.replicas[&log].unsynced_bytes() == 0
     }
 
     /// Wakes every log that has a replica on a peer which came, went or restarted.

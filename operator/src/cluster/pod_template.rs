@@ -104,6 +104,8 @@ fn container(cluster: &BrokerCluster, key: &ClusterKey, defaults: &PodDefaults) 
             },
             {"name": "GUICHET_DATA_DIR", "value": DATA_DIR},
             {"name": "GUICHET_TOKEN_FILE", "value": format!("{TOKEN_DIR}/{TOKEN_KEY}")},
+            // With a heap for each thread, glibc keeps about twice the memory that a flood needs.
+            {"name": "MALLOC_ARENA_MAX", "value": "1"},
         ],
         "ports": [
             {"name": "kafka", "containerPort": KAFKA_PORT},

@@ -113,10 +113,10 @@ impl Budgets {
         UnsentReply { budgets: self, bytes }
     }
 
-    /// An eighth of what is free, since several replies are built before any is counted.
+    /// A quarter of what is free, since several replies are built before any is counted.
     pub(crate) fn reply_allowance(&self) -> usize {
         let unsent = self.unsent_reply_bytes.load(Ordering::Relaxed);
-        (self.limits.reply_bytes.saturating_sub(unsent) / 8).max(1)
+        (self.limits.reply_bytes.saturating_sub(unsent) / 4).max(1)
     }
 }
 

@@ -19,7 +19,7 @@ const PREFIX_BYTES: usize = 6;
 const MIN_REQUEST_BYTES: usize = 8;
 /// Small requests come several to a read. A larger one is read straight into its own buffer.
 const BUFFER_BYTES: usize = 8 * 1024;
-/// The most that one read takes of a large request, and that is allocated on its word alone.
+/// The most that one read takes of a large request.
 const STEP_BYTES: usize = 1 << 20;
 const HANG_UP_CHECK: Duration = Duration::from_millis(250);
 
@@ -79,8 +79,8 @@ impl<'a> Frames<'a> {
                 let bytes = self.buffer.split_to(size).freeze();
                 return Ok(Some(Frame { api, bytes, reservation }));
             }
-            let mut bytes = BytesMut::with_capacity(size.min(arrived + STEP_BYTES));
-            bytes.put(&mut self.buffer);
+            let bytes = BytesMut::from(&self.buffer[..]);
+            self.buffer.clear();
             self.partial = Some(Partial { api, size, bytes, reservation });
         }
         self.finish_partial().await
@@ -110,10 +110,7 @@ impl<'a> Frames<'a> {
         let Some(Partial { api, size, bytes, reservation }) = &mut self.partial else {
             return Ok(0);
         };
-        if bytes.len() == bytes.capacity() {
-            bytes.reserve(*size - bytes.len());
-        }
-        let end = bytes.capacity().min(*size).min(bytes.len() + STEP_BYTES);
+        let end = (*size).min(bytes.len() + STEP_BYTES);
         if let Some(budget) = self.budgets.for_request(api, *size)
             && !budget.try_cover(reservation, end)
         {
@@ -121,7 +118,11 @@ impl<'a> Frames<'a> {
             self.deadline = None;
             budget.cover(reservation, end).await;
         }
+        // Only now, so that those who wait hold nothing. The whole is not allocated on a mere claim.
         let room = end - bytes.len();
+        if bytes.capacity() < end {
+            bytes.reserve(if bytes.len() < STEP_BYTES { room } else { *size - bytes.len() });
+        }
         let read = self.socket.try_read_buf(&mut bytes.limit(room));
         reservation.shrink_to(bytes.len());
         read

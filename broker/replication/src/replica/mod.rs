@@ -25,8 +25,6 @@ pub(crate) use leading::Leading;
 
 pub(crate) const MAX_APPEND_BYTES: u64 = 1 << 20;
 const MAX_APPENDS_IN_FLIGHT: usize = 16;
-/// Raft sends one more append for each answer to a heartbeat, however slow the follower's disk is.
-const MAX_UNSYNCED_BYTES: usize = MAX_APPENDS_IN_FLIGHT * MAX_APPEND_BYTES as usize;
 const HEARTBEAT_TICKS: u64 = ticks(100);
 /// How long a leader goes without hearing a majority before it steps down.
 const QUORUM_CHECK_TICKS: u64 = ticks(2_000);
@@ -158,13 +156,6 @@ impl Replica {
                 return Err(format!("it confirmed entry {confirmed}, but ends at {last_index}"));
             }
             MessageType::MsgTimeoutNow if around.stopping => return Ok(()),
-            // As if it were lost on the way. The leader sends it again.
-            MessageType::MsgAppend
-                if !self.writes.is_empty()
-                    && self.node.store().tail_bytes() > MAX_UNSYNCED_BYTES =>
-            {
-                return Ok(());
-            }
             // The candidate has lost track of us, and we may have been asleep.
             MessageType::MsgRequestPreVote => self.node.ping(),
             _ => {}

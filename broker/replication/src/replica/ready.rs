@@ -14,6 +14,7 @@ pub(super) struct WriteInFlight {
     /// Later readies that stored nothing are done when this write is.
     covers_through: u64,
     has_vote: bool,
+    bytes: usize,
     pub started_at: u64,
     /// Sent once the write is synced.
     held: Vec<eraftpb::Message>,
@@ -75,11 +76,13 @@ impl Replica {
         let entries = ready.take_entries();
         entries.iter().for_each(|entry| self.node.mut_store().append(entry.clone()));
 
-        let number = ready.number();
+        let (number, bytes) = (ready.number(), entries.iter().map(|entry| entry.data.len()).sum());
+        out.unsynced_bytes += bytes;
         self.writes.push_back(WriteInFlight {
             number,
             covers_through: number,
             has_vote: vote.is_some(),
+            bytes,
             started_at: around.tick,
             held: Vec::new(),
         });
@@ -103,8 +106,13 @@ impl Replica {
         out.outputs.push(Output::Send(wire::to_wire(self.log, self.is_damaged(), message)));
     }
 
+    pub fn unsynced_bytes(&self) -> usize {
+        self.writes.iter().map(|write| write.bytes).sum()
+    }
+
     pub fn on_disk_done(&mut self, synced: Option<u64>, first_index: u64, out: &mut Outbox) {
         while let Some(write) = self.writes.pop_front_if(|write| Some(write.number) <= synced) {
+            out.unsynced_bytes -= write.bytes;
             self.node.on_persist_ready(write.covers_through);
             write.held.into_iter().for_each(|message| self.send_now(message, out));
         }

@@ -22,7 +22,7 @@ const HEARTBEAT: Duration = Duration::from_millis(250);
 const FIRST_REDIAL: Duration = Duration::from_millis(20);
 const SLOWEST_REDIAL: Duration = Duration::from_millis(500);
 /// Messages past this are dropped, which Raft recovers from.
-const MAX_QUEUED_BYTES: usize = 32 << 20;
+const MAX_QUEUED_BYTES: usize = 16 << 20;
 const FULL_ENVELOPE_BYTES: usize = 1 << 20;
 
 /// What every peer must be told, however late it connects.

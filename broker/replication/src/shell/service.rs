@@ -46,7 +46,11 @@ impl Replication for Service {
 
         let number = self.connections.fetch_add(1, Ordering::Relaxed);
         let connection = Connection { host: self.shell.host.clone(), from, number };
-        while let Some(envelope) = next {
+        while let Some(mut envelope) = next {
+            // Each would keep the whole buffer that it arrived in, which no limit counts.
+            for entry in envelope.messages.iter_mut().flat_map(|message| &mut message.entries) {
+                entry.data = bytes::Bytes::copy_from_slice(&entry.data);
+            }
             connection.host.deliver(Input::Received { from, connection: number, envelope });
             next = self
                 .shell

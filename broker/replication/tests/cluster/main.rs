@@ -94,14 +94,14 @@ fn a_leader_whose_disk_hangs_gives_way() {
 fn a_follower_whose_disk_hangs_holds_a_bounded_amount_and_catches_up() {
     let mut world = resting_world();
     world.process(2).disk_hangs = true;
-    for _ in 0..40 {
+    for _ in 0..60 {
         world.propose_padded(0, 1_000_000);
         world.run(3);
     }
-    assert!((16 << 20..18 << 20).contains(&world.unwritten_bytes(2)));
+    assert!((24 << 20..26 << 20).contains(&world.unwritten_bytes(2)));
     world.process(2).disk_hangs = false;
     world.run(10 * SECOND);
-    assert_eq!(world.process(2).values.len(), 41);
+    assert_eq!(world.process(2).values.len(), 61);
 }
 
 #[test]
