@@ -45,6 +45,16 @@ def test_a_worker_whose_records_expired_is_given_one_at_a_time(declare):
     assert len(member.next().held) == 1
 
 
+def test_a_fetch_that_waited_is_told_the_lock_that_its_records_have(cluster):
+    queue = Queue.create(cluster.client, "orders")
+    member = queue.member()
+    assert not member.fetch([0]).acquired
+    member.start_fetch(MaxWaitMs=FOR_EVER)
+    queue.configure({"share.record.lock.duration.ms": 7000})
+    queue.write(1)
+    assert member.receive().raw["AcquisitionLockTimeoutMs"] == 7000
+
+
 def test_a_waiting_fetch_is_woken_by_whatever_frees_a_record(cluster):
     settings = {"guichet.ordering": "key", "guichet.retry.initial.delay.ms": 300}
     queue = Queue.create(cluster.client, "orders", settings=settings)

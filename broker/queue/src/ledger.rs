@@ -108,6 +108,10 @@ impl Ledger {
         self.archiving.iter()
     }
 
+    pub fn is_archiving(&self, offset: Offset) -> bool {
+        self.archiving.contains(offset)
+    }
+
     pub fn redriven(&self) -> &BTreeMap<Offset, Redriven> {
         &self.redriven
     }

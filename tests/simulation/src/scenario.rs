@@ -6,6 +6,7 @@ use guichet_history::{Copy, Event};
 use guichet_log::{Body, DataDir};
 use guichet_model::{BrokerId, LogId, Offset};
 use tokio::task::JoinSet;
+use tracing_subscriber::EnvFilter;
 
 use crate::clients::{self, Partition, jobs_in};
 use crate::disk::VOLUMES;
@@ -26,9 +27,12 @@ const WRITTEN: &[Partition] = &[QUEUES[0], QUEUES[1], TABLE];
 const DEAD_LETTERS: Partition = Partition { topic: "workers-dead", index: 0 };
 
 pub fn run(seed: u64) -> bool {
+    // Apart, since each hash map that a thread makes changes the order of its later ones.
+    let filter =
+        std::thread::spawn(|| EnvFilter::try_from_env("GUICHET_LOG").unwrap_or("off".into()));
+    let filter = filter.join().unwrap();
     chance::seed(seed);
     guichet_log::use_file_system(&VOLUMES);
-    let filter = tracing_subscriber::EnvFilter::try_from_env("GUICHET_LOG").unwrap_or("off".into());
     let elapsed: fn(&mut tracing_subscriber::fmt::format::Writer) -> _ =
         |to| write!(to, "{:6}", world().elapsed_ms);
     tracing_subscriber::fmt().with_env_filter(filter).with_timer(elapsed).with_ansi(false).init();

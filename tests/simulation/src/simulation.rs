@@ -50,7 +50,7 @@ fn run_many(arguments: &Arguments) -> bool {
                 Some(started.fetch_add(1, Ordering::Relaxed)).filter(|it| *it < arguments.seeds)
         {
             let seed = arguments.first + count;
-            if let Err(output) = run_apart(seed) {
+            if let Err(output) = run_apart(seed, None) {
                 failed.fetch_add(1, Ordering::Relaxed);
                 println!("seed {seed} failed; run it again with --seed {seed}\n{output}");
             }
@@ -65,8 +65,10 @@ fn run_many(arguments: &Arguments) -> bool {
     failed == 0
 }
 
+/// Also when it is asked for its log, which is how a failure is looked into.
 fn replays_exactly(seed: u64) -> bool {
-    let (once, again) = (run_apart(seed), run_apart(seed));
+    let digest = |filter| run_apart(seed, filter).map(|it| it.lines().last().map(str::to_owned));
+    let (once, again) = (digest(None), digest(Some("debug")));
     if once != again {
         println!("seed {seed} does not replay: {once:?}, then {again:?}");
     }
@@ -74,8 +76,9 @@ fn replays_exactly(seed: u64) -> bool {
 }
 
 /// Returns what the seed printed, which ends in a digest of its history.
-fn run_apart(seed: u64) -> Result<String, String> {
+fn run_apart(seed: u64, filter: Option<&str>) -> Result<String, String> {
     let mut command = Command::new(std::env::current_exe().unwrap());
+    command.envs(filter.map(|filter| ("GUICHET_LOG", filter)));
     let output = command.args(["--seed", &seed.to_string()]).output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() { Ok(printed) } else { Err(printed) }

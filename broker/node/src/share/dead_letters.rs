@@ -191,6 +191,12 @@ impl Broker {
             round.pieces =
                 gathered.map_err(|refusal| format!("cannot read the records: {refusal}"))?;
         }
+        // Another leader may have settled them meanwhile, and let retention take the records.
+        let still_wait =
+            |it: Serving| round.failures.iter().all(|(at, _)| it.ledger.is_archiving(*at));
+        if !self.with(|core, _| core.serving(id).is_some_and(still_wait)) {
+            return Err("the queue has changed, so they are looked up again".into());
+        }
         let (letters, outcomes) =
             self.blocking(move || round.write(&origin, copies, unix_ms)).await;
 

@@ -34,6 +34,7 @@ pub(super) struct Portion {
     pub partition: TopicPartition,
     pub log: LogId,
     pub delivery: Delivery,
+    pub lock_ms: u64,
     /// A leader that was deposed, and does not know it yet, might hand out what its successor has
     /// had accepted. So records go out only once it is known to have led after the fetch arrived.
     pub confirmed: oneshot::Receiver<()>,
@@ -92,9 +93,10 @@ impl Core {
             else {
                 continue;
             };
+            let lock_ms = queue.dispatcher.policy().lock_ms;
             let mut most = if wants.exact { wants.max_records } else { u64::MAX };
             if queue.paced {
-                most = most.min(pace.allowance(queue.dispatcher.policy().lock_ms, queue.commit_ms));
+                most = most.min(pace.allowance(lock_ms, queue.commit_ms));
             }
             if records >= most.min(wants.max_records) {
                 break;
@@ -123,7 +125,13 @@ impl Core {
             }
             if delivery.records > 0 {
                 let confirmed = self.when_confirmed_since(id.log, arrived);
-                grant.portions.push(Portion { partition, log: id.log, delivery, confirmed });
+                grant.portions.push(Portion {
+                    partition,
+                    log: id.log,
+                    delivery,
+                    lock_ms,
+                    confirmed,
+                });
             }
             if alone {
                 break;

@@ -84,7 +84,7 @@ impl Broker {
         let parsed = (request.acknowledgements.iter())
             .map(|(&at, batches)| (at, Acknowledgements::parse(batches, request.renewing)))
             .collect();
-        let Arrival { moment, lock_ms, next_epoch, commits } =
+        let Arrival { moment, mut lock_ms, next_epoch, commits } =
             self.with(|core, now| core.take_request(&request, parsed, now))?;
 
         let mut partitions = BTreeMap::<_, PartitionReply>::new();
@@ -104,6 +104,9 @@ impl Broker {
             let mut claim =
                 Claim { broker: self, worker: &request.worker, poll: None, grant: None };
             claim.wait(&fetch, next_epoch, began, moment).await;
+            // The setting may have changed, or only become known here, while the fetch waited.
+            let portions = claim.grant.iter().flat_map(|grant| &grant.portions);
+            lock_ms = portions.map(|portion| portion.lock_ms).min().unwrap_or(lock_ms);
             claim.deliver(&mut partitions).await;
         }
         Ok(ShareReply { lock_ms, partitions })

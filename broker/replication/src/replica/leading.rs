@@ -210,7 +210,9 @@ impl Replica {
         let last_index = raft.raft_log.last_index();
         let is_live = |id| self.is_live(id, around);
         let knows_all = |(id, progress): (&u64, &raft::Progress)| {
-            *id == self.id.0 || !is_live(ReplicaId(*id)) || progress.committed_index == last_index
+            // A follower may know of the commit while its answer to the append was lost.
+            let is_known_to = progress.matched.min(progress.committed_index) == last_index;
+            *id == self.id.0 || !is_live(ReplicaId(*id)) || is_known_to
         };
         self.leading.as_ref().is_some_and(|it| it.handover.is_none() && !it.read_in_flight)
             && self.applied() == last_index

@@ -11,7 +11,8 @@ mod transport;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
-use guichet_log::DataDir;
+use bytes::Bytes;
+use guichet_log::{DataDir, Entry};
 use guichet_model::{BrokerId, LogId, ReplicaId};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -113,7 +114,10 @@ impl Shell {
             let first_index = reader.first_index();
             let entries = match read {
                 _ if low < first_index => Vec::new(),
-                Ok(entries) => entries,
+                // Each would keep the whole of what was read, which no limit counts.
+                Ok(entries) => (entries.into_iter())
+                    .map(|entry| Entry { data: Bytes::copy_from_slice(&entry.data), ..entry })
+                    .collect(),
                 Err(error) if error.is_unreadable() => {
                     host.deliver(Input::ReadFailed { log, replica, cause: error.to_string() });
                     Vec::new()
