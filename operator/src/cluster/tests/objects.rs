@@ -21,7 +21,7 @@ fn template(spec: Value) -> Value {
 #[test]
 fn the_pod_template_is_that_of_the_last_release() {
     let template = pod_template(&resource(json!({})), &defaults()).unwrap();
-    assert_eq!(digest(&template), "1bd92a63f948fb8c");
+    assert_eq!(digest(&template), "efa65206d205b7e1");
 }
 
 #[test]
@@ -52,10 +52,10 @@ fn a_users_template_is_merged_over_ours_but_cannot_leave_the_selector() {
         json!({"app.kubernetes.io/name": "guichet", "guichet.dev/cluster": "main", "tier": "gold"})
     );
     let broker = &merged["spec"]["containers"][0];
-    assert_eq!(
-        (&broker["image"], &broker["env"][4]["value"]),
-        (&json!("guichet:1"), &json!("debug"))
-    );
+    assert_eq!(broker["image"], "guichet:1");
+    let variables = broker["env"].as_array().unwrap();
+    assert!(variables.contains(&json!({"name": "GUICHET_LOG", "value": "debug"})));
+    assert!(variables.iter().any(|it| it["name"] == "GUICHET_DATA_DIR"));
     assert_eq!(merged["spec"]["tolerations"][0]["operator"], "Exists");
 }
 
