@@ -84,10 +84,14 @@ def test_an_accept_after_the_lock_has_passed_to_another(side, client, tmp_path):
     one_at_a_time = {} if client == "python" else {"share.acquire.mode": "record_limit"}
     crew.workers(client, side.name, side.name, settings=one_at_a_time)
     crew.until("the delivery", lambda seen: seen.history("slow"))
-    side.see("the other", str(other.take(1)))
-    late = crew.until("the accept", lambda seen: seen.history("slow")[0].decision).history("slow")[
-        0
-    ]
+    # Java may have had one more fetch under way, which takes the record and lets it expire again.
+    side.see("the other", {offset: count > 1 for offset, count in other.take(1).items()})
+
+    def has_accepted(seen):
+        other.renew(0, 0)
+        return seen.history("slow")[0].decision
+
+    late = crew.until("the accept", has_accepted).history("slow")[0]
     side.see(
         "refused as invalid", "invalidrecordstate" in (late.error or "").lower().replace("_", "")
     )
