@@ -104,16 +104,18 @@ def key_order(bench: Bench) -> Iterator[Figure]:
     chance = random.Random(1)
     work = [Job(f"job{n}", key=f"key{chance.randrange(keys)}") for n in range(total)]
 
-    def rate(peer: Peer, ordering: str) -> float:
+    def rate(peer: Peer, ordering: str, codec: str) -> float:
         queue = peer.queue(ordering=ordering)
         with peer.crew() as crew:
-            crew.produce("go", queue, work, size=100)
+            crew.produce("go", queue, work, size=100, settings={"compression.type": codec})
             crew.workers("go", queue, queue, count=8, acks="implicit")
             await_no_lag(peer, queue)
             times = [each.at_ms for each in crew.ledger.all_deliveries()]
         return total * 1000 / (max(times) - min(times))
 
-    with bench.guichet() as peer:
-        unordered, ordered = rate(peer, "None"), rate(peer, "Key")
-    shown = f"{ordered:,.0f} ({ordered / unordered:.0%} of the unordered {unordered:,.0f})"
-    yield Figure(f"Jobs a second in key order, {keys:,} keys", {"guichet": shown}, "50%")
+    for codec, form in [("none", "uncompressed"), ("snappy", "compressed")]:
+        with bench.guichet() as peer:
+            unordered, ordered = rate(peer, "None", codec), rate(peer, "Key", codec)
+        shown = f"{ordered:,.0f} ({ordered / unordered:.0%} of the unordered {unordered:,.0f})"
+        name = f"Jobs a second in key order, {keys:,} keys, {form} batches of 1 MB"
+        yield Figure(name, {"guichet": shown}, "50%")
