@@ -31,6 +31,7 @@ PARTS: dict[str, Part] = {
         queues.delayed,
         queues.key_order,
         operating.kubernetes,
+        operating.many_topics,
         failover.failover,
         moves.throttle,
         storage.long_log,

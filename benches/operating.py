@@ -100,7 +100,7 @@ def _many_topics(bench: Bench, space: Namespace) -> Iterator[Figure]:
 
 
 def kubernetes(bench: Bench) -> Iterator[Figure]:
-    """on the lab: time until Ready, memory, a rolling restart, and 1,000 topics"""
+    """on the lab: time until Ready, memory, and a rolling restart"""
     with with_operator() as cluster:
         cluster.require_lab()
         seconds = []
@@ -119,4 +119,11 @@ def kubernetes(bench: Bench) -> Iterator[Figure]:
             operator = f"{_operator_mib(space):.1f} MiB"
             yield _figure("Resident memory of the operator", operator, "under 30 MiB")
             yield from _roll(bench, space)
-            yield from _many_topics(bench, space)
+
+
+def many_topics(bench: Bench) -> Iterator[Figure]:
+    """on the lab: 1,000 Topic resources"""
+    with with_operator() as cluster, scratch_namespace(cluster) as space:
+        cluster.require_lab()
+        _seconds_until_ready(space)
+        yield from _many_topics(bench, space)

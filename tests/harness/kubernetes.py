@@ -303,6 +303,7 @@ def scratch_namespace(kubernetes: Kubernetes) -> Iterator[Namespace]:
     try:
         yield space
     finally:
-        # These wait for the operator, which the next test may stop.
-        space.kubectl("delete", "brokerclusters,topics,sharegroups", "--all", "--timeout=120s")
+        # These need the operator, which the next test may stop. kubectl would wait for each in turn.
+        space.kubectl("delete", "guichet", "--all", "--wait=false")
+        until("the resources to go", lambda: not space.names("guichet"), timeout=120)
         space.delete()

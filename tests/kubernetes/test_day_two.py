@@ -16,12 +16,13 @@ def scale(space, replicas):
 
 
 def until_size(space, replicas):
-    """Until just these brokers have pods and claims, and an even share of six partitions."""
+    """Until just these brokers have pods, claims and Services, and an even share of six partitions."""
     pods = [f"main-{n}" for n in range(replicas)]
 
     def is_even():
         space.until_calm()
         assert (space.names("pods"), space.names("pvc")) == (pods, [f"data-{pod}" for pod in pods])
+        assert space.names("services") == ["main", *(f"{pod}-broker" for pod in pods), "main-peers"]
         brokers = space.status(MAIN)["brokers"]
         assert [broker["pod"] for broker in brokers] == pods
         assert all(broker["replicas"] and broker["leaders"] for broker in brokers), brokers

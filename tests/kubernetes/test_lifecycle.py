@@ -100,9 +100,11 @@ def test_a_slip_in_the_pod_template_is_named_and_deleted_objects_come_back(space
         space.edit("brokercluster/main", podTemplate=None)
 
     token = space.get("secret/main-broker-token")["data"]
-    space.kubectl("delete", "service/main", "pdb/main", "secret/main-broker-token")
+    objects = space.names("services,pdb,secrets,statefulsets")
+    space.kubectl("delete", "service/main", "service/main-0-broker")
+    space.kubectl("delete", "pdb/main", "secret/main-broker-token")
     space.kubectl("delete", "statefulset/main", "--cascade=orphan")
-    until_equal(lambda: len(space.names("services,pdb,secrets,statefulsets")), 5)
+    until_equal(lambda: space.names("services,pdb,secrets,statefulsets"), objects)
     space.until_calm()
     assert (space.get("secret/main-broker-token")["data"], space.uids("pods")) == (token, pods)
 

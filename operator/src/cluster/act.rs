@@ -1,6 +1,6 @@
 //! Carries out a plan. One write that fails holds up no other.
 
-use std::fmt::Debug;
+use std::{collections::BTreeSet, fmt::Debug};
 
 use guichet_admin::{
     AdminClient, AdminError, founding,
@@ -8,7 +8,7 @@ use guichet_admin::{
 };
 use k8s_openapi::api::{
     apps::v1::StatefulSet,
-    core::v1::{ObjectReference, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret},
+    core::v1::{ObjectReference, PersistentVolumeClaim, Pod, PodTemplateSpec, Secret, Service},
 };
 use kube::{
     Api, ResourceExt,
@@ -65,14 +65,7 @@ impl Actor<'_> {
         if live.secret.is_none() {
             self.create_secret().await;
         }
-        if self.plan.report.not_ready.is_empty()
-            && (live.peers.is_none() || live.bootstrap.is_none())
-        {
-            let message = "Clients cannot find the brokers until the Services exist.";
-            self.plan.report.extend(Report::waiting(Reason::Starting.because(message)));
-        }
-        self.apply(objects::peers_service(cluster), live.peers.as_ref()).await;
-        self.apply(objects::bootstrap_service(cluster), live.bootstrap.as_ref()).await;
+        self.keep_services().await;
         if let Some(template) = template {
             let mut set = objects::stateful_set(cluster, template, self.plan.pods);
             if let (Some(wanted), Some(stored)) =
@@ -95,6 +88,33 @@ impl Actor<'_> {
             if !self.was_refused(&write) {
                 let outcome = self.take(step).await;
                 self.conclude(write, refused_as, outcome).await;
+            }
+        }
+    }
+
+    async fn keep_services(&mut self) {
+        let (Situation { cluster, facts, .. }, live) = (self.situation, self.live);
+        let lacks_one = live.peers.is_none()
+            || live.bootstrap.is_none()
+            || facts.pods.keys().any(|broker| !live.broker_services.contains_key(broker));
+        if lacks_one && self.plan.report.not_ready.is_empty() {
+            let message = "Clients cannot find the brokers until the Services exist.";
+            self.plan.report.extend(Report::waiting(Reason::Starting.because(message)));
+        }
+        self.apply(objects::peers_service(cluster), live.peers.as_ref()).await;
+        self.apply(objects::bootstrap_service(cluster), live.bootstrap.as_ref()).await;
+        let wanted: BTreeSet<u32> = (0..self.plan.pods).chain(facts.pods.keys().copied()).collect();
+        for &broker in &wanted {
+            let service = objects::broker_service(cluster, broker);
+            self.apply(service, live.broker_services.get(&broker)).await;
+        }
+        for (broker, service) in &live.broker_services {
+            let write = format!("delete the Service {}", service.name_any());
+            if !wanted.contains(broker) && !self.was_refused(&write) {
+                let this_one = exactly(&service.uid().unwrap_or_default());
+                let deleted = self.api::<Service>().delete(&service.name_any(), &this_one).await;
+                let outcome = deleted.map(|_| None).map_err(Into::into);
+                self.conclude(write, Reason::KubernetesRefused, outcome).await;
             }
         }
     }

@@ -20,6 +20,8 @@ pub const CONTAINER: &str = "broker";
 pub const DATA_VOLUME: &str = "data";
 pub const TOKEN_KEY: &str = "token";
 
+const BROKER_SUFFIX: &str = "-broker";
+
 impl ClusterKey {
     pub fn peers_service(&self) -> String {
         format!("{}{PEERS_SUFFIX}", self.name)
@@ -46,13 +48,21 @@ impl ClusterKey {
         self.broker_of_pod(claim.strip_prefix(DATA_VOLUME)?.strip_prefix('-')?)
     }
 
-    /// Names end in `.svc`, and every pod's search path supplies the cluster's domain.
-    pub fn host(&self, pod: &str) -> String {
-        format!("{pod}.{}.{}.svc", self.peers_service(), self.namespace)
+    pub fn broker_service(&self, broker: u32) -> String {
+        format!("{}{BROKER_SUFFIX}", self.pod(broker))
     }
 
+    pub fn broker_of_service(&self, service: &str) -> Option<u32> {
+        self.broker_of_pod(service.strip_suffix(BROKER_SUFFIX)?)
+    }
+
+    /// Names end in `.svc`, and every pod's search path supplies the cluster's domain.
     pub fn peer_address(&self, broker: u32) -> String {
-        format!("{}:{PEER_PORT}", self.host(&self.pod(broker)))
+        format!("{}.{}.{}.svc:{PEER_PORT}", self.pod(broker), self.peers_service(), self.namespace)
+    }
+
+    pub fn advertised_address(&self, pod: &str) -> String {
+        format!("{pod}{BROKER_SUFFIX}.{}.svc:{KAFKA_PORT}", self.namespace)
     }
 
     pub fn bootstrap_servers(&self) -> String {

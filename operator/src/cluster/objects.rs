@@ -54,9 +54,24 @@ pub fn peers_service(cluster: &BrokerCluster) -> Service {
         // Brokers need each other's names in order to become ready.
         "publishNotReadyAddresses": true,
         "selector": key.labels(),
-        "ports": [port("kafka", KAFKA_PORT), port("peer", PEER_PORT)],
+        "ports": [port("peer", PEER_PORT)],
     });
     object(cluster, &key.peers_service(), json!({"spec": spec}))
+}
+
+/// Gives a broker an address that outlives its pods. A JVM remembers what a name resolved to for
+/// 30 s, and would go on dialling the pod before a restart.
+pub fn broker_service(cluster: &BrokerCluster, broker: u32) -> Service {
+    let (key, pod) = (ClusterKey::of(cluster), ClusterKey::of(cluster).pod(broker));
+    let mut selector = key.labels();
+    selector.insert("statefulset.kubernetes.io/pod-name", &pod);
+    let spec = json!({
+        // A broker may lead before a probe has seen it ready.
+        "publishNotReadyAddresses": true,
+        "selector": selector,
+        "ports": [port("kafka", KAFKA_PORT)],
+    });
+    object(cluster, &key.broker_service(broker), json!({"spec": spec}))
 }
 
 pub fn disruption_budget(cluster: &BrokerCluster, can_spare_one: bool) -> PodDisruptionBudget {

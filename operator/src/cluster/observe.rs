@@ -37,6 +37,7 @@ pub struct Live {
     pub set: Option<StatefulSet>,
     pub bootstrap: Option<Service>,
     pub peers: Option<Service>,
+    pub broker_services: BTreeMap<u32, Service>,
     pub budget: Option<PodDisruptionBudget>,
     pods: Vec<Pod>,
     claims: Vec<PersistentVolumeClaim>,
@@ -54,16 +55,17 @@ impl Live {
     pub async fn read(context: &Context, cluster: &BrokerCluster) -> kube::Result<Self> {
         let key = ClusterKey::of(cluster);
         let (secret, peers) = (key.secret(), key.peers_service());
-        let (secret, set, bootstrap, peers, budget, pods, claims) = tokio::try_join!(
+        let (secret, set, bootstrap, peers, broker_services, budget, pods, claims) = tokio::try_join!(
             named(context, cluster, &secret),
             named(context, cluster, &key.name),
             named(context, cluster, &key.name),
             named(context, cluster, &peers),
+            broker_services(context, cluster),
             named(context, cluster, &key.name),
             labelled(context, cluster),
             labelled(context, cluster),
         )?;
-        Ok(Self { secret, set, bootstrap, peers, budget, pods, claims })
+        Ok(Self { secret, set, bootstrap, peers, broker_services, budget, pods, claims })
     }
 
     /// An object of somebody else's is never taken over. An orphan of ours is.
@@ -75,7 +77,8 @@ impl Live {
             ("Secret", self.secret.as_ref().map(Resource::meta)),
             ("PodDisruptionBudget", self.budget.as_ref().map(Resource::meta)),
         ];
-        objects.into_iter().find_map(|(kind, object)| {
+        let of_brokers = self.broker_services.values().map(|it| ("Service", Some(it.meta())));
+        objects.into_iter().chain(of_brokers).find_map(|(kind, object)| {
             let (object, ours) = (object?, &cluster.metadata);
             let name = object.name.as_ref()?;
             let owner =
@@ -126,6 +129,24 @@ async fn named<K: Namespaced + Clone + Debug + DeserializeOwned>(
     name: &str,
 ) -> kube::Result<Option<K>> {
     context.beside(cluster).get_opt(name).await
+}
+
+/// Only those that are wanted and not among ours cost a call each.
+async fn broker_services(
+    context: &Context,
+    cluster: &BrokerCluster,
+) -> kube::Result<BTreeMap<u32, Service>> {
+    let key = ClusterKey::of(cluster);
+    let ours = labelled::<Service>(context, cluster).await?.into_iter();
+    let mut found: BTreeMap<_, _> =
+        ours.filter_map(|it| Some((key.broker_of_service(&it.name_any())?, it))).collect();
+    for broker in 0..cluster.spec.replicas.get() {
+        if !found.contains_key(&broker) {
+            let foreign = named(context, cluster, &key.broker_service(broker)).await?;
+            found.extend(foreign.map(|service| (broker, service)));
+        }
+    }
+    Ok(found)
 }
 
 pub async fn labelled<K: Namespaced + Clone + Debug + DeserializeOwned>(

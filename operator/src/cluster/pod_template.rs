@@ -98,10 +98,7 @@ fn container(cluster: &BrokerCluster, key: &ClusterKey, defaults: &PodDefaults) 
         // Variables, so that `kubectl exec ... guichet status` finds the token too.
         "env": [
             {"name": "GUICHET_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
-            {
-                "name": "GUICHET_ADVERTISE",
-                "value": format!("{}:{KAFKA_PORT}", key.host("$(GUICHET_POD_NAME)")),
-            },
+            {"name": "GUICHET_ADVERTISE", "value": key.advertised_address("$(GUICHET_POD_NAME)")},
             {"name": "GUICHET_DATA_DIR", "value": DATA_DIR},
             {"name": "GUICHET_TOKEN_FILE", "value": format!("{TOKEN_DIR}/{TOKEN_KEY}")},
             // With a heap for each thread, glibc keeps about twice the memory that a flood needs.

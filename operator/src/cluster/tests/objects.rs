@@ -3,7 +3,9 @@ use k8s_openapi::jiff::Timestamp;
 use super::*;
 use crate::{
     cluster::{
-        objects::{bootstrap_service, disruption_budget, peers_service, stateful_set},
+        objects::{
+            bootstrap_service, broker_service, disruption_budget, peers_service, stateful_set,
+        },
         pod_template::{digest, pod_template},
     },
     options::PodDefaults,
@@ -21,7 +23,7 @@ fn template(spec: Value) -> Value {
 #[test]
 fn the_pod_template_is_that_of_the_last_release() {
     let template = pod_template(&resource(json!({})), &defaults()).unwrap();
-    assert_eq!(digest(&template), "efa65206d205b7e1");
+    assert_eq!(digest(&template), "bda10964b597c350");
 }
 
 #[test]
@@ -96,6 +98,18 @@ fn objects_assume_no_cluster_domain_and_copy_no_label() {
         all[3]["spec"]["selector"]["matchLabels"],
         all[0]["spec"]["template"]["metadata"]["labels"]
     );
+}
+
+#[test]
+fn a_broker_advertises_an_address_that_outlives_its_pod() {
+    let service = json!(broker_service(&resource(json!({})), 2));
+    assert_eq!(service["metadata"]["name"], "main-2-broker");
+    assert_eq!(service["spec"]["selector"]["statefulset.kubernetes.io/pod-name"], "main-2");
+    assert_eq!(service["spec"]["clusterIP"], Value::Null);
+    let advertised =
+        json!({"name": "GUICHET_ADVERTISE", "value": "$(GUICHET_POD_NAME)-broker.shop.svc:9092"});
+    let variables = &template(json!({}))["spec"]["containers"][0]["env"];
+    assert!(variables.as_array().unwrap().contains(&advertised));
 }
 
 #[test]
