@@ -20,6 +20,8 @@ enum Fault {
     Freeze,
     CutOneWay,
     Isolate,
+    /// Frozen until it has a successor, and then cut off, so that it goes on believing that it leads.
+    Depose,
     NoisyNetwork,
     ClockJump,
     FailedSync,
@@ -30,7 +32,7 @@ enum Fault {
     Move,
 }
 
-const FAULTS: [Fault; 16] = {
+const FAULTS: [Fault; 17] = {
     use Fault::*;
     [
         Kill,
@@ -41,6 +43,7 @@ const FAULTS: [Fault; 16] = {
         Freeze,
         CutOneWay,
         Isolate,
+        Depose,
         NoisyNetwork,
         ClockJump,
         FailedSync,
@@ -103,17 +106,17 @@ async fn inflict(fault: Fault, partition: Partition) {
             crate::network::visit(id, async |broker| broker.hand_over().await).await;
             hold(&[id], Wanted::Down, false, a_while).await;
         }
-        Fault::CutOneWay | Fault::Isolate => {
-            let cuts: Vec<_> = match fault {
-                Fault::Isolate => {
-                    (0..broker_count()).flat_map(|other| [(id, other), (other, id)]).collect()
-                }
-                _ if chance::percent(50) => vec![(id, chance::below(broker_count()))],
-                _ => (0..broker_count()).map(|other| (other, id)).collect(),
-            };
-            world().cuts.extend(&cuts);
-            a_while.await;
-            world().cuts.retain(|cut| !cuts.contains(cut));
+        Fault::CutOneWay if chance::percent(50) => {
+            cut(vec![(id, chance::below(broker_count()))], a_while).await;
+        }
+        Fault::CutOneWay => {
+            cut((0..broker_count()).map(|other| (other, id)).collect(), a_while).await
+        }
+        Fault::Isolate => cut(links_of(id), a_while).await,
+        Fault::Depose => {
+            let ids = [id];
+            let frozen = hold(&ids, Wanted::Frozen, false, chance::pause(2_000..4_000));
+            cut(links_of(id), async { (frozen.await, a_while.await) }).await;
         }
         Fault::NoisyNetwork => {
             world().noise = chance::within(1..40);
@@ -155,6 +158,16 @@ async fn inflict(fault: Fault, partition: Partition) {
             administrator::place(partition.topic, partition.index as u32, &brokers[..count]).await;
         }
     }
+}
+
+fn links_of(id: usize) -> Vec<(usize, usize)> {
+    (0..broker_count()).flat_map(|other| [(id, other), (other, id)]).collect()
+}
+
+async fn cut(links: Vec<(usize, usize)>, a_while: impl Future) {
+    world().cuts.extend(&links);
+    a_while.await;
+    world().cuts.retain(|link| !links.contains(link));
 }
 
 async fn hold(ids: &[usize], state: Wanted, loses_power: bool, a_while: impl Future) {
