@@ -9,6 +9,9 @@ use bytes::Bytes;
 use crate::file_system::{OpenFile, in_use};
 use crate::{Error, Result};
 
+/// A disk writes this much whole, or not at all.
+pub const SECTOR_BYTES: usize = 512;
+
 fn attempt<T>(action: &'static str, path: &Path, result: io::Result<T>) -> Result<T> {
     result.map_err(|cause| Error::io(action, path, cause))
 }

@@ -5,7 +5,7 @@ use std::io::IoSlice;
 use bytes::{Buf, BufMut, Bytes};
 use crc_fast::{CrcAlgorithm, Digest};
 
-use crate::disk::File;
+use crate::disk::{File, SECTOR_BYTES};
 use crate::stored::VERSION;
 use crate::{Entry, Result};
 
@@ -52,4 +52,17 @@ pub fn take(bytes: &mut Bytes) -> Option<Entry> {
     let mut data = bytes.split_to(end);
     data.advance(HEADER_BYTES);
     Some(Entry { index, term, data })
+}
+
+/// Whether a write that did not finish explains the bad frame at the front of `rest`, which is a file
+/// from `position` to its end. What never reached the disk is missing, or reads as zeros.
+pub fn may_be_torn(rest: &[u8], position: u64) -> bool {
+    let is_blank = |bytes: &[u8]| bytes.iter().all(|byte| *byte == 0);
+    let Some(mut length) = rest.get(CHECKSUM_BYTES..HEADER_BYTES) else { return true };
+    let end = HEADER_BYTES + length.get_u32_le() as usize;
+    let Some(frame) = rest.get(..end) else { return true };
+    let in_first_sector = SECTOR_BYTES - (position % SECTOR_BYTES as u64) as usize;
+    let (first, others) = frame.split_at(in_first_sector.min(end));
+    let runs_into_zeros = rest.len() > end && is_blank(&rest[end - 1..]);
+    runs_into_zeros || is_blank(first) || others.chunks(SECTOR_BYTES).any(is_blank)
 }

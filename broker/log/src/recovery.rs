@@ -1,7 +1,7 @@
 //! Opening a log after a stop of any kind.
 //!
-//! The manifest and the mark say how much of the active segment was synced. A bad entry beyond
-//! that is a torn write, and is cut off with all that follows. One before it is damage.
+//! The manifest and the mark say how much of the active segment is known to be synced. A bad entry
+//! beyond that, which looks torn, is cut off with all that follows. Any other is damage.
 
 use std::collections::BTreeSet;
 use std::io::IoSlice;
@@ -68,6 +68,12 @@ impl Found {
         if end < synced || active.last_index < manifest.commit {
             let cause =
                 format!("entry {} at byte {end} was synced, and is bad", active.last_index + 1);
+            return Err(Error::damaged(&path, cause));
+        }
+        // A power cut may have lost the mark of entries that were synced, and confirmed.
+        if !frame::may_be_torn(&bytes[(end - start) as usize..], end) {
+            let cause =
+                format!("entry {} at byte {end} is whole, and is bad", active.last_index + 1);
             return Err(Error::damaged(&path, cause));
         }
         let unsynced = bytes.slice((synced - start) as usize..(end - start) as usize);

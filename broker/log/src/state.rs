@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 
 use guichet_model::ReplicaId;
 
-use crate::disk::{self, File};
+use crate::disk::{self, File, SECTOR_BYTES};
 use crate::{Result, stored};
 
 const FILE: &str = "state";
-const SECTOR_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Vote {

@@ -37,6 +37,20 @@ fn a_synced_entry_that_is_cut_is_damage_even_if_it_is_the_last_and_uncommitted()
     }
 }
 
+#[test]
+fn a_flipped_bit_is_damage_also_where_a_power_cut_has_lost_the_mark() {
+    // Not in a length, where it may point past the end of the file as a torn entry's does.
+    for at in (0..6 * 126).filter(|at| !(4..8).contains(&(at % 126))) {
+        let (_, mut log) = fresh();
+        let unmarked = disk::read(&file("state")).unwrap();
+        log.append(&commands(1..=6, 1)).unwrap();
+        log.sync().unwrap();
+        with_disk(|disk| disk.tamper(&file("state"), |bytes| *bytes = unmarked.to_vec()));
+        with_disk(|disk| disk.tamper(&file(FIRST_SEGMENT), |bytes| bytes[at] ^= 1 << (at % 8)));
+        assert!(restart().is_err_and(|error| error.is_damage()), "at {at}");
+    }
+}
+
 /// Sealed segments on both sides of a checkpoint, and a tail that only the mark vouches for.
 fn whole_log() -> (Disk, Vec<String>) {
     let (_, mut log) = fresh();
