@@ -133,15 +133,25 @@ impl Broker {
         else {
             return Ok(());
         };
-        let request = JoinRequest {
+        let mut request = JoinRequest {
             cluster_id: cluster_id.clone(),
             broker: self.id().0.into(),
             disk_id: identity.disk_id.to_string(),
             kafka_host: self.0.config.advertised_host.clone(),
             kafka_port: self.0.config.advertised_port.into(),
             lost_metadata: identity.cluster_id.is_some() && held.is_none(),
+            replaces_disk_id: None,
         };
-        let reply = tokio::time::timeout(JOIN_TIMEOUT, self.ask_to_join(request, greeting)).await;
+        let asking = async {
+            loop {
+                let reply = self.ask_to_join(request.clone(), greeting.clone()).await?;
+                match reply.other_disk_id {
+                    Some(other) => request.replaces_disk_id = Some(other),
+                    None => return Ok::<_, String>(reply),
+                }
+            }
+        };
+        let reply = tokio::time::timeout(JOIN_TIMEOUT, asking).await;
         let reply = reply.map_err(|_| "the cluster does not answer".to_owned())??;
 
         // A newer incarnation means that the cluster went on without this disk.

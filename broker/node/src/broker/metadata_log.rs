@@ -124,7 +124,14 @@ impl Broker {
             |metadata: &Metadata| metadata.log(LogId::METADATA)?.replica_on(broker);
         let no_replica = || invalid("the broker is being removed");
 
-        let registered = self.sync_metadata().await?.broker(broker).is_some_and(|known| {
+        let before = self.sync_metadata().await?;
+        let other_disk =
+            before.broker(broker).and_then(|it| it.disk_id).filter(|it| *it != disk_id);
+        let other_disk_id = other_disk.map(|it| it.to_string());
+        if other_disk_id.is_some() && other_disk_id != request.replaces_disk_id {
+            return Ok(JoinReply { other_disk_id, ..Default::default() });
+        }
+        let registered = before.broker(broker).is_some_and(|known| {
             known.disk_id == Some(disk_id) && known.kafka_address.as_ref() == Some(&kafka_address)
         });
         if !registered {
@@ -139,6 +146,7 @@ impl Broker {
         Ok(JoinReply {
             metadata_replica: metadata_replica(&metadata).ok_or_else(no_replica)?.0,
             peer_addresses: peers.map(|(id, address)| (id.0.into(), address)).collect(),
+            other_disk_id: None,
         })
     }
 }

@@ -1,9 +1,10 @@
 //! The receiving end of peers' connections.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use guichet_model::BrokerId;
+use parking_lot::Mutex;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{HostRef, MAX_PEER_MESSAGE_BYTES, Shell};
@@ -13,13 +14,14 @@ use crate::proto::{Done, Envelope, Greeting, SnapshotPart};
 
 /// To be served behind [`Admit`](super::Admit).
 pub fn replication_service(shell: Arc<Shell>) -> ReplicationServer<impl Replication> {
-    ReplicationServer::new(Service { shell, connections: AtomicU64::new(0) })
+    ReplicationServer::new(Service { shell, newest: Mutex::default() })
         .max_decoding_message_size(MAX_PEER_MESSAGE_BYTES)
 }
 
 struct Service {
     shell: Arc<Shell>,
-    connections: AtomicU64,
+    /// The number of each peer's last connection. Only that one is listened to.
+    newest: Mutex<BTreeMap<BrokerId, u64>>,
 }
 
 /// Reports the end of a connection, also when the server drops its task.
@@ -44,9 +46,14 @@ impl Replication for Service {
         let from = self.admit(greeting.ok_or_else(|| Status::invalid_argument("no greeting"))?)?;
         self.shell.transport.redial(from);
 
-        let number = self.connections.fetch_add(1, Ordering::Relaxed);
+        let number = *self.newest.lock().entry(from).and_modify(|it| *it += 1).or_default();
         let connection = Connection { host: self.shell.host.clone(), from, number };
         while let Some(mut envelope) = next {
+            // A call that the peer gave up on may arrive after the one that it still uses. Ending
+            // this one makes it dial again, where it would talk unheard for ever.
+            if self.newest.lock()[&from] != number {
+                return Err(Status::aborted("a later connection has taken its place"));
+            }
             // Each would keep the whole buffer that it arrived in, which no limit counts.
             for entry in envelope.messages.iter_mut().flat_map(|message| &mut message.entries) {
                 entry.data = bytes::Bytes::copy_from_slice(&entry.data);

@@ -1,0 +1,45 @@
+use std::time::Duration;
+
+use guichet_admin::proto::BrokerSpec;
+use guichet_admin::{AdminClient, founding};
+use guichet_model::BrokerId;
+use guichet_node::{Broker, Config, Listeners};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+
+const TOKEN: &str = "0123456789abcdef0123456789abcdef";
+
+pub struct Fixture {
+    pub broker: Broker,
+    pub admin: AdminClient,
+    pub brokers: Vec<BrokerSpec>,
+    pub _directory: TempDir,
+}
+
+impl Fixture {
+    pub async fn empty() -> Self {
+        let directory = TempDir::new().unwrap();
+        let config = Config {
+            id: BrokerId(0),
+            data_dir: directory.path().join("data"),
+            token_file: directory.path().join("token"),
+            advertised_host: "unused".into(),
+            advertised_port: 9092,
+        };
+        std::fs::write(&config.token_file, TOKEN).unwrap();
+        let grpc = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let peer_address = grpc.local_addr().unwrap().to_string();
+        Self {
+            broker: Broker::start(config, Listeners { grpc, health: None }).await.unwrap(),
+            admin: AdminClient::new([&peer_address], TOKEN).unwrap(),
+            brokers: vec![BrokerSpec { id: 0, peer_address, rack: None }],
+            _directory: directory,
+        }
+    }
+
+    pub async fn founded() -> Self {
+        let fixture = Self::empty().await;
+        founding::establish(&fixture.brokers, TOKEN, Duration::from_secs(60)).await.unwrap();
+        fixture
+    }
+}
