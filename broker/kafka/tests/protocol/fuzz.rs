@@ -77,7 +77,7 @@ fn fuzz(name: &'static str, round: impl AsyncFn(&TestBroker, &mut Mutator) -> Ve
             broker.set(&[]).await;
             let stored = async || produce(&mut broker.connect().await, &topic, 0, batch(1)).await;
             eventually(async || stored().await.error_code == 0).await;
-            broker.stop().await;
+            std::fs::remove_dir_all(broker.stop().await).unwrap();
         });
         let ours = threads.lock().unwrap().clone();
         let has_panicked = PANICKED.lock().unwrap().iter().any(|id| ours.contains(id));

@@ -1,5 +1,7 @@
 //! A cluster of one broker, in this process.
 
+use std::cell::RefCell;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use guichet_admin::proto::{
@@ -19,6 +21,12 @@ use tokio::task::JoinHandle;
 
 const TOKEN: &str = "a token for tests only";
 const PATIENCE: Duration = Duration::from_secs(30);
+
+thread_local! {
+    /// Removed when the test's thread ends, after its runtime. A broker whose files go while a disk
+    /// thread is at them ends the process.
+    static DIRECTORIES: RefCell<Vec<TempDir>> = RefCell::default();
+}
 
 #[derive(Clone)]
 pub struct Topic {
@@ -41,7 +49,7 @@ pub struct TestBroker {
     broker: Broker,
     kafka: JoinHandle<()>,
     admin: AdminClient,
-    home: TempDir,
+    home: PathBuf,
 }
 
 impl TestBroker {
@@ -50,8 +58,10 @@ impl TestBroker {
     }
 
     pub async fn with_limits(limits: Limits) -> Self {
-        let home = TempDir::new().unwrap();
-        std::fs::write(home.path().join("token"), TOKEN).unwrap();
+        let directory = TempDir::new().unwrap();
+        let home = directory.path().to_owned();
+        DIRECTORIES.with_borrow_mut(|all| all.push(directory));
+        std::fs::write(home.join("token"), TOKEN).unwrap();
         Self::open(home, limits).await
     }
 
@@ -59,7 +69,7 @@ impl TestBroker {
         Self::open(self.stop().await, Limits::default()).await
     }
 
-    pub async fn stop(self) -> TempDir {
+    pub async fn stop(self) -> PathBuf {
         let Self { broker, kafka, admin, home, .. } = self;
         drop(admin);
         kafka.abort();
@@ -68,15 +78,15 @@ impl TestBroker {
         home
     }
 
-    async fn open(home: TempDir, limits: Limits) -> Self {
+    async fn open(home: PathBuf, limits: Limits) -> Self {
         let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (kafka, grpc) = (bind().await, bind().await);
         let (address, peer_address) =
             (kafka.local_addr().unwrap(), grpc.local_addr().unwrap().to_string());
         let config = Config {
             id: BrokerId(0),
-            data_dir: home.path().join("data"),
-            token_file: home.path().join("token"),
+            data_dir: home.join("data"),
+            token_file: home.join("token"),
             advertised_host: address.ip().to_string(),
             advertised_port: address.port(),
         };

@@ -38,7 +38,7 @@ fn named(name: &str) -> DescribeRequest {
 
 #[tokio::test]
 async fn an_empty_broker_describes_only_itself_and_founds_only_on_the_named_disk() {
-    let Fixture { broker, admin, brokers, _directory } = Fixture::empty().await;
+    let Fixture { broker, admin, brokers } = Fixture::empty().await;
     assert!(matches!(admin.describe_cluster().await, Err(AdminError::Unavailable { .. })));
     let founded = founding::found(&admin, &brokers, 0, "an earlier disk".into()).await;
     assert!(matches!(founded, Err(AdminError::NotNow(_))));
@@ -49,7 +49,7 @@ async fn an_empty_broker_describes_only_itself_and_founds_only_on_the_named_disk
 
 #[tokio::test]
 async fn declaring_the_same_again_writes_nothing() {
-    let Fixture { broker, admin, brokers, _directory } = Fixture::founded().await;
+    let Fixture { broker, admin, brokers } = Fixture::founded().await;
     let mut indexes = Vec::new();
     for _ in 0..2 {
         let settings = [("auto.create.topics.enable".into(), "FALSE".into())].into();
@@ -65,7 +65,7 @@ async fn declaring_the_same_again_writes_nothing() {
 
 #[tokio::test]
 async fn only_its_owner_changes_or_deletes_a_topic() {
-    let Fixture { broker, admin, _directory, .. } = Fixture::founded().await;
+    let Fixture { broker, admin, .. } = Fixture::founded().await;
     admin.declare_topic(orders("a")).await.unwrap();
     let conflict = AdminError::Conflict("topic orders is already declared by a".into());
     assert_eq!(admin.declare_topic(orders("b")).await, Err(conflict));
@@ -79,7 +79,7 @@ async fn only_its_owner_changes_or_deletes_a_topic() {
 
 #[tokio::test]
 async fn a_share_group_names_the_topics_that_it_waits_for_until_it_is_deleted() {
-    let Fixture { broker, admin, _directory, .. } = Fixture::founded().await;
+    let Fixture { broker, admin, .. } = Fixture::founded().await;
     admin.declare_topic(orders("a")).await.unwrap();
     let group = admin.declare_share_group(billing()).await.unwrap();
     assert_eq!(
@@ -95,7 +95,7 @@ async fn a_share_group_names_the_topics_that_it_waits_for_until_it_is_deleted() 
 
 #[tokio::test]
 async fn a_placement_is_taken_only_on_brokers_of_the_cluster() {
-    let Fixture { broker, admin, _directory, .. } = Fixture::founded().await;
+    let Fixture { broker, admin, .. } = Fixture::founded().await;
     admin.declare_topic(orders("a")).await.unwrap();
     let place = |id| {
         let targets = vec![Target { partition: 1, replicas: vec![id] }];

@@ -1,3 +1,4 @@
+use std::cell::RefCell;
 use std::time::Duration;
 
 use guichet_admin::proto::BrokerSpec;
@@ -9,11 +10,16 @@ use tokio::net::TcpListener;
 
 const TOKEN: &str = "0123456789abcdef0123456789abcdef";
 
+thread_local! {
+    /// Removed when the test's thread ends, after its runtime. A broker whose files go while a disk
+    /// thread is at them ends the process.
+    static DIRECTORIES: RefCell<Vec<TempDir>> = RefCell::default();
+}
+
 pub struct Fixture {
     pub broker: Broker,
     pub admin: AdminClient,
     pub brokers: Vec<BrokerSpec>,
-    pub _directory: TempDir,
 }
 
 impl Fixture {
@@ -26,6 +32,7 @@ impl Fixture {
             advertised_host: "unused".into(),
             advertised_port: 9092,
         };
+        DIRECTORIES.with_borrow_mut(|all| all.push(directory));
         std::fs::write(&config.token_file, TOKEN).unwrap();
         let grpc = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let peer_address = grpc.local_addr().unwrap().to_string();
@@ -33,7 +40,6 @@ impl Fixture {
             broker: Broker::start(config, Listeners { grpc, health: None }).await.unwrap(),
             admin: AdminClient::new([&peer_address], TOKEN).unwrap(),
             brokers: vec![BrokerSpec { id: 0, peer_address, rack: None }],
-            _directory: directory,
         }
     }
 
