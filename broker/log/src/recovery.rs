@@ -88,11 +88,14 @@ impl Found {
         }
         let sequence = self.state.ballot_sequence();
         let is_vote_new = self.mark.is_none_or(|mark| mark.ballot_sequence != sequence);
-        if is_vote_new {
+        // Saving the vote also voids the mark. So if this start fails too, the next syncs the cut,
+        // and no new entry lands on top of old bytes.
+        if is_vote_new || self.torn_bytes > 0 {
             self.state.save_vote(self.state.vote())?;
         }
         // A new manifest may also stand for a truncation that is done but not synced.
-        let is_tail_new = is_manifest_new || !self.unsynced.is_empty() || self.torn_bytes > 0;
+        let is_tail_new =
+            is_manifest_new || is_vote_new || !self.unsynced.is_empty() || self.torn_bytes > 0;
         if is_tail_new {
             let active = self.manifest.layout.active;
             let file = File::open_to_write(&segment::path(directory, active.id))?;
@@ -104,7 +107,7 @@ impl Found {
             file.sync()?;
         }
         self.unlisted.iter().try_for_each(|path| disk::remove_file(path))?;
-        Ok(is_vote_new || is_tail_new)
+        Ok(is_tail_new)
     }
 }
 

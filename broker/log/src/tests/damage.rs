@@ -26,6 +26,20 @@ fn an_unsynced_tail_may_end_or_turn_to_zeros_at_any_byte() {
 }
 
 #[test]
+fn a_tear_after_a_start_that_was_interrupted_is_still_a_tear() {
+    for (changes_left, seed) in (0..6).flat_map(|left| (0..20).map(move |seed| (left, seed))) {
+        let (data, mut log) = fresh();
+        log.append(&[command(1, 1, 4_000)]).unwrap();
+        with_disk(|disk| disk.tamper(&file(FIRST_SEGMENT), |bytes| bytes.truncate(3_000)));
+        with_disk(|disk| disk.changes_left = changes_left);
+        drop((data.recover(LOG), data));
+        restart().unwrap().log.append(&[command(1, 2, 2_000)]).unwrap();
+        cut_power(seed);
+        assert!(restart().unwrap().tail.iter().all(|entry| entry.term == 2));
+    }
+}
+
+#[test]
 fn a_synced_entry_that_is_cut_is_damage_even_if_it_is_the_last_and_uncommitted() {
     for size in 0..2 * 126 {
         let (_, mut log) = fresh();
