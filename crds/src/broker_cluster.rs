@@ -11,6 +11,8 @@ use crate::{
 
 /// Added to a cluster's name, it names the Service through which the brokers find each other.
 pub const PEERS_SUFFIX: &str = "-peers";
+/// Added to a pod's name, it names the Service through which clients reach that broker.
+pub const BROKER_SUFFIX: &str = "-broker";
 
 /// In the order of the values in `declaration`.
 pub(crate) const SETTINGS_WITH_FIELDS: [(&str, &str); 4] = [
@@ -193,12 +195,15 @@ impl BrokerCluster {
     pub(crate) fn validate(&self) -> Result<(), FieldError> {
         let name = ClusterName::try_from(self.name_any())
             .map_err(|problem| FieldError::new("metadata.name", problem))?;
-        if name.ends_with(PEERS_SUFFIX) {
+        let ordinal =
+            name.strip_suffix(BROKER_SUFFIX).and_then(|pod| Some(pod.rsplit_once('-')?.1));
+        let is_number = |it: &str| !it.is_empty() && it.bytes().all(|byte| byte.is_ascii_digit());
+        if name.ends_with(PEERS_SUFFIX) || ordinal.is_some_and(is_number) {
             return Err(FieldError::new("metadata.name", Self::RESERVED_SUFFIX));
         }
         self.spec.config.check_lacks(&SETTINGS_WITH_FIELDS)
     }
 
     pub(crate) const RESERVED_SUFFIX: &str =
-        "must not end in -peers, which names another cluster's Service";
+        "must not end in -peers or -NUMBER-broker, which name another cluster's Services";
 }

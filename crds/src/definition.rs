@@ -7,7 +7,7 @@ use kube::{CustomResourceExt, ResourceExt};
 use serde_json::json;
 
 use crate::{
-    BrokerCluster, PEERS_SUFFIX, ShareGroup, Topic,
+    BROKER_SUFFIX, BrokerCluster, PEERS_SUFFIX, ShareGroup, Topic,
     values::{ClusterName, TopicName},
 };
 
@@ -26,7 +26,7 @@ fn broker_cluster() -> CustomResourceDefinition {
             format!("metadata.name is not {}", ClusterName::EXPECTED),
         ),
         rule(
-            format!("!self.metadata.name.endsWith('{PEERS_SUFFIX}')"),
+            format!("!self.metadata.name.matches('({PEERS_SUFFIX}|-[0-9]+{BROKER_SUFFIX})$')"),
             format!("metadata.name {}", BrokerCluster::RESERVED_SUFFIX),
         ),
     ];

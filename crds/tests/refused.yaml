@@ -10,6 +10,7 @@ refused:
     - {field: metadata.name, set: {metadata: {name: 1st}}}
     - {field: metadata.name, set: {metadata: {name: my.cluster}}}
     - {field: metadata.name, set: {metadata: {name: main-peers}}}
+    - {field: metadata.name, set: {metadata: {name: main-3-broker}}}
     - {field: spec.replicas, set: {spec: {replicas: 0}}}
     - {field: spec.replicas, set: {spec: {replicas: 257}}}
     - {field: spec.replicas, set: {spec: {replicas: "3"}}}

@@ -28,6 +28,15 @@ def test_resources_apply_in_any_order_and_never_hold_up_their_namespace(space):
     assert space.name not in space.names("namespaces")
 
 
+def test_no_broker_starts_without_its_service(space):
+    space.kubectl("create", "quota", "few", "--hard=services=2")
+    until("the quota to count", lambda: space.get("quota/few")["status"].get("used"))
+    space.apply(broker_cluster(replicas=1))
+    message = space.until_reason("brokercluster/main", "Stalled", "KubernetesRefused")
+    assert "main-0-broker" in message and "quota" in message
+    assert space.names("statefulsets") == []
+
+
 def test_an_idle_cluster_gets_no_write_and_a_bad_image_takes_one_pod(kubernetes, quickstart):
     kubernetes.require_lab()
     space = quickstart

@@ -330,8 +330,8 @@ spec:
         x-kubernetes-validations:
         - message: 'metadata.name is not a cluster name: up to 50 lower-case letters, digits and inner hyphens, a letter first'
           rule: size(self.metadata.name) <= 50 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
-        - message: metadata.name must not end in -peers, which names another cluster's Service
-          rule: '!self.metadata.name.endsWith(''-peers'')'
+        - message: metadata.name must not end in -peers or -NUMBER-broker, which name another cluster's Services
+          rule: '!self.metadata.name.matches(''(-peers|-[0-9]+-broker)$'')'
     served: true
     storage: true
     subresources:

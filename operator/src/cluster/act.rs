@@ -65,7 +65,10 @@ impl Actor<'_> {
         if live.secret.is_none() {
             self.create_secret().await;
         }
-        self.keep_services().await;
+        // A broker that was started without its Service would lead where no client can reach it.
+        if !self.keep_services().await {
+            return;
+        }
         if let Some(template) = template {
             let mut set = objects::stateful_set(cluster, template, self.plan.pods);
             if let (Some(wanted), Some(stored)) =
@@ -92,7 +95,8 @@ impl Actor<'_> {
         }
     }
 
-    async fn keep_services(&mut self) {
+    /// Returns whether every broker has its own.
+    async fn keep_services(&mut self) -> bool {
         let (Situation { cluster, facts, .. }, live) = (self.situation, self.live);
         let lacks_one = live.peers.is_none()
             || live.bootstrap.is_none()
@@ -104,9 +108,10 @@ impl Actor<'_> {
         self.apply(objects::peers_service(cluster), live.peers.as_ref()).await;
         self.apply(objects::bootstrap_service(cluster), live.bootstrap.as_ref()).await;
         let wanted: BTreeSet<u32> = (0..self.plan.pods).chain(facts.pods.keys().copied()).collect();
+        let mut all_exist = true;
         for &broker in &wanted {
             let service = objects::broker_service(cluster, broker);
-            self.apply(service, live.broker_services.get(&broker)).await;
+            all_exist &= self.apply(service, live.broker_services.get(&broker)).await;
         }
         for (broker, service) in &live.broker_services {
             let write = format!("delete the Service {}", service.name_any());
@@ -117,10 +122,12 @@ impl Actor<'_> {
                 self.conclude(write, Reason::KubernetesRefused, outcome).await;
             }
         }
+        all_exist
     }
 
-    /// Applies unless the object is exactly as our last apply of the same content left it.
-    async fn apply<K>(&mut self, wanted: K, live: Option<&K>)
+    /// Applies unless the object is exactly as our last apply of the same content left it. Returns
+    /// whether it exists.
+    async fn apply<K>(&mut self, wanted: K, live: Option<&K>) -> bool
     where
         K: Namespaced + Clone + Debug + Serialize + DeserializeOwned,
     {
@@ -131,11 +138,12 @@ impl Actor<'_> {
         });
         let is_going = live.is_some_and(|live| live.meta().deletion_timestamp.is_some());
         if is_applied || is_going || self.was_refused(&write) {
-            return;
+            return live.is_some();
         }
         let params = PatchParams::apply("guichet").force();
         let stored =
             self.api::<K>().patch(&wanted.name_any(), &params, &Patch::Apply(&content)).await;
+        let exists = live.is_some() || stored.is_ok();
         let outcome = stored.map_err(Into::into).map(|stored| {
             self.memory.applied.insert(object.clone(), (content, version(&stored)));
             let reason = match live {
@@ -149,6 +157,7 @@ impl Actor<'_> {
             Some(Notice { about: Some(stored.object_ref(&())), ..notice })
         });
         self.conclude(write, Reason::KubernetesRefused, outcome).await;
+        exists
     }
 
     async fn create_secret(&mut self) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use guichet_crds::PEERS_SUFFIX;
+use guichet_crds::{BROKER_SUFFIX, PEERS_SUFFIX};
 
 use crate::links::ClusterKey;
 
@@ -19,8 +19,6 @@ pub const CLUSTER_ID_ANNOTATION: &str = "guichet.dev/cluster-id";
 pub const CONTAINER: &str = "broker";
 pub const DATA_VOLUME: &str = "data";
 pub const TOKEN_KEY: &str = "token";
-
-const BROKER_SUFFIX: &str = "-broker";
 
 impl ClusterKey {
     pub fn peers_service(&self) -> String {

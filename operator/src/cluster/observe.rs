@@ -55,16 +55,16 @@ impl Live {
     pub async fn read(context: &Context, cluster: &BrokerCluster) -> kube::Result<Self> {
         let key = ClusterKey::of(cluster);
         let (secret, peers) = (key.secret(), key.peers_service());
-        let (secret, set, bootstrap, peers, broker_services, budget, pods, claims) = tokio::try_join!(
+        let (secret, set, bootstrap, peers, budget, pods, claims) = tokio::try_join!(
             named(context, cluster, &secret),
             named(context, cluster, &key.name),
             named(context, cluster, &key.name),
             named(context, cluster, &peers),
-            broker_services(context, cluster),
             named(context, cluster, &key.name),
             labelled(context, cluster),
             labelled(context, cluster),
         )?;
+        let broker_services = broker_services(context, cluster, &claims).await?;
         Ok(Self { secret, set, bootstrap, peers, broker_services, budget, pods, claims })
     }
 
@@ -135,12 +135,16 @@ async fn named<K: Namespaced + Clone + Debug + DeserializeOwned>(
 async fn broker_services(
     context: &Context,
     cluster: &BrokerCluster,
+    claims: &[PersistentVolumeClaim],
 ) -> kube::Result<BTreeMap<u32, Service>> {
     let key = ClusterKey::of(cluster);
     let ours = labelled::<Service>(context, cluster).await?.into_iter();
     let mut found: BTreeMap<_, _> =
         ours.filter_map(|it| Some((key.broker_of_service(&it.name_any())?, it))).collect();
-    for broker in 0..cluster.spec.replicas.get() {
+    // A broker that is past the count, but has a volume, runs until it is drained.
+    let claimed = claims.iter().filter_map(|claim| key.broker_of_claim(&claim.name_any()));
+    let count = claimed.map(|broker| broker + 1).fold(cluster.spec.replicas.get(), u32::max);
+    for broker in 0..count {
         if !found.contains_key(&broker) {
             let foreign = named(context, cluster, &key.broker_service(broker)).await?;
             found.extend(foreign.map(|service| (broker, service)));
