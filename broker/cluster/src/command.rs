@@ -23,13 +23,19 @@ impl Command {
         plan::found(cluster_id, founder, disk_id, brokers)
     }
 
-    /// A declared broker reports its disk and its address. If it had another disk before, each of
-    /// its replicas is replaced.
-    pub fn register(broker: BrokerId, disk_id: Uuid, kafka_address: Address) -> Self {
+    /// A declared broker reports its disk and its address. If it had another disk before, that must
+    /// be `replaces`, and each of its replicas is replaced.
+    pub fn register(
+        broker: BrokerId,
+        disk_id: Uuid,
+        replaces: Option<Uuid>,
+        kafka_address: Address,
+    ) -> Self {
         Self(Kind::Register(stored::Register {
             broker: broker.0.into(),
             disk: Some(disk_id.into()),
             kafka_address: Some(kafka_address.into()),
+            replaces_disk: replaces.map(Into::into),
         }))
     }
 

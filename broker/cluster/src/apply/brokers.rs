@@ -46,6 +46,11 @@ impl Metadata {
             );
         };
         let disk_id = registration.disk.unwrap_or_default().into();
+        let replaces = registration.replaces_disk.map(Into::into);
+        if broker.disk_id.is_some_and(|known| known != disk_id && Some(known) != replaces) {
+            return Err(ErrorCode::InvalidRequest
+                .because(format!("broker {id} has meanwhile registered another disk")));
+        }
         broker.kafka_address = registration.kafka_address.map(Into::into);
         match broker.disk_id.replace(disk_id) {
             None => self.admit(id),

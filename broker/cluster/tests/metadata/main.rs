@@ -64,7 +64,8 @@ impl Cluster {
 
     fn register(&mut self, id: u16, disk: Uuid) {
         let address = Address { host: format!("broker-{id}"), port: 9092 };
-        self.apply(Command::register(BrokerId(id), disk, address)).unwrap();
+        let replaces = self.broker(BrokerId(id)).unwrap().disk_id;
+        self.apply(Command::register(BrokerId(id), disk, replaces, address)).unwrap();
     }
 
     fn scale(&mut self, brokers: u16) {

@@ -175,6 +175,7 @@ mod tests {
         Command::register(
             BrokerId(broker),
             Uuid::from_u128(disk),
+            Some(Uuid::nil()),
             Address { host: "h".into(), port: 1 },
         )
     }

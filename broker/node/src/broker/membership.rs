@@ -101,6 +101,14 @@ impl Broker {
             self.0.shell.transport.connect(cluster_id, &peer_addresses(metadata));
             self.0.shell.set_snapshot_rate(metadata.settings().move_bytes_per_second());
         }
+        // A late request of this disk's may have had its replica replaced once more. A disk that
+        // another has ousted stays quiet, or the two would take turns for ever.
+        let is_registered = (metadata.broker(self.id()))
+            .is_some_and(|it| it.disk_id == Some(self.0.data.identity().disk_id));
+        let placed = metadata.log(LogId::METADATA).and_then(|it| it.replica_on(self.id()));
+        if is_registered && placed > self.look(|core| core.replicas.replica_id(LogId::METADATA)) {
+            self.0.membership.in_doubt.notify_one();
+        }
     }
 
     pub(super) async fn keep_membership(self) {

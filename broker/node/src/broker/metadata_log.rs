@@ -135,7 +135,8 @@ impl Broker {
             known.disk_id == Some(disk_id) && known.kafka_address.as_ref() == Some(&kafka_address)
         });
         if !registered {
-            self.propose_metadata(Command::register(broker, disk_id, kafka_address)).await?;
+            self.propose_metadata(Command::register(broker, disk_id, other_disk, kafka_address))
+                .await?;
         }
         if request.lost_metadata {
             let replica = metadata_replica(&self.metadata()).ok_or_else(no_replica)?;

@@ -1,7 +1,7 @@
 //! The receiving end of peers' connections.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use guichet_model::BrokerId;
 use parking_lot::Mutex;
@@ -20,8 +20,8 @@ pub fn replication_service(shell: Arc<Shell>) -> ReplicationServer<impl Replicat
 
 struct Service {
     shell: Arc<Shell>,
-    /// The number of each peer's last connection. Only that one is listened to.
-    newest: Mutex<BTreeMap<BrokerId, u64>>,
+    /// Each peer's last connection, with its number. Only that one is listened to.
+    newest: Mutex<BTreeMap<BrokerId, (u64, Weak<Connection>)>>,
 }
 
 /// Reports the end of a connection, also when the server drops its task.
@@ -46,12 +46,13 @@ impl Replication for Service {
         let from = self.admit(greeting.ok_or_else(|| Status::invalid_argument("no greeting"))?)?;
         self.shell.transport.redial(from);
 
-        let number = *self.newest.lock().entry(from).and_modify(|it| *it += 1).or_default();
-        let connection = Connection { host: self.shell.host.clone(), from, number };
+        let connection = self.open(from);
+        let number = connection.number;
         while let Some(mut envelope) = next {
             // A call that the peer gave up on may arrive after the one that it still uses. Ending
-            // this one makes it dial again, where it would talk unheard for ever.
-            if self.newest.lock()[&from] != number {
+            // this one makes it dial again, where it would talk unheard for ever. Not while the
+            // later one lasts, or two processes with one id would keep ousting each other.
+            if self.newest.lock()[&from].1.strong_count() == 0 {
                 return Err(Status::aborted("a later connection has taken its place"));
             }
             // Each would keep the whole buffer that it arrived in, which no limit counts.
@@ -81,6 +82,14 @@ impl Replication for Service {
 }
 
 impl Service {
+    fn open(&self, from: BrokerId) -> Arc<Connection> {
+        let mut newest = self.newest.lock();
+        let number = newest.get(&from).map_or(0, |(last, _)| last + 1);
+        let connection = Arc::new(Connection { host: self.shell.host.clone(), from, number });
+        newest.insert(from, (number, Arc::downgrade(&connection)));
+        connection
+    }
+
     /// An address can outlive its broker, so both ends check whom they have reached.
     fn admit(&self, greeting: Greeting) -> Result<BrokerId, Status> {
         let me = self.shell.transport.me();
