@@ -303,7 +303,7 @@ def scratch_namespace(kubernetes: Kubernetes) -> Iterator[Namespace]:
     try:
         yield space
     finally:
-        # These need the operator, which the next test may stop. kubectl would wait for each in turn.
+        # These need the operator, which the next test may stop. kubectl waits for one at a time.
         space.kubectl("delete", "guichet", "--all", "--wait=false")
         until("the resources to go", lambda: not space.names("guichet"), timeout=120)
         space.delete()

@@ -16,7 +16,7 @@ def scale(space, replicas):
 
 
 def until_size(space, replicas):
-    """Until just these brokers have pods, claims and Services, and an even share of six partitions."""
+    """Until just these brokers have their objects, and an even share of six partitions."""
     pods = [f"main-{n}" for n in range(replicas)]
 
     def is_even():
