@@ -15,6 +15,7 @@ use kacrab_protocol::generated::ApiKey;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tracing::warn;
 
 use crate::codec::Malformed;
@@ -29,6 +30,10 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 
 /// Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// How long a connection waits for a broker that is starting. Closed at once, twice in a row,
+/// franz-go takes it for a TLS port and fails the records that it holds.
+const STARTING_GRACE: Duration = Duration::from_secs(5);
 
 /// Why the broker ends a connection. None of these affects another one.
 #[derive(Debug, thiserror::Error)]
@@ -61,7 +66,7 @@ pub async fn serve(listener: TcpListener, broker: Broker, limits: Limits) {
 
     let budgets = Arc::new(Budgets::new(limits));
     let mut connections = JoinSet::new();
-    let mut refusing = false;
+    let (mut refusing, mut has_served) = (false, false);
     loop {
         let accepted = tokio::select! {
             biased;
@@ -82,8 +87,9 @@ pub async fn serve(listener: TcpListener, broker: Broker, limits: Limits) {
         if refusing && !was_refusing {
             warn!(limit = limits.connections, "refusing Kafka connections: too many are open");
         }
-        // Turned away by a broker that has not joined yet, a client tries another.
-        if refusing || !broker.is_serving() || configure(&stream).is_err() {
+        has_served |= broker.is_serving();
+        // Turned away by a broker that has been drained, a client tries another.
+        if refusing || (has_served && !broker.is_serving()) || configure(&stream).is_err() {
             continue;
         }
 
@@ -96,7 +102,11 @@ pub async fn serve(listener: TcpListener, broker: Broker, limits: Limits) {
             is_java: Arc::default(),
             budgets: budgets.clone(),
         };
-        connections.spawn(connection::run(stream, context));
+        connections.spawn(async move {
+            if timeout(STARTING_GRACE, context.broker.until_serving()).await.is_ok() {
+                connection::run(stream, context).await;
+            }
+        });
     }
 }
 

@@ -233,3 +233,13 @@ async fn a_client_that_stops_reading_is_dropped() {
     }
     eventually(async || is_served(&mut broker.connect().await).await).await;
 }
+
+#[tokio::test]
+async fn a_client_that_comes_before_the_broker_serves_is_kept_waiting_and_then_answered() {
+    let broker = TestBroker::unfounded(Limits::default()).await;
+    let mut early = TcpStream::connect(&broker.address).await.unwrap();
+    early.write_all(&frame(ApiKey::ApiVersions as i16, 0, &[])).await.unwrap();
+    assert!(timeout(STALL, early.read_i32()).await.is_err());
+    let _broker = broker.founded().await;
+    assert!(early.read_i32().await.unwrap() > 0);
+}

@@ -46,6 +46,7 @@ impl Topic {
 
 pub struct TestBroker {
     pub address: String,
+    peer_address: String,
     broker: Broker,
     kafka: JoinHandle<()>,
     admin: AdminClient,
@@ -58,6 +59,10 @@ impl TestBroker {
     }
 
     pub async fn with_limits(limits: Limits) -> Self {
+        Self::unfounded(limits).await.founded().await
+    }
+
+    pub async fn unfounded(limits: Limits) -> Self {
         let directory = TempDir::new().unwrap();
         let home = directory.path().to_owned();
         DIRECTORIES.with_borrow_mut(|all| all.push(directory));
@@ -66,7 +71,7 @@ impl TestBroker {
     }
 
     pub async fn restart(self) -> Self {
-        Self::open(self.stop().await, Limits::default()).await
+        Self::open(self.stop().await, Limits::default()).await.founded().await
     }
 
     pub async fn stop(self) -> PathBuf {
@@ -93,9 +98,13 @@ impl TestBroker {
         let broker = Broker::start(config, Listeners { grpc, health: None }).await.unwrap();
         let kafka = tokio::spawn(guichet_kafka::serve(kafka, broker.clone(), limits));
         let admin = AdminClient::new([&peer_address], TOKEN).unwrap();
-        let brokers = [BrokerSpec { id: 0, peer_address, rack: None }];
+        Self { address: address.to_string(), peer_address, broker, kafka, admin, home }
+    }
+
+    pub async fn founded(self) -> Self {
+        let brokers = [BrokerSpec { id: 0, peer_address: self.peer_address.clone(), rack: None }];
         founding::establish(&brokers, TOKEN, PATIENCE).await.unwrap();
-        Self { address: address.to_string(), broker, kafka, admin, home }
+        self
     }
 
     pub async fn connect(&self) -> Connection {
