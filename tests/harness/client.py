@@ -189,6 +189,11 @@ class Client:
         return self.offset_at(topic, -1, partition)
 
     def read(self, topic: str, partition: int = 0) -> list[Record]:
+        """Starts over if the leader moves, or the log is trimmed, meanwhile."""
+        whole = wait.until("a read", lambda: [self._read(topic, partition)], ignoring=UNSETTLED)
+        return whole[0]
+
+    def _read(self, topic: str, partition: int) -> list[Record]:
         """All that a partition holds, as a plain consumer sees it."""
         offset, end = self.start_offset(topic, partition), self.end_offset(topic, partition)
         found: list[Record] = []

@@ -92,7 +92,7 @@ def test_few_partitions_move_at_once_and_the_rest_show_as_waiting(make_cluster):
     cluster.apply(orders(8, replicationFactor=1))
     for partition in range(8):
         cluster.client.produce("orders", [bytes(500_000)] * 2, partition)
-    slow = {"guichet.rebalance.max.moves": 1, "guichet.rebalance.max.bytes.per.second": 200_000}
+    slow = {"guichet.rebalance.max.moves": 1, "guichet.rebalance.max.bytes.per.second": 40_000}
     cluster.client.configure(BROKER, "", slow)
     cluster.add_brokers(1)
 
