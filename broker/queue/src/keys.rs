@@ -6,7 +6,7 @@ use crate::Offsets;
 
 /// Stands for a record's key. Two keys that collide merely take turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KeyHash(pub(crate) u64);
+pub struct KeyHash(pub u64);
 
 impl KeyHash {
     /// FNV-1a. It is stored with redriven records, so it cannot change.

@@ -8,9 +8,9 @@
 //! - The other modules are plain functions, for work that the shell does under no lock.
 
 pub mod coordinators;
-pub mod delays;
 mod effect;
 pub mod fetches;
+pub mod headers;
 pub mod hosting;
 mod layout;
 pub mod letters;

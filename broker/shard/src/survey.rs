@@ -1,9 +1,9 @@
-//! Opens batches for the keys and delays of their records.
+//! Opens batches for the keys and headers of their records.
 
 use guichet_model::{FeatureLevel, Offset};
 use guichet_queue::{KeyHash, Survey, SurveyedRecord};
 
-use crate::delays;
+use crate::headers;
 use crate::partitions::{HAS_OWN_HEADERS, StoredBatch};
 
 /// A survey ends with the batch that brings it to this many, which bounds the time under the lock.
@@ -21,9 +21,9 @@ pub fn survey(
     let (mut end, mut records) = (log_end, Vec::new());
     for stored in batches {
         end = stored.batch.header().next_offset();
-        let delayed = stored.flags & HAS_OWN_HEADERS != 0;
+        let has_headers = stored.flags & HAS_OWN_HEADERS != 0;
         // A batch was validated before it was stored, so it opens.
-        if (keyed || delayed)
+        if (keyed || has_headers)
             && let Ok(opened) = stored.batch.open()
         {
             for record in opened.records().flatten().filter(|record| record.offset >= from) {
@@ -35,20 +35,15 @@ pub fn survey(
                 if stored.is_duplicate(record.offset) {
                     continue;
                 }
-                let due_ms = if delayed {
-                    delays::due_ms(&record, stored.appended_ms, level)
+                let plain = SurveyedRecord { offset: record.offset, ..SurveyedRecord::default() };
+                let asked = if has_headers {
+                    headers::read(&record, stored.appended_ms, level)
                 } else {
-                    Ok(0)
+                    plain
                 };
                 let key = record.key.filter(|_| keyed).map(KeyHash::of);
-                if key.is_some() || due_ms != Ok(0) {
-                    let (offset, unreadable_delay) = (record.offset, due_ms.is_err());
-                    records.push(SurveyedRecord {
-                        offset,
-                        key,
-                        due_ms: due_ms.unwrap_or_else(|unreadable| unreadable.0),
-                        unreadable_delay,
-                    });
+                if key.is_some() || asked != plain {
+                    records.push(SurveyedRecord { key, ..asked });
                 }
             }
         }

@@ -3,7 +3,7 @@
 
 use guichet_model::{FeatureLevel, LogId, Offset, Refusal};
 use guichet_queue::Offsets;
-use guichet_shard::delays;
+use guichet_shard::headers;
 use guichet_shard::partitions::{HAS_OWN_HEADERS, StoredBatch};
 
 use super::Queues;
@@ -53,9 +53,7 @@ impl Search {
         let opened = batch.open().ok()?;
         (opened.records().flatten())
             .filter(|record| self.first_from(record.offset) == Some(record.offset))
-            .map(|record| {
-                delays::due_ms(&record, appended_ms, self.level).unwrap_or_else(|other| other.0)
-            })
+            .map(|record| headers::read(&record, appended_ms, self.level).due_ms)
             .filter(|&due_ms| due_ms <= self.now_ms)
             .map(|due_ms| due_ms.max(appended_ms))
             .min()

@@ -126,6 +126,17 @@ impl Dispatcher {
         bytes
     }
 
+    /// About the records that would go out next, in the order of their turns.
+    pub fn upcoming(&self, records: u64) -> Vec<Offsets> {
+        let mut left = records;
+        let cut = |run: Offsets| {
+            let taken = width(&run).min(left);
+            left -= taken;
+            (taken > 0).then(|| run.start..run.start.saturating_add_unsigned(taken))
+        };
+        self.ready.ranges().map_while(cut).collect()
+    }
+
     pub fn acquire(
         &mut self,
         ledger: &Ledger,

@@ -6,7 +6,7 @@ use guichet_model::{Now, Offset};
 use super::{Dispatcher, LogView, MAX_EXCEPTIONS, STEPS_PER_CALL, open_in_log};
 use crate::keys::Keys;
 use crate::ranges::EVERYTHING;
-use crate::{KeyHash, Ledger, Offsets};
+use crate::{KeyHash, Lane, Ledger, Offsets};
 
 /// How many records may wait behind others of their key before the search for free keys stops.
 pub const KEY_LOOK_AHEAD: usize = 100_000;
@@ -19,17 +19,21 @@ pub struct Survey {
     pub offsets: Offsets,
     /// Whether keys were looked at.
     pub keyed: bool,
-    /// Ascending. Records with no key and no delay are left out.
+    /// Ascending. Records that ask for nothing and have no key are left out.
     pub records: Vec<SurveyedRecord>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct SurveyedRecord {
     pub offset: Offset,
     pub key: Option<KeyHash>,
     /// Unix time, or 0.
     pub due_ms: i64,
-    pub unreadable_delay: bool,
+    /// Likewise.
+    pub expires_ms: i64,
+    pub lane: Lane,
+    /// Whether the value of some header could not be read.
+    pub unreadable: bool,
 }
 
 impl Dispatcher {
@@ -129,10 +133,10 @@ impl Dispatcher {
             run.end = next.end;
         };
         let mut from = offsets.start;
-        for &SurveyedRecord { offset, key, due_ms, unreadable_delay } in records {
+        for &SurveyedRecord { offset, key, due_ms, unreadable, .. } in records {
             extend(self, from..offset, 0);
             from = offset + 1;
-            if unreadable_delay && offset >= self.unreadable.end {
+            if unreadable && offset >= self.unreadable.end {
                 self.unreadable.count += 1;
                 self.unreadable.end = from;
             }

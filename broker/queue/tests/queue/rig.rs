@@ -109,7 +109,8 @@ impl Rig {
                 offset,
                 key: job.key_hash(),
                 due_ms: job.due_ms,
-                unreadable_delay: job.unreadable,
+                unreadable: job.unreadable,
+                ..SurveyedRecord::default()
             });
             let survey = Survey { offsets: from..end, keyed, records: records.collect() };
             self.dispatcher.surveyed(ledger, &survey, self.now);

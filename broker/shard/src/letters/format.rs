@@ -93,6 +93,10 @@ pub struct DeadLetter<'a> {
     pub original: Option<CopiedRecord<'a>>,
 }
 
+pub fn is_letter(record: &Record<'_>) -> bool {
+    record.header(TOPIC).is_some()
+}
+
 /// `None` if the record is no dead letter.
 pub fn read<'a>(letter: &Record<'a>) -> Option<DeadLetter<'a>> {
     // The record may have been a dead letter before, so ours are the last.
