@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use guichet_model::{Offset, TopicPartition};
 
-use crate::{Failure, Holes, KeyHash, Offsets};
+use crate::{Failure, Holes, KeyHash, Lane, Offsets};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
@@ -72,15 +72,19 @@ pub enum Outcome {
     Skipped,
     /// Level 2. An earlier record has its id.
     Duplicate,
+    /// Level 2. As `Archived`, for a record whose time to live has passed.
+    Expired,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Rejected,
     Exhausted,
+    /// Level 2.
+    Expired,
 }
 
-/// More records with a delay header that could not be read, all below `end`.
+/// More records with a header that could not be read, all below `end`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unreadable {
     pub count: u64,
@@ -106,5 +110,7 @@ pub struct Redriven {
     /// A Kafka batch of this one record.
     pub batch: Bytes,
     pub key: Option<KeyHash>,
+    /// Plain at feature level 1.
+    pub lane: Lane,
     pub redriven_ms: i64,
 }

@@ -1,157 +1,97 @@
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
-
 use guichet_model::Offset;
 
-use crate::ranges::RangeSet;
-use crate::{Offsets, width};
-
-const BLOCK_OFFSETS: Offset = 4_096;
-
-/// Unix time, start and end.
-type Block = BinaryHeap<Reverse<(i64, Offset, Offset)>>;
+use crate::offset_set::OffsetSet;
+use crate::paged::{First, PagedQueue, Pages, Timers, Waiting};
+use crate::{Lane, Offsets};
 
 /// Records that wait for a time: a retry, or the delay that their producer asked for.
-///
-/// An entry is in the heap of the block of offsets that it starts in. So it costs 24 bytes, and
-/// finding one by its offset takes a pass over one block.
 #[derive(Debug, Default)]
 pub struct DelayQueue {
-    /// By their first offsets. None is empty.
-    blocks: BTreeMap<Offset, Block>,
-    /// The earliest time and the first offset of each block.
-    earliest: BTreeSet<(i64, Offset)>,
-    entries: usize,
-    records: u64,
+    records: OffsetSet,
+    /// Those that also wait for their key, and count as blocked.
+    blocked: OffsetSet,
+    timers: Timers,
+    /// Those of `records` that wait for no time, but for there to be fewer retries.
+    postponed: PagedQueue,
+    has_postponed: bool,
 }
 
 impl DelayQueue {
-    pub fn entry_count(&self) -> usize {
-        self.entries
+    pub fn records(&self) -> &OffsetSet {
+        &self.records
     }
 
-    pub fn record_count(&self) -> u64 {
-        self.records
+    pub fn blocked(&self) -> &OffsetSet {
+        &self.blocked
+    }
+
+    pub fn has_postponed(&self) -> bool {
+        self.has_postponed
     }
 
     pub fn next_due_ms(&self) -> Option<i64> {
-        self.earliest.first().map(|(due_ms, _)| *due_ms)
+        self.timers.next_due_ms()
     }
 
-    /// What lies within `bounds`, cut to them, in no order.
-    pub fn within(&self, bounds: Offsets) -> impl Iterator<Item = (Offsets, i64)> {
-        let entries = self.blocks_around(bounds.clone()).flat_map(|(_, block)| block);
-        entries
-            .map(move |&Reverse((due_ms, start, end))| {
-                (start.max(bounds.start)..end.min(bounds.end), due_ms)
-            })
-            .filter(|(part, _)| !part.is_empty())
-    }
-
-    /// An offset within `bounds` that has about `count` entries before it, if there are so many.
-    pub fn offset_after(&self, count: usize, bounds: Offsets) -> Option<Offset> {
-        let mut before = 0;
-        let mut blocks =
-            self.blocks_around(bounds.clone()).filter(|(first, _)| *first > bounds.start);
-        blocks.find_map(|(first, block)| {
-            before += block.len();
-            (before > count).then_some(first)
-        })
-    }
-
-    pub fn insert(&mut self, offsets: Offsets, due_ms: i64) {
-        if !offsets.is_empty() {
-            self.records += width(&offsets);
-            let entry = Reverse((due_ms, offsets.start, offsets.end));
-            self.change_block(block_of(offsets.start), |block| block.push(entry));
+    /// Neighbours that come one after the other are taken in together.
+    pub fn extend(&mut self, entries: &[Waiting], pages: &mut Pages) {
+        for run in entries.chunk_by(|a, b| a.offsets().end == b.offsets().start) {
+            self.records.insert(run[0].offsets().start..run[run.len() - 1].offsets().end);
         }
+        self.set_timers(entries, pages);
     }
 
-    pub fn pop_due(&mut self, unix_ms: i64) -> Option<Offsets> {
-        let &(_, first) = self.earliest.first().filter(|(due_ms, _)| *due_ms <= unix_ms)?;
-        let Reverse((_, start, end)) = self.change_block(first, Block::pop)?;
-        self.records -= width(&(start..end));
-        Some(start..end)
+    pub fn insert_blocked(&mut self, entry: Waiting, pages: &mut Pages) {
+        self.blocked.insert(entry.offsets());
+        self.set_timers(&[entry], pages);
     }
 
-    /// It takes a pass over the blocks from the first of these records to the last.
-    pub fn remove(&mut self, unwanted: &RangeSet) {
-        let (Some(lowest), Some((highest, ()))) = (unwanted.ranges().next(), unwanted.last())
-        else {
-            return;
-        };
-        let mut cut = Vec::new();
-        let blocks = self.blocks_around(lowest.start..highest.end).map(|(first, _)| first);
-        for first in blocks.collect::<Vec<_>>() {
-            self.change_block(first, |block| {
-                block.retain(|&Reverse((due_ms, start, end))| {
-                    let untouched = unwanted.within(start..end).next().is_none();
-                    if !untouched {
-                        cut.push((start..end, due_ms));
-                    }
-                    untouched
-                });
-            });
+    /// For a record that gets its turn. Returns whether it still waits here.
+    pub fn unblock(&mut self, offset: Offset) -> bool {
+        let waits = self.blocked.remove(offset..offset + 1) > 0;
+        if waits {
+            self.records.insert(offset..offset + 1);
         }
-        for (offsets, due_ms) in cut {
-            self.records -= width(&offsets);
-            let mut from = offsets.start;
-            for (part, ()) in unwanted.within(offsets.clone()) {
-                self.insert(from..part.start, due_ms);
-                from = part.end;
-            }
-            self.insert(from..offsets.end, due_ms);
-        }
+        waits
     }
 
-    /// Those that may have records within `bounds`. The last entry of an earlier one may reach in.
-    fn blocks_around(&self, bounds: Offsets) -> impl Iterator<Item = (Offset, &Block)> {
-        let own = block_of(bounds.start);
-        let from = self.blocks.range(..own).next_back().map_or(own, |(&first, _)| first);
-        let blocks = self.blocks.range(from..).map(|(&first, block)| (first, block));
-        blocks.take_while(move |(first, _)| *first < bounds.end)
+    pub fn postpone(&mut self, offsets: Offsets, lane: Lane, pages: &mut Pages) {
+        self.records.insert(offsets.clone());
+        self.postponed.push(Waiting::new(offsets, 0, lane), pages);
+        self.has_postponed = true;
     }
 
-    fn change_block<T>(&mut self, first: Offset, change: impl FnOnce(&mut Block) -> T) -> T {
-        let block = self.blocks.entry(first).or_default();
-        let earliest = |block: &Block| block.peek().map(|Reverse((due_ms, ..))| (*due_ms, first));
-        let (len_before, earliest_before) = (block.len(), earliest(block));
-        let result = change(block);
-        self.entries = self.entries - len_before + block.len();
-        if earliest(block) != earliest_before {
-            if let Some(before) = earliest_before {
-                self.earliest.remove(&before);
-            }
-            self.earliest.extend(earliest(block));
-        }
-        if block.is_empty() {
-            self.blocks.remove(&first);
-        } else if block.len() < block.capacity() / 8 {
-            block.shrink_to(block.len() * 2);
-        }
-        result
+    /// Takes out the records of one entry that is due, and returns those that are not blocked.
+    pub fn pop_due(&mut self, unix_ms: i64, pages: &mut Pages) -> Option<(Vec<Offsets>, Lane)> {
+        self.timers.pop_due(unix_ms, pages).map(|entry| self.take(entry))
     }
-}
 
-fn block_of(offset: Offset) -> Offset {
-    offset - offset.rem_euclid(BLOCK_OFFSETS)
-}
+    pub fn pop_postponed(&mut self, pages: &mut Pages) -> Option<(Vec<Offsets>, Lane)> {
+        let first = self.postponed.first(pages);
+        self.has_postponed = first != First::Empty;
+        let First::Is(entry) = first else { return None };
+        self.postponed.pop();
+        Some(self.take(entry))
+    }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    pub fn remove(&mut self, offsets: Offsets) {
+        self.blocked.remove(offsets.clone());
+        self.records.remove(offsets);
+    }
 
-    #[test]
-    fn an_entry_is_found_and_cut_in_blocks_far_from_its_own() {
-        let (mut queue, far) = (DelayQueue::default(), 10 * BLOCK_OFFSETS);
-        queue.insert(0..1, 9);
-        queue.insert(5..far + 5, 7);
-        queue.insert(far + 5..far + 6, 3);
-        assert_eq!(Vec::from_iter(queue.within(far..far + 2)), [(far..far + 2, 7)]);
-        queue.remove(&[(far..far + 2, ())].into_iter().collect());
-        assert_eq!((queue.entry_count(), queue.record_count()), (4, far as u64));
-        let due = Vec::from_iter(std::iter::from_fn(|| queue.pop_due(8)));
-        assert_eq!(due, [far + 5..far + 6, 5..far, far + 2..far + 5]);
-        assert_eq!((queue.next_due_ms(), queue.blocks.len()), (Some(9), 1));
+    pub fn after_paging(&mut self, pages: &mut Pages) {
+        self.timers.after_paging(pages);
+    }
+
+    fn take(&mut self, entry: Waiting) -> (Vec<Offsets>, Lane) {
+        let runs = self.records.within(entry.offsets()).collect();
+        self.remove(entry.offsets());
+        (runs, entry.lane)
+    }
+
+    fn set_timers(&mut self, entries: &[Waiting], pages: &mut Pages) {
+        entries.iter().for_each(|entry| self.timers.push(*entry));
+        // Few records leave before their time, so looking for those would not pay.
+        self.timers.spill_if_full(pages, |_| true);
     }
 }

@@ -1,14 +1,17 @@
 //! The stored form of commands and checkpoints: a version byte, then a protobuf message.
 
+use std::num::NonZeroU64;
+
 use bytes::Bytes;
-use guichet_model::{TopicId, TopicPartition};
+use guichet_model::{FeatureLevel, TopicId, TopicPartition};
 use prost::Message;
 use uuid::Uuid;
 
-use crate::ledger::Tries;
+use crate::offset_set::Bitmap;
+use crate::open::Tries;
 use crate::{
-    Cause, Change, Command, Failure, Holes, KeyHash, Ledger, Ledgers, Letter, Offsets, Outcome,
-    Redriven, Settlement, Totals, Unreadable, width,
+    Cause, Change, Command, Failure, Holes, KeyHash, Lane, Ledger, Ledgers, Letter, Marked,
+    Offsets, Outcome, PRIORITIES, Redriven, Settlement, TenantHash, Totals, Unreadable, width,
 };
 
 /// What needs nothing of feature level 2 is written in the version that level 1 reads.
@@ -51,6 +54,8 @@ enum SpanKind {
     Skipped = 8,
     Unused = 9,
     Duplicate = 30,
+    ExpiredWithLetter = 31,
+    Expired = 32,
 }
 
 #[derive(Message)]
@@ -125,6 +130,19 @@ struct StoredLetter {
     /// From feature level 2 on.
     #[prost(uint32, optional, tag = "6")]
     redrives: Option<u32>,
+    #[prost(uint32, optional, tag = "30")]
+    priority: Option<u32>,
+    #[prost(fixed64, tag = "31")]
+    tenant: u64,
+}
+
+/// Which offsets of a block are open and untried: a bit for each, lowest first.
+#[derive(Message)]
+struct StoredBitmap {
+    #[prost(int64, tag = "1")]
+    first: i64,
+    #[prost(bytes = "vec", tag = "2")]
+    bits: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -142,7 +160,10 @@ struct StoredLedgers {
     #[prost(message, repeated, tag = "1")]
     groups: Vec<StoredLedger>,
     #[prost(int64, tag = "2")]
-    delays_end: i64,
+    marked_end: i64,
+    /// From feature level 2 on. Without them, all below the end is marked.
+    #[prost(message, repeated, tag = "30")]
+    marked: Vec<Span>,
 }
 
 #[derive(Message)]
@@ -174,6 +195,8 @@ struct StoredLedger {
     abandoned: Vec<Span>,
     #[prost(message, optional, tag = "13")]
     holes: Option<Holes>,
+    #[prost(message, repeated, tag = "30")]
+    bitmaps: Vec<StoredBitmap>,
 }
 
 fn small(count: u32) -> u16 {
@@ -249,7 +272,7 @@ impl Command {
             ChangeKind::Seek | ChangeKind::Replay | ChangeKind::Backfill | ChangeKind::Adopt
         ) || stored.holes.is_some()
             || stored.spans.iter().any(|span| span.closes > 0)
-            || stored.spans.iter().any(|span| span.kind == SpanKind::Duplicate as i32)
+            || stored.spans.iter().any(|span| span.kind >= SpanKind::Duplicate as i32)
             || stored.letters.iter().any(|letter| letter.redrives.is_some());
         seal(needs_level_2, &StoredCommand { kind: kind.into(), fence, start, ..stored })
     }
@@ -289,16 +312,22 @@ impl Command {
 }
 
 impl Ledgers {
-    pub fn encode(&self) -> Bytes {
-        let groups = self.iter().map(|(group, ledger)| StoredLedger::new(group, ledger)).collect();
-        let needs_level_2 = self.iter().any(|(_, ledger)| {
-            ledger.first_offset.is_some()
-                || !ledger.redrives.is_empty()
-                || ledger.holes != Holes::NONE
-                || ledger.open.iter().any(|(_, tries)| tries.closes > 0)
-                || ledger.totals.duplicates > 0
-        });
-        seal(needs_level_2, &StoredLedgers { groups, delays_end: self.delays_end })
+    pub fn encode(&self, level: FeatureLevel) -> Bytes {
+        let is_new = level >= FeatureLevel::V2;
+        let groups: Vec<_> =
+            self.iter().map(|(group, it)| StoredLedger::new(group, it, is_new)).collect();
+        let stretches = self.marked.stretches().filter(|_| is_new);
+        let marked: Vec<_> = stretches.map(|it| Span::new(&it, Outcome::Accepted)).collect();
+        let needs_level_2 = !marked.is_empty()
+            || groups.iter().any(|stored| !stored.bitmaps.is_empty())
+            || self.iter().any(|(_, ledger)| {
+                ledger.first_offset.is_some()
+                    || !ledger.redrives.is_empty()
+                    || ledger.holes != Holes::NONE
+                    || ledger.open.tried.iter().any(|(_, tries)| tries.closes > 0)
+                    || ledger.totals.duplicates + ledger.totals.expired > 0
+            });
+        seal(needs_level_2, &StoredLedgers { groups, marked_end: self.marked.end(), marked })
     }
 
     /// A new partition has no bytes at all.
@@ -306,16 +335,29 @@ impl Ledgers {
         if bytes.is_empty() {
             return Ok(Self::default());
         }
-        let StoredLedgers { groups, delays_end } = unseal(bytes)?;
+        let StoredLedgers { groups, marked_end, marked: stretches } = unseal(bytes)?;
         let read = |stored: StoredLedger| Ok((stored.group.as_str().into(), stored.read()?.into()));
         let groups = groups.into_iter().map(read).collect::<Result<_, FormatError>>()?;
-        Ok(Self { groups, delays_end })
+        let mut marked = Marked::default();
+        for stretch in &stretches {
+            marked.add(stretch.read()?.offsets, || 0);
+        }
+        marked.add(0..marked_end, || 0);
+        Ok(Self { groups, marked })
     }
 }
 
 impl StoredLedger {
-    fn new(group: &str, ledger: &Ledger) -> Self {
-        let open = ledger.open.iter().map(|(offsets, Tries { deliveries, due_ms, closes })| {
+    fn new(group: &str, ledger: &Ledger, with_bitmaps: bool) -> Self {
+        let (runs, bitmaps) = ledger.open.untried.parts();
+        let bitmaps = bitmaps.filter(|_| with_bitmaps);
+        let open: Box<dyn Iterator<Item = _>> = match with_bitmaps {
+            true => {
+                Box::new(runs.map(|run| (run, Tries::default())).chain(ledger.open.tried.iter()))
+            }
+            false => Box::new(ledger.open.iter()),
+        };
+        let open = open.map(|(offsets, Tries { deliveries, due_ms, closes })| {
             Span::new(&offsets, Outcome::Retry { deliveries, due_ms, closes })
         });
         let archiving = ledger.archiving().map(|(o, why)| Span::new(&o, Outcome::Archiving(why)));
@@ -338,6 +380,9 @@ impl StoredLedger {
                 .collect(),
             first_offset: ledger.first_offset,
             holes: if_any(ledger.holes),
+            bitmaps: bitmaps
+                .map(|(first, it)| StoredBitmap { first, bits: it.to_bytes() })
+                .collect(),
             abandoned: ledger.abandoned.ranges().map(|o| Span::new(&o, Outcome::Skipped)).collect(),
         }
     }
@@ -350,6 +395,11 @@ impl StoredLedger {
         ledger.holes = self.holes.unwrap_or_default();
         for span in &self.abandoned {
             ledger.abandoned.insert(span.read()?.offsets, ());
+        }
+        for StoredBitmap { first, bits } in &self.bitmaps {
+            let inserted = Bitmap::from_bytes(bits)
+                .and_then(|it| ledger.open.untried.insert_bitmap(*first, it));
+            inserted.ok_or(FormatError::Invalid("bitmap"))?;
         }
         for span in &self.unsettled {
             let Settlement { offsets, outcome } = span.read()?;
@@ -383,6 +433,7 @@ impl Span {
             Outcome::Archiving(Failure { deliveries, cause }) => match cause {
                 Cause::Rejected => (SpanKind::Rejected, deliveries, 0),
                 Cause::Exhausted => (SpanKind::Exhausted, deliveries, 0),
+                Cause::Expired => (SpanKind::ExpiredWithLetter, deliveries, 0),
             },
             Outcome::DeadLettered => (SpanKind::DeadLettered, 0, 0),
             Outcome::Archived => (SpanKind::Archived, 0, 0),
@@ -390,6 +441,7 @@ impl Span {
             Outcome::Trimmed => (SpanKind::Trimmed, 0, 0),
             Outcome::Skipped => (SpanKind::Skipped, 0, 0),
             Outcome::Duplicate => (SpanKind::Duplicate, 0, 0),
+            Outcome::Expired => (SpanKind::Expired, 0, 0),
         };
         let closes = match outcome {
             Outcome::Retry { closes, .. } | Outcome::Unused { closes, .. } => closes.into(),
@@ -417,6 +469,8 @@ impl Span {
             SpanKind::Trimmed => Outcome::Trimmed,
             SpanKind::Skipped => Outcome::Skipped,
             SpanKind::Duplicate => Outcome::Duplicate,
+            SpanKind::ExpiredWithLetter => archiving(Cause::Expired),
+            SpanKind::Expired => Outcome::Expired,
         };
         Ok(Settlement { offsets: self.first..end, outcome })
     }
@@ -441,7 +495,7 @@ impl Returned {
 
 impl StoredLetter {
     fn new(position: i64, offset: i64, record: &Redriven) -> Self {
-        let Redriven { batch, key, redriven_ms } = record;
+        let Redriven { batch, key, lane, redriven_ms } = record;
         let key = key.map(|key| key.0);
         Self {
             position,
@@ -450,12 +504,17 @@ impl StoredLetter {
             key,
             redriven_ms: *redriven_ms,
             redrives: None,
+            priority: (lane.priority != Lane::PLAIN.priority).then_some(lane.priority.into()),
+            tenant: lane.tenant.map_or(0, |tenant| tenant.0.get()),
         }
     }
 
     fn read(self) -> Letter {
-        let Self { position, offset, batch, key, redriven_ms, redrives } = self;
-        let record = Redriven { batch: batch.into(), key: key.map(KeyHash), redriven_ms };
+        let Self { position, offset, batch, key, redriven_ms, redrives, priority, tenant } = self;
+        let priority =
+            priority.map_or(Lane::PLAIN.priority, |it| it.min(PRIORITIES as u32 - 1) as u8);
+        let lane = Lane { priority, tenant: NonZeroU64::new(tenant).map(TenantHash) };
+        let record = Redriven { batch: batch.into(), key: key.map(KeyHash), lane, redriven_ms };
         Letter { position, offset, redrives: redrives.map(small), record }
     }
 }
@@ -481,8 +540,8 @@ mod tests {
             let command = Command { group: "g".into(), change };
             ledgers.apply(1, &command);
             assert_eq!(Command::decode(&command.encode()).as_ref(), Ok(&command));
-            assert_eq!(Ledgers::decode(&ledgers.encode()).as_ref(), Ok(&ledgers));
-            (command.encode()[0], ledgers.encode()[0])
+            assert_eq!(Ledgers::decode(&ledgers.encode(FeatureLevel::V2)).as_ref(), Ok(&ledgers));
+            (command.encode()[0], ledgers.encode(FeatureLevel::V2)[0])
         };
         assert_eq!(versions(Change::Open { generation, start: 9, holes: Holes::NONE }), (1, 1));
         assert_eq!(versions(Change::Reset { generation, start: 7 }), (1, 1));
@@ -507,6 +566,24 @@ mod tests {
         assert_eq!(versions(retry(0)), (1, 1));
         assert_eq!(versions(settle(Outcome::Unused { deliveries: 1, closes: 1 })), (2, 2));
         assert_eq!(versions(retry(1)), (2, 2));
+    }
+
+    #[test]
+    fn scattered_records_take_a_bit_each_from_level_2_on() {
+        let mut ledgers = Ledgers::default();
+        let accept = |n: i64| Settlement { offsets: 2 * n..2 * n + 1, outcome: Outcome::Accepted };
+        let settlements = (0..8_192).map(accept).collect();
+        let open = Change::Open { generation: 1, start: 0, holes: Holes::NONE };
+        for change in [open, Change::Settle { epoch: 1, settlements, unreadable: None }] {
+            ledgers.apply(1, &Command { group: "g".into(), change });
+        }
+        ledgers.mark(7..9);
+        let [old, new] = [FeatureLevel::V1, FeatureLevel::V2].map(|level| ledgers.encode(level));
+        assert_eq!((old[0], new[0]), (1, 2));
+        assert!(new.len() < 2_200, "{} bytes", new.len());
+        assert_eq!(Ledgers::decode(&new).as_ref(), Ok(&ledgers));
+        let old = Ledgers::decode(&old).unwrap();
+        assert_eq!((old.marked.first_from(0), old.groups), (Some(0), ledgers.groups));
     }
 
     #[test]

@@ -1,8 +1,10 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use guichet_model::Offset;
 
-use crate::Offsets;
+use crate::offset_set::OffsetSet;
+use crate::paged::{First, PagedQueue, Pages, Waiting};
+use crate::{Lane, Ledger, Offsets};
 
 /// Stands for a record's key. Two keys that collide merely take turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,77 +18,143 @@ impl KeyHash {
     }
 }
 
-/// Under key order, whose turn it is for each key and who is next.
+/// Under key order, whose turn it is for each key and who is next. Memory follows the keys, however many
+/// records wait behind each.
 #[derive(Debug, Default)]
 pub struct Keys {
-    /// Keys with a record that has its turn, which lasts through retries.
+    /// The records that have their turn, which lasts through retries.
+    turns: BTreeMap<Offset, KeyHash>,
+    /// Their keys, and those in `freed` and `loading`.
     taken: BTreeSet<KeyHash>,
-    /// The records behind those, with the time before which each may not go out.
-    blocked: BTreeMap<(KeyHash, Offset), i64>,
-    /// Both kinds of record.
-    key_of: BTreeMap<Offset, KeyHash>,
+    blocked: OffsetSet,
+    lines: BTreeMap<KeyHash, PagedQueue>,
+    /// Apart from the lines, as they come late and belong early.
+    redriven: BTreeSet<(KeyHash, Offset)>,
+    /// Keys whose next record is yet to be looked for.
+    freed: VecDeque<KeyHash>,
+    /// Likewise, once a page has been read.
+    loading: Vec<KeyHash>,
 }
 
 impl Keys {
-    pub fn record_count(&self) -> usize {
-        self.key_of.len()
+    pub fn key_count(&self) -> usize {
+        self.taken.len()
     }
 
-    pub fn blocked_count(&self) -> usize {
-        self.blocked.len()
+    pub fn blocked(&self) -> &OffsetSet {
+        &self.blocked
     }
 
-    pub fn within(&self, bounds: Offsets) -> impl Iterator<Item = Offset> {
-        self.key_of.range(bounds).map(|(&offset, _)| offset)
+    pub fn turns_within(&self, bounds: Offsets) -> impl Iterator<Item = Offset> {
+        self.turns.range(bounds).map(|(&offset, _)| offset)
     }
 
-    pub fn blocked_within(&self, bounds: Offsets) -> impl Iterator<Item = Offset> {
-        let blocked = |(&offset, &key)| self.blocked.contains_key(&(key, offset)).then_some(offset);
-        self.key_of.range(bounds).filter_map(blocked)
-    }
-
-    /// The blocked records whose producers would let them go out by now, in no order.
-    pub fn blocked_and_due(&self, unix_ms: i64) -> impl Iterator<Item = Offset> {
-        let due = self.blocked.iter().filter(move |(_, due_ms)| **due_ms <= unix_ms);
-        due.map(|(&(_, offset), _)| offset)
-    }
-
-    /// Empty lines, but for those of the records in `kept` that have their turn.
+    /// Empty lines, and only those turns that the records in `kept` have.
     pub fn with_only(&self, kept: impl Iterator<Item = Offsets>) -> Self {
-        let records = kept.flat_map(|offsets| self.key_of.range(offsets));
-        let key_of: BTreeMap<_, _> = (records.map(|(&offset, &key)| (offset, key)))
-            .filter(|&(offset, key)| !self.blocked.contains_key(&(key, offset)))
-            .collect();
-        Self { taken: key_of.values().copied().collect(), blocked: BTreeMap::new(), key_of }
+        let turns = kept.flat_map(|offsets| self.turns.range(offsets));
+        let turns: BTreeMap<_, _> = turns.map(|(&offset, &key)| (offset, key)).collect();
+        Self { taken: turns.values().copied().collect(), turns, ..Self::default() }
     }
 
-    /// Returns whether this gives the record its turn. One that is in line keeps its place.
-    pub fn join(&mut self, offset: Offset, key: KeyHash, due_ms: i64) -> bool {
-        if self.key_of.insert(offset, key).is_some() {
+    /// Empty lines, and all of the turns, which this loses.
+    pub fn take_turns(&mut self) -> Self {
+        let (turns, mut taken) = (std::mem::take(&mut self.turns), std::mem::take(&mut self.taken));
+        self.freed.iter().chain(&self.loading).for_each(|key| _ = taken.remove(key));
+        Self { turns, taken, ..Self::default() }
+    }
+
+    /// Returns whether the record has its turn.
+    pub fn join(&mut self, offset: Offset, key: KeyHash, lane: Lane, pages: &mut Pages) -> bool {
+        let has_turn = self.ask_for_turn(offset, key);
+        if !has_turn {
+            self.lines
+                .entry(key)
+                .or_default()
+                .push(Waiting::new(offset..offset + 1, 0, lane), pages);
+        }
+        has_turn
+    }
+
+    pub fn join_redriven(&mut self, offset: Offset, key: KeyHash) -> bool {
+        let has_turn = self.ask_for_turn(offset, key);
+        self.redriven.extend((!has_turn).then_some((key, offset)));
+        has_turn
+    }
+
+    fn ask_for_turn(&mut self, offset: Offset, key: KeyHash) -> bool {
+        if self.taken.insert(key) {
+            self.turns.insert(offset, key);
+        } else if !self.turns.contains_key(&offset) {
+            self.blocked.insert(offset..offset + 1);
             return false;
         }
-        let first = self.taken.insert(key);
-        if !first {
-            self.blocked.insert((key, offset), due_ms);
-        }
-        first
+        true
     }
 
-    /// Forgets finished records. Returns those whose turn it now is, with their times.
-    pub fn leave(&mut self, offsets: Offsets) -> Vec<(Offset, i64)> {
-        let mut freed = Vec::new();
-        for (offset, key) in self.key_of.extract_if(offsets, |_, _| true) {
-            if self.blocked.remove(&(key, offset)).is_none() {
-                freed.push(key);
+    /// Forgets finished records. [`next_turn`](Self::next_turn) gives those that follow them.
+    pub fn leave(&mut self, offsets: Offsets) {
+        self.blocked.remove(offsets.clone());
+        self.freed.extend(self.turns.extract_if(offsets, |_, _| true).map(|(_, key)| key));
+    }
+
+    pub fn after_paging(&mut self) {
+        self.freed.extend(self.loading.drain(..));
+    }
+
+    /// A record whose turn has come, and its lane.
+    pub fn next_turn(&mut self, ledger: &Ledger, pages: &mut Pages) -> Option<(Offset, Lane)> {
+        while let Some(key) = self.freed.pop_front() {
+            match self.take_next(key, ledger, pages) {
+                First::Is((offset, lane)) => {
+                    self.blocked.remove(offset..offset + 1);
+                    self.turns.insert(offset, key);
+                    return Some((offset, lane));
+                }
+                First::Loading => self.loading.push(key),
+                First::Empty => _ = self.taken.remove(&key),
             }
         }
-        let pass_on = |key| {
-            let next = self.blocked.extract_if((key, 0)..(key, Offset::MAX), |_, _| true).next();
-            if next.is_none() {
-                self.taken.remove(&key);
-            }
-            next.map(|((_, offset), due_ms)| (offset, due_ms))
+        None
+    }
+
+    fn take_next(
+        &mut self,
+        key: KeyHash,
+        ledger: &Ledger,
+        pages: &mut Pages,
+    ) -> First<(Offset, Lane)> {
+        let in_line = match self.first_in_line(key, ledger, pages) {
+            First::Is(entry) => Some((entry.offsets().start, entry.lane)),
+            First::Loading => return First::Loading,
+            First::Empty => None,
         };
-        freed.into_iter().filter_map(pass_on).collect()
+        let earlier = (key, 0)..(key, in_line.map_or(Offset::MAX, |(offset, _)| offset));
+        let redriven = self.redriven.extract_if(earlier, |_| true).find_map(|(_, offset)| {
+            let record = ledger.redriven.get(&offset).filter(|_| self.blocked.contains(offset))?;
+            Some((offset, record.lane))
+        });
+        redriven.or(in_line).map_or(First::Empty, First::Is)
+    }
+
+    /// Drops the entries before it, whose records are no longer blocked.
+    fn first_in_line(
+        &mut self,
+        key: KeyHash,
+        ledger: &Ledger,
+        pages: &mut Pages,
+    ) -> First<Waiting> {
+        let Some(line) = self.lines.get_mut(&key) else { return First::Empty };
+        let is_live =
+            |offset| self.blocked.contains(offset) && ledger.redriven.get(&offset).is_none();
+        while !self.blocked.is_empty() {
+            match line.first(pages) {
+                First::Is(entry) if !is_live(entry.offsets().start) => line.pop(),
+                First::Empty => break,
+                first => return first,
+            }
+        }
+        line.clear(pages);
+        self.lines.remove(&key);
+        First::Empty
     }
 }

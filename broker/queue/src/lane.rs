@@ -30,6 +30,20 @@ impl Lane {
     pub const PLAIN: Self = Self { priority: 4, tenant: None };
 }
 
+/// How soon the next record of a queue should go out, beside those of other queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Urgency {
+    pub priority: u8,
+    /// Its tenant has sent little, and goes before those with a backlog.
+    pub is_quiet: bool,
+}
+
+impl Urgency {
+    pub const PLAIN: Self = Self { priority: Lane::PLAIN.priority, is_quiet: false };
+    /// After so many deliveries in a row for quiet tenants, the next is for whoever's turn it is.
+    pub const MAX_QUIET_STREAK: u8 = 4;
+}
+
 impl Default for Lane {
     fn default() -> Self {
         Self::PLAIN

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use guichet_model::{CowMap, Offset, TopicPartition};
 
+use crate::open::{Open, Tries};
 use crate::ranges::{RangeMap, RangeSet};
 use crate::{Cause, Holes, Letter, Offsets, Outcome, Redriven, Settlement, Unreadable, width};
 
@@ -18,8 +19,7 @@ pub struct Ledger {
     pub(crate) epoch: u64,
     /// Only redriven records are unsettled below this.
     pub(crate) start: Offset,
-    /// What is still to be delivered, or is with a worker.
-    pub(crate) open: RangeMap<Tries>,
+    pub(crate) open: Open,
     pub(crate) archiving: RangeMap<Failure>,
     /// Each is also in `open` or `archiving`.
     pub(crate) redriven: CowMap<Offset, Redriven>,
@@ -34,18 +34,9 @@ pub struct Ledger {
     pub(crate) first_offset: Option<Offset>,
     /// Those that the group has yet to come across.
     pub(crate) holes: Holes,
-    /// Unreadable delays below this are counted already.
+    /// Unreadable headers below this are counted already.
     pub(crate) unreadable_end: Offset,
     pub(crate) totals: Totals,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tries {
-    /// Those that ended. One that a failover cuts short never gets here.
-    pub deliveries: u16,
-    pub due_ms: i64,
-    /// The deliveries that a clean close ended, and that are not counted above.
-    pub closes: u8,
 }
 
 /// Why a record was given up on.
@@ -75,12 +66,15 @@ pub struct Totals {
     #[prost(uint64, tag = "8")]
     pub redriven: u64,
     #[prost(uint64, tag = "9")]
-    pub unreadable_delays: u64,
+    pub unreadable_headers: u64,
     /// The part of `gaps` that was expected as [`Holes`].
     #[prost(uint64, tag = "10")]
     pub holes: u64,
     #[prost(uint64, tag = "30")]
     pub duplicates: u64,
+    /// Each also counts as archived, or as dead-lettered once its letter is written.
+    #[prost(uint64, tag = "31")]
+    pub expired: u64,
 }
 
 impl Totals {
@@ -92,7 +86,8 @@ impl Totals {
 
 impl Ledger {
     pub(crate) fn new(generation: u64, epoch: u64, start: Offset, holes: Holes) -> Self {
-        let open = [(start..Offset::MAX, Tries::default())].into_iter().collect();
+        let mut open = Open::default();
+        open.insert(start..Offset::MAX, Tries::default());
         Self { generation, epoch, start, open, holes, ..Self::default() }
     }
 
@@ -115,7 +110,7 @@ impl Ledger {
 
     /// How many records below `log_end` are not settled.
     pub fn backlog(&self, log_end: Offset) -> u64 {
-        let to_come: u64 = self.open.within(log_end..Offset::MAX).map(|(o, _)| width(&o)).sum();
+        let to_come = self.open.count_within(log_end..Offset::MAX);
         self.open.offset_count() - to_come + self.archiving.offset_count()
     }
 
@@ -126,7 +121,12 @@ impl Ledger {
 
     /// Whether some record that has failed will be tried again.
     pub fn has_retries(&self) -> bool {
-        self.open.iter().any(|(_, tries)| tries.deliveries > 0)
+        self.open.tried.iter().any(|(_, tries)| tries.deliveries > 0)
+    }
+
+    /// How many ranges wait for a retry or for their dead letters.
+    pub(crate) fn failed_ranges(&self) -> usize {
+        self.open.tried.range_count() + self.archiving.range_count()
     }
 
     /// The records that wait for their dead letter, lowest first.
@@ -157,7 +157,7 @@ impl Ledger {
             self.record(offsets.clone(), *outcome);
         }
         if let Some(Unreadable { count, end }) = unreadable {
-            self.totals.unreadable_delays += count;
+            self.totals.unreadable_headers += count;
             self.unreadable_end = end;
         }
         let firsts = [self.open.first_from(self.start), self.archiving.first_from(self.start)];
@@ -174,12 +174,17 @@ impl Ledger {
                 return self.open.insert(offsets, Tries { deliveries, due_ms: 0, closes });
             }
             Outcome::Archiving(failure) => {
-                self.open.remove(offsets.clone());
+                let records = self.open.remove(offsets.clone());
+                self.totals.expired += if failure.cause == Cause::Expired { records } else { 0 };
                 return self.archiving.insert(offsets, failure);
             }
             Outcome::Accepted => &mut self.totals.accepted,
             Outcome::DeadLettered => &mut self.totals.dead_lettered,
             Outcome::Archived => &mut self.totals.archived,
+            Outcome::Expired => {
+                self.totals.expired += self.open.count_within(offsets.clone());
+                &mut self.totals.archived
+            }
             Outcome::Gap => {
                 for (gap, _) in self.open.within(offsets.clone()) {
                     self.totals.holes += self.holes.take(&gap);

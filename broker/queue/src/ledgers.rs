@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use guichet_model::Offset;
 
-use crate::{Change, Command, Holes, Ledger, Name};
+use crate::{Change, Command, Holes, Ledger, Marked, Name, Offsets};
 
 /// The replicated state of every share group that reads one partition.
 ///
@@ -12,7 +12,7 @@ use crate::{Change, Command, Holes, Ledger, Name};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ledgers {
     pub(crate) groups: BTreeMap<Name, Arc<Ledger>>,
-    pub(crate) delays_end: Offset,
+    pub(crate) marked: Marked,
 }
 
 /// What a command did, as far as the leader's dispatcher must follow.
@@ -42,14 +42,13 @@ impl Ledgers {
         self.groups.iter().map(|(group, ledger)| (group, &**ledger))
     }
 
-    /// No record from here on asks for a delay, so batches need not be opened to find out.
-    pub fn delays_end(&self) -> Offset {
-        self.delays_end
+    pub fn marked(&self) -> Marked {
+        self.marked
     }
 
-    /// To be called as a batch that has delay headers and ends at `end` is applied.
-    pub fn note_delays(&mut self, end: Offset) {
-        self.delays_end = end;
+    /// To be called as a batch that has headers of our own is applied.
+    pub fn mark(&mut self, offsets: Offsets) {
+        self.marked.add(offsets, || self.groups.values().map(|it| it.start).min().unwrap_or(0));
     }
 
     /// Applies the command at `index` of the partition's log.

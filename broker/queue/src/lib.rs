@@ -3,18 +3,20 @@
 //! - A [`Ledger`] is what every replica knows of one group: which records are not settled, how
 //!   often each was tried and when it may be tried again. Only a [`Command`] from the partition's
 //!   log changes it. [`Ledgers`] holds those of one partition and goes into its checkpoints.
-//! - A [`Dispatcher`] is what the leader adds: locks, timers and key order. It hands records out,
+//! - A [`Dispatcher`] is what the leader adds: locks, timers, key order and lanes. It hands records out,
 //!   and turns acknowledgements into commands. It can be dropped and rebuilt from the ledger,
 //!   which is all that a failover does.
 //! - [`Sessions`] are one broker's share sessions.
 //!
-//! State is kept as ranges of offsets, so memory and time follow the number of exceptions, never
-//! the width of a range or the size of the backlog.
+//! A record's state is its being in a set of offsets, which costs nothing within a run and at most a bit
+//! outside one. The orders in which records wait are paged to disk. So memory follows the keys, the
+//! tenants and the failures, and hardly the size of the backlog.
 
 mod acknowledgement;
 mod change;
 mod delay_queue;
 mod dispatcher;
+mod expiries;
 mod format;
 mod held;
 mod holes;
@@ -23,10 +25,15 @@ mod lane;
 mod ledger;
 mod ledgers;
 mod locks;
+mod marked;
+mod offset_set;
+mod open;
 mod pace;
+mod paged;
 mod policy;
 mod position;
 mod ranges;
+mod ready;
 mod sessions;
 mod sparse;
 
@@ -36,20 +43,23 @@ use std::sync::Arc;
 pub use acknowledgement::{AcknowledgementBatch, Acknowledgements, Verdict};
 pub use change::{Cause, Change, Command, Letter, Outcome, Redriven, Settlement, Unreadable};
 pub use dispatcher::{
-    Acknowledged, Acquired, Batch, Delivery, Dispatcher, Exception, FetchLimits, KEY_LOOK_AHEAD,
-    LogView, Lookup, MAX_EXCEPTIONS, QueueSnapshot, STEPS_PER_CALL, SkippedSlice, State,
+    Acknowledged, Acquired, Batch, Delivery, Dispatcher, Exception, FetchLimits, HoldUp, LogView,
+    Lookup, MAX_KEYS, MAX_KEYS_AHEAD, QueueSnapshot, STEPS_PER_CALL, SkippedSlice, State,
     StateCounts, Survey, SurveyedRecord,
 };
 pub use format::FormatError;
 pub use held::HeldRecords;
 pub use holes::Holes;
 pub use keys::KeyHash;
-pub use lane::{Lane, PRIORITIES, TenantHash};
+pub use lane::{Lane, PRIORITIES, TenantHash, Urgency};
 pub use ledger::{Failure, Ledger, Totals};
 pub use ledgers::{Applied, Ledgers};
 pub use locks::Holder;
+pub use marked::Marked;
 pub use pace::Pace;
-pub use policy::{Backoff, Policy};
+pub use paged::{PAGE_BYTES, PageId, Paged, Paging};
+pub use policy::{Backoff, MAX_RETRY_RANGES, Policy};
+pub use ready::{MAX_TENANT_LANES, TenantCount};
 pub use sessions::{
     CLOSING_EPOCH, Closed, ConnectionId, Departure, FetchProgress, MAX_SESSION_PARTITIONS,
     OPENING_EPOCH, Session, SessionTotals, Sessions, Worker,

@@ -19,6 +19,9 @@ const MAX_PROBED_MS: u64 = 2_000;
 const FETCHES_PER_LOCK: u64 = 8;
 /// One quick record says little about the next hundred.
 const MAX_GROWTH: u64 = 4;
+/// How long an urgent record may wait behind the others of its fetch, and that in commits.
+const MIXED_MS: u64 = 20;
+const MIXED_COMMITS: u64 = 4;
 
 /// How fast one worker finishes records, and so how many it should be given.
 #[derive(Clone, Copy, Debug, Default)]
@@ -81,6 +84,13 @@ impl Pace {
         if self.small_samples >= SMALL_SAMPLES_BEFORE_PROBE && self.single_ms <= MAX_PROBED_MS {
             (self.poll_cost_ms, self.small_samples) = (self.single_ms.min(busy_ms), 0);
         }
+    }
+
+    /// How many records of different urgencies one fetch may have. An urgent record may come last, so
+    /// none for a slow worker. A fast one would else spend its time on fetches of a few urgent records.
+    pub fn mixed_allowance(&self, commit_ms: u64) -> u64 {
+        let target_ms = MIXED_MS.max(commit_ms * MIXED_COMMITS).max(2 * self.poll_cost_ms);
+        (target_ms as f64 * self.records / self.busy_ms.max(1.0)) as u64
     }
 
     /// The most records for the next fetch. It starts at one.

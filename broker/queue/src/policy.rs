@@ -1,4 +1,7 @@
-use guichet_model::Offset;
+use guichet_model::{FeatureLevel, Offset};
+
+/// Each range of records that has failed costs memory on every replica.
+pub const MAX_RETRY_RANGES: usize = 2_000_000;
 
 /// A group's settings, as far as they steer one partition. The default is Kafka's.
 ///
@@ -16,6 +19,10 @@ pub struct Policy {
     pub dead_letters: bool,
     pub key_order: bool,
     pub paused: bool,
+    /// With this many ranges waiting for a retry or a dead letter, records that were never tried wait.
+    pub max_retry_ranges: usize,
+    /// Headers are read by its rules.
+    pub level: FeatureLevel,
 }
 
 impl Default for Policy {
@@ -30,6 +37,8 @@ impl Default for Policy {
             dead_letters: false,
             key_order: false,
             paused: false,
+            max_retry_ranges: MAX_RETRY_RANGES,
+            level: FeatureLevel::LATEST,
         }
     }
 }

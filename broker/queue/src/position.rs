@@ -2,8 +2,8 @@
 
 use guichet_model::Offset;
 
-use crate::ledger::Tries;
-use crate::ranges::{EVERYTHING, RangeMap};
+use crate::open::{Open, Tries};
+use crate::ranges::EVERYTHING;
 use crate::{Ledger, Totals};
 
 impl Ledger {
@@ -32,9 +32,9 @@ impl Ledger {
 
     /// How many records a seek to `start` would give up.
     pub fn open_below(&self, start: Offset) -> u64 {
-        let mut below = self.open.clone();
-        below.remove(start..Offset::MAX);
-        below.offset_count()
+        let mut tried = self.open.tried.clone();
+        tried.remove(start..Offset::MAX);
+        tried.offset_count() + self.open.untried.count_within(0..start)
     }
 
     pub(crate) fn reset(&mut self, epoch: u64, start: Offset) {
@@ -91,7 +91,7 @@ impl Ledger {
     /// Dead letters still owed for records below `start` stay owed.
     fn restart_at(&mut self, epoch: u64, start: Offset) {
         self.totals.skipped += self.open_below(start);
-        self.open = RangeMap::default();
+        self.open = Open::default();
         self.renew_from(start);
         self.forget_redriven(EVERYTHING);
         self.start = self.archiving.first_from(self.start).unwrap_or(start);

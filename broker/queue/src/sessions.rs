@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use guichet_model::{ErrorCode, Refusal, TopicId, TopicPartition};
 
-use crate::{HeldRecords, Holder, Name, Pace};
+use crate::{HeldRecords, Holder, Name, Pace, Urgency};
 
 pub const OPENING_EPOCH: i32 = 0;
 pub const CLOSING_EPOCH: i32 = -1;
@@ -37,15 +37,18 @@ pub struct Session {
 }
 
 /// What a broker keeps from one fetch of a session to the next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FetchProgress {
     /// The broker's number for the newest fetch, or 0.
     pub fetch: u64,
     /// When it last found that it leads all the partitions. Adding one clears it.
     pub all_led_at: Option<u64>,
-    /// Where the next fetch starts, and how often in a row it has started there.
-    pub next_partition: Option<TopicPartition>,
+    /// Where the next fetch starts among the partitions of each urgency.
+    pub next_partitions: BTreeMap<Urgency, TopicPartition>,
+    /// How often in a row it has come back for one that is being read.
     pub returns: u8,
+    /// How many fetches in a row began with quiet tenants.
+    pub quiet_streak: u8,
 }
 
 /// A session that has ended. What its worker holds on these partitions is to be released.

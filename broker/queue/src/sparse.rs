@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use guichet_model::Offset;
 
-use crate::ranges::RangeSet;
+use crate::offset_set::OffsetSet;
 use crate::{Applied, Change, Command, Ledger, Ledgers, Offsets};
 
 impl Ledgers {
@@ -41,8 +41,8 @@ impl Ledgers {
     }
 
     /// The offsets whose records no group needs from the log.
-    fn freed_within(&self, bounds: Offsets) -> RangeSet {
-        let mut freed: RangeSet = [(bounds.clone(), ())].into_iter().collect();
+    fn freed_within(&self, bounds: Offsets) -> OffsetSet {
+        let mut freed: OffsetSet = std::iter::once(bounds.clone()).collect();
         for (_, ledger) in self.iter() {
             let open = ledger.open.within(bounds.clone()).map(|(offsets, _)| offsets);
             for offsets in open.chain(ledger.archiving.within(bounds.clone()).map(|it| it.0)) {
@@ -61,12 +61,12 @@ impl Ledgers {
 impl Ledger {
     /// The group has settled nothing from this offset on.
     pub fn untouched_from(&self) -> Offset {
-        self.open.last().map_or(self.start, |(offsets, _)| offsets.start)
+        self.open.untried.endless_from().unwrap_or(self.start)
     }
 
     /// Takes back what a change has just opened of the `freed` offsets. The log cannot stand in for
     /// a redriven record there, so those stay as they were in the `earlier` ledger.
-    fn pass_over(&mut self, freed: &RangeSet, earlier: Option<&Ledger>) {
+    fn pass_over(&mut self, freed: &OffsetSet, earlier: Option<&Ledger>) {
         let mut passed = 0;
         for offsets in freed.ranges() {
             let mut from = offsets.start;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use guichet_cluster::{Metadata, Tracking};
 use guichet_groups::classic::Answer;
 use guichet_groups::consumer::AssignmentJob;
-use guichet_log::Log;
+use guichet_log::{Log, PageFile};
 use guichet_model::{LogId, Offset, Refusal, ReplicaId, TopicPartition};
+use guichet_queue::{Paging, Urgency};
 use guichet_records::Batch;
 use guichet_replication::Output;
 use tokio::sync::{Notify, oneshot};
@@ -29,11 +30,11 @@ pub enum Effect {
     Applied(oneshot::Sender<Result<(), Refusal>>, Result<(), Refusal>),
     Answer(oneshot::Sender<Answer>, Answer),
     Notify(Arc<Notify>),
-    /// Tell the group's fetches whether a queue has records to hand out.
+    /// Tell the group's fetches whether a queue has records to hand out, and how urgent the next is.
     Readiness {
         queue: QueueId,
         partition: TopicPartition,
-        is_ready: bool,
+        urgency: Option<Urgency>,
     },
     /// Tell all fetches that this broker no longer leads a partition.
     Resigned(TopicPartition),
@@ -118,9 +119,14 @@ pub enum QueueTask {
     },
     /// Go back for the records that a group skipped before it was declared.
     Backfill,
-    /// Read the keys and delays of new records.
+    /// Read the keys and headers of new records.
     Survey {
         epoch: u64,
+    },
+    /// Move pages of a deep queue between memory and its file.
+    Page {
+        paging: Box<Paging>,
+        file: Arc<PageFile>,
     },
     WriteLetters {
         epoch: u64,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use guichet_model::{LogId, Refusal, TopicPartition};
 use guichet_queue::Worker;
 use guichet_replication::Moment;
-use guichet_shard::fetches::{Candidate, Fetch, Fetches, Outcome, Scan, Wait, Wake};
+use guichet_shard::fetches::{Candidate, Fetch, Fetches, Outcome, Place, Scan, Wait, Wake};
 use guichet_shard::not_leader;
 use guichet_shard::queues::{Acquisition, Demand, Grant, QueueId, Wants};
 use tokio::sync::oneshot;
@@ -39,8 +39,13 @@ pub(super) struct RunningFetch<'a> {
     grants: Vec<Grant>,
     refusals: Vec<(TopicPartition, Refusal)>,
     /// Where the latest scan found records that were still on the disk.
-    loading: Vec<TopicPartition>,
-    passed_over: Option<TopicPartition>,
+    loading: Vec<Place>,
+    /// Whether it lets less urgent records be, while more urgent ones are being read.
+    waits_for_urgent: bool,
+    /// Where the latest scan ended for the disk's sake.
+    cut_short_at: Option<Place>,
+    last_served: Option<Place>,
+    passed_over: Option<Place>,
     woken: Option<oneshot::Receiver<Wake>>,
     has_ended: bool,
 }
@@ -83,6 +88,9 @@ impl<'a> RunningFetch<'a> {
             grants,
             refusals,
             loading,
+            waits_for_urgent: true,
+            cut_short_at: None,
+            last_served: None,
             passed_over: None,
             woken: None,
             has_ended: false,
@@ -148,6 +156,7 @@ impl<'a> RunningFetch<'a> {
 
     async fn scan(&mut self) {
         self.loading.clear();
+        self.cut_short_at = None;
         let (mut cursor, unchecked) = self.with_session(|fetches, fetch| {
             let (scan, unchecked) = fetches.begin_scan(fetch);
             let mut cursor = Cursor { scan, candidates: Vec::new(), step: FIRST_CANDIDATES };
@@ -159,10 +168,16 @@ impl<'a> RunningFetch<'a> {
             return;
         }
         let (mut records, mut bytes) = (0, 0);
-        while self.loading.len() < MAX_LOADING
-            && let Some(candidate) = self.next_candidate(&mut cursor).await
-        {
-            let Candidate { partition, log, readers, is_contended, ready_partitions } = candidate;
+        while let Some(candidate) = self.next_candidate(&mut cursor).await {
+            let Candidate { place, log, readers, is_contended, ready_partitions } = candidate;
+            let is_urgent = |it: &Place| self.waits_for_urgent && it.urgency > place.urgency;
+            if self.loading.len() >= MAX_LOADING || self.loading.first().is_some_and(is_urgent) {
+                self.cut_short_at = self.loading.last().copied();
+                break;
+            }
+            if self.grants.iter().any(|grant| grant.partition == place.partition) {
+                continue;
+            }
             let (Self { wants, arrived, .. }, pace) = (&*self, self.fetch.pace);
             let demand = Demand {
                 wants: *wants,
@@ -170,6 +185,7 @@ impl<'a> RunningFetch<'a> {
                 pace,
                 records,
                 bytes,
+                urgency: self.grants.first().and_then(|grant| grant.delivery.urgency),
                 readers,
                 is_contended,
                 ready_partitions,
@@ -186,12 +202,13 @@ impl<'a> RunningFetch<'a> {
                         (records + grant.delivery.records, bytes + grant.delivery.bytes);
                     let is_last = grant.is_last;
                     self.grants.push(grant);
+                    self.last_served = Some(place);
                     if is_last {
                         break;
                     }
                 }
-                Acquisition::Loading => self.loading.push(partition),
-                Acquisition::NeedsEmptyReply => _ = self.passed_over.get_or_insert(partition),
+                Acquisition::Loading => self.loading.push(place),
+                Acquisition::NeedsEmptyReply => _ = self.passed_over.get_or_insert(place),
                 Acquisition::Nothing => {}
                 Acquisition::Enough => break,
             }
@@ -244,7 +261,7 @@ impl<'a> RunningFetch<'a> {
     async fn wait(&mut self, mut deadline: Instant) -> Waited {
         let Self { queues, fetch, wants, loading, .. } = self;
         let group = fetch.worker.group.clone();
-        let is_loading = |partition| loading.contains(&partition);
+        let is_loading = |partition| loading.iter().any(|it| it.partition == partition);
         let woken = match queues
             .shards
             .sessions
@@ -259,15 +276,16 @@ impl<'a> RunningFetch<'a> {
                 self.woken.insert(woken)
             }
         };
-        let cut_short_at = self.loading.get(MAX_LOADING - 1).copied();
+        let cut_short_at = self.cut_short_at;
         if cut_short_at.is_some() {
             deadline = deadline.min(Instant::now() + SCAN_AGAIN);
         }
         let Ok(wake) = timeout_at(deadline, woken).await else {
             self.with_session(|fetches, fetch| {
                 fetches.stop_waiting(fetch);
-                cut_short_at.inspect(|partition| fetches.pass_over(fetch, *partition));
+                cut_short_at.inspect(|place| fetches.pass_over(fetch, *place));
             });
+            self.waits_for_urgent &= cut_short_at.is_none();
             self.take_late_wake();
             return Waited::ScanAgain;
         };
@@ -297,9 +315,11 @@ impl<'a> RunningFetch<'a> {
     fn end(&mut self) -> bool {
         self.take_late_wake();
         self.has_ended = true;
+        let first_urgency = self.grants.first().and_then(|grant| grant.delivery.urgency);
         let outcome = Outcome {
             records: self.grants.iter().map(|grant| grant.delivery.records).sum(),
-            last_served: self.grants.last().map(|grant| grant.partition),
+            began_quiet: first_urgency.is_some_and(|it| it.is_quiet),
+            last_served: self.last_served.filter(|_| !self.grants.is_empty()),
             first_passed_over: self.passed_over,
             first_loading: self.loading.first().copied(),
         };

@@ -214,7 +214,7 @@ fn figures(snapshot: &QueueSnapshot, known: QueueFigures) -> QueueFigures {
         archived,
         skipped,
         redriven,
-        unreadable_delays,
+        unreadable_headers: unreadable_delays,
         ..
     } = ledger.totals();
     QueueFigures {

@@ -9,6 +9,7 @@ mod holes;
 mod losses;
 mod oldest;
 mod on_call;
+mod paging;
 mod redrive;
 mod requests;
 mod rewind;
@@ -179,6 +180,7 @@ impl Queues {
             QueueTask::AdoptLedger { orphan } => start::adopt_ledger(self, id, orphan).await,
             QueueTask::Backfill => start::backfill(self, id).await,
             QueueTask::Survey { epoch } => survey::keep_surveying(self, id, epoch).await,
+            QueueTask::Page { paging, file } => paging::page(self, id, *paging, file).await,
             QueueTask::WriteLetters { epoch } => dead_letters::write_letters(self, id, epoch).await,
         }
     }

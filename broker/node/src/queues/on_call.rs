@@ -83,7 +83,8 @@ fn stuck(Exception { offsets, state, deliveries }: Exception) -> Stuck {
         State::Available => named("available"),
         State::Blocked => named("blocked"),
         State::Archiving => named("archiving"),
-        State::Delayed { until_ms } => Stuck { until_unix_ms: Some(until_ms), ..named("delayed") },
+        State::Delayed { until_ms } => Stuck { until_unix_ms: until_ms, ..named("delayed") },
+        State::Expired => named("expired"),
         State::Acquired { holder, since_ms, until_ms } => Stuck {
             holder: Some(holder.to_string()),
             held_since_unix_ms: Some(since_ms),

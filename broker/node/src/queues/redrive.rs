@@ -9,6 +9,7 @@ use guichet_model::{FeatureLevel, Offset, TopicPartition};
 use guichet_queue::{Change, Command, KeyHash, Ledger, Letter, Redriven};
 use guichet_records::{Batch, BatchBuilder, Compression, CopiedRecord, Opened};
 use guichet_replication::shell::PeerChannel;
+use guichet_shard::headers;
 use guichet_shard::letters::format::{self, DeadLetter, Origin};
 use guichet_shard::pieces::{self, Piece};
 use guichet_shard::queues::{QueueId, QueueMut};
@@ -217,9 +218,12 @@ impl QueueCall for TakeBackRequest {
 fn carried(letter: ReturningLetter, level: FeatureLevel, redriven_ms: i64) -> Option<Letter> {
     let ReturningLetter { position, offset, batch, redrives } = letter;
     let batch = Batch::new(batch?).ok()?;
-    let key = batch.open().ok()?.records().next()?.ok()?.key.map(KeyHash::of);
+    let opened = batch.open().ok()?;
+    let job = opened.records().next()?.ok()?;
+    // Its delay and its time to live are over, but it keeps its priority and its tenant.
+    let (key, lane) = (job.key.map(KeyHash::of), headers::read(&job, 0, level).lane);
     let redrives = u16::try_from(redrives).ok().filter(|_| level >= FeatureLevel::V2);
-    let record = Redriven { batch: batch.into_bytes(), key, redriven_ms };
+    let record = Redriven { batch: batch.into_bytes(), key, lane, redriven_ms };
     Some(Letter { position, offset, redrives, record })
 }
 

@@ -213,9 +213,9 @@ impl Shards {
             Effect::Applied(reply, outcome) => _ = reply.send(outcome),
             Effect::Answer(reply, answer) => _ = reply.send(answer),
             Effect::Notify(watcher) => watcher.notify_one(),
-            Effect::Readiness { queue, partition, is_ready } => {
+            Effect::Readiness { queue, partition, urgency } => {
                 let group = Arc::clone(&queue.group);
-                self.sessions.with(&group, |it| it.note_readiness(queue, partition, is_ready));
+                self.sessions.with(&group, |it| it.note_readiness(queue, partition, urgency));
             }
             Effect::Resigned(partition) => {
                 self.sessions.with_each(|it| it.note_resigned(partition))

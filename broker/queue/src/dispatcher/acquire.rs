@@ -1,28 +1,14 @@
-//! Handing records out, lowest offset first.
+//! Handing records out.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
 use guichet_model::{Now, Offset};
 
-use super::{Dispatcher, MAX_EXCEPTIONS, STEPS_PER_CALL};
-use crate::ledger::Tries;
+use super::{Acquired, Batch, Delivery, Dispatcher, STEPS_PER_CALL};
 use crate::locks::Lock;
+use crate::open::Tries;
+use crate::paged::First;
 use crate::policy::Isolation;
-use crate::{Holder, Ledger, Offsets, Outcome, width};
-
-/// A stored Kafka batch.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Batch {
-    pub offsets: Offsets,
-    pub bytes: Bytes,
-    /// Whether a part of it can be sent without the rest.
-    pub divisible: bool,
-    /// The offsets that compaction has emptied, if any, ascending.
-    pub gaps: Option<Arc<[Offsets]>>,
-    /// The records that repeat the id of an earlier one, likewise.
-    pub duplicates: Option<Arc<[Offsets]>>,
-}
+use crate::ready::Turn;
+use crate::{Holder, Lane, Ledger, Offsets, Outcome, Urgency, width};
 
 /// What the log has at an offset.
 #[derive(Clone, Debug)]
@@ -46,56 +32,10 @@ pub struct FetchLimits {
     pub bytes: usize,
     /// Nothing is in the response yet. So it may get a batch that is too large, or a last try.
     pub first: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Acquired {
-    pub offsets: Offsets,
-    /// This one included.
-    pub deliveries: u16,
-    /// The clean closes that have cost them no try.
-    pub closes: u8,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Delivery {
-    /// Ascending.
-    pub acquired: Vec<Acquired>,
-    /// Those that hold the acquired records, ascending.
-    pub batches: Vec<Batch>,
-    pub records: u64,
-    /// An estimate of the size once divisible batches are cut.
-    pub bytes: usize,
-    /// This is a last try. Nothing else may go in the same response.
-    pub alone: bool,
-    /// Runs of offsets without records, or with duplicates, that were met and are being settled.
-    pub passed_runs: usize,
-    /// More could have gone out, had the batch at this offset been in memory.
-    pub missing: Option<Offset>,
-}
-
-impl Batch {
-    /// The gap that has this offset, or else the next.
-    fn gap_from(&self, offset: Offset) -> Option<&Offsets> {
-        let gaps = self.gaps.as_deref()?;
-        gaps.get(gaps.partition_point(|gap| gap.end <= offset))
-    }
-
-    /// The run of duplicates that has this offset, or else the next.
-    fn duplicates_from(&self, offset: Offset) -> Option<&Offsets> {
-        let runs = self.duplicates.as_deref()?;
-        runs.get(runs.partition_point(|run| run.end <= offset))
-    }
-
-    fn bytes_for(&self, records: u64, begun: bool) -> usize {
-        match (self.divisible, begun) {
-            (true, _) => {
-                (self.bytes.len() as u64 * records).div_ceil(width(&self.offsets)) as usize
-            }
-            (false, false) => self.bytes.len(),
-            (false, true) => 0,
-        }
-    }
+    /// That of the first record in the response.
+    pub urgency: Option<Urgency>,
+    /// A worker goes through a response by offset. So one with several urgencies has no more than this.
+    pub mixed_records: u64,
 }
 
 impl Dispatcher {
@@ -104,11 +44,19 @@ impl Dispatcher {
         if self.policy.paused
             || self.unfinished_trim.is_some()
             || self.ordered != self.policy.key_order
+            || self.catch_up.is_some()
+            || self.awaits_page
+            || self.expiries.is_behind()
         {
             return 0;
         }
         let room = self.policy.max_in_flight.saturating_sub(self.locks.record_count());
-        self.ready.offset_count().min(room)
+        self.ready.record_count().min(room)
+    }
+
+    /// That of the next record, if one could go out now.
+    pub fn urgency(&self) -> Option<Urgency> {
+        self.ready.urgency().filter(|_| self.deliverable() > 0)
     }
 
     /// About how many bytes could go out now, counting no further than `enough`. What is not in
@@ -128,13 +76,7 @@ impl Dispatcher {
 
     /// About the records that would go out next, in the order of their turns.
     pub fn upcoming(&self, records: u64) -> Vec<Offsets> {
-        let mut left = records;
-        let cut = |run: Offsets| {
-            let taken = width(&run).min(left);
-            left -= taken;
-            (taken > 0).then(|| run.start..run.start.saturating_add_unsigned(taken))
-        };
-        self.ready.ranges().map_while(cut).collect()
+        self.ready.upcoming(records)
     }
 
     pub fn acquire(
@@ -147,38 +89,52 @@ impl Dispatcher {
     ) -> Delivery {
         let mut delivery = Delivery::default();
         let mut most = limits.most_records.min(self.deliverable());
+        let wanted = most.min(limits.records);
         // Records that the log holds and redriven ones never mix, as their batches might overlap.
         let mut kind = None;
         while delivery.records < most
             && delivery.passed_runs < STEPS_PER_CALL
-            && let Some((mut run, Tries { deliveries, closes, .. })) = self.next_run(ledger)
+            && let Some((turn, tries)) = self.next_run(ledger, wanted)
         {
+            let (mut run, Tries { deliveries, closes, .. }) = (turn.offsets.clone(), tries);
+            if tries == Tries::default() && ledger.failed_ranges() >= self.policy.max_retry_ranges {
+                self.ready.take(&turn, run.clone(), &mut self.pages);
+                self.delay_queue.postpone(run, turn.lane, &mut self.pages);
+                delivery.passed_runs += 1;
+                continue;
+            }
+            if limits.urgency.or(delivery.urgency).is_some_and(|first| first != turn.urgency) {
+                most = most.min(limits.mixed_records);
+                delivery.is_kept_apart = delivery.records >= most;
+            }
             let redriven = ledger.redriven.get(&run.start);
             let isolation = self.policy.isolation(deliveries);
             let this_kind = (redriven.is_some(), std::mem::discriminant(&isolation));
-            if kind.is_some_and(|kind| kind != this_kind)
+            if delivery.is_kept_apart
+                || kind.is_some_and(|kind| kind != this_kind)
                 || (isolation == Isolation::Alone && !limits.first)
             {
                 break;
             }
-            let begun = delivery.batches.last().filter(|batch| batch.offsets.contains(&run.start));
-            let batch = match (begun, redriven) {
-                (Some(batch), _) => batch.clone(),
+            let begun = delivery.batch_within(&(run.start..run.start + 1));
+            let found = match (begun, redriven) {
+                (Some(_), _) => None,
                 _ if delivery.records >= limits.records => break,
-                (_, Some(record)) => {
-                    let offsets = run.start..run.start + 1;
-                    Batch {
-                        offsets,
-                        bytes: record.batch.clone(),
-                        divisible: false,
-                        gaps: None,
-                        duplicates: None,
-                    }
-                }
+                (_, Some(record)) => Some(Batch {
+                    offsets: run.start..run.start + 1,
+                    bytes: record.batch.clone(),
+                    divisible: false,
+                    gaps: None,
+                    duplicates: None,
+                }),
                 _ => match log(run.start) {
-                    Lookup::Found(batch) => batch,
+                    // Another part of the same stored batch is in the delivery.
+                    Lookup::Found(batch) if delivery.batch_within(&batch.offsets).is_some() => {
+                        break;
+                    }
+                    Lookup::Found(batch) => Some(batch),
                     Lookup::Hole { end } => {
-                        self.pass_gap(run.start..run.end.min(end), &mut delivery);
+                        self.pass(&turn, end, Outcome::Gap, &mut delivery);
                         continue;
                     }
                     Lookup::Missing => {
@@ -187,11 +143,11 @@ impl Dispatcher {
                     }
                 },
             };
-            let begun = begun.is_some();
+            let Some(batch) = begun.or(found.as_ref()) else { break };
             // Not left to the client: one that never acknowledges them would use up their tries.
             match batch.gap_from(run.start) {
                 Some(gap) if gap.start <= run.start => {
-                    self.pass_gap(run.start..run.end.min(gap.end), &mut delivery);
+                    self.pass(&turn, gap.end, Outcome::Gap, &mut delivery);
                     continue;
                 }
                 Some(gap) => run.end = run.end.min(gap.start),
@@ -200,7 +156,7 @@ impl Dispatcher {
             // Only now, so that a backlog with duplicates in it stays one range.
             match batch.duplicates_from(run.start) {
                 Some(next) if next.start <= run.start => {
-                    self.pass(run.start..run.end.min(next.end), Outcome::Duplicate, &mut delivery);
+                    self.pass(&turn, next.end, Outcome::Duplicate, &mut delivery);
                     continue;
                 }
                 Some(next) => run.end = run.end.min(next.start),
@@ -216,17 +172,24 @@ impl Dispatcher {
             });
             let room = most.saturating_sub(delivery.records);
             run.end = run.end.min(batch.offsets.end).min(run.start.saturating_add_unsigned(room));
-            let bytes = delivery.bytes + batch.bytes_for(width(&run), begun);
+            let bytes = delivery.bytes + batch.bytes_for(width(&run), found.is_none());
             if run.is_empty() || (bytes > limits.bytes && (kind.is_some() || !limits.first)) {
                 break;
             }
             kind = Some(this_kind);
-            self.ready.remove(run.clone());
-            delivery.bytes = bytes;
+            self.ready.take(&turn, run.clone(), &mut self.pages);
+            if turn.lane != Lane::PLAIN {
+                self.lanes_out.insert(run.clone(), turn.lane);
+            }
+            (delivery.records, delivery.bytes) = (delivery.records + width(&run), bytes);
             delivery.alone = isolation == Isolation::Alone;
-            delivery.batches.extend((!begun).then_some(batch));
-            delivery.add(run, deliveries.saturating_add(1), closes);
+            delivery.urgency.get_or_insert(turn.urgency);
+            found.into_iter().for_each(|batch| delivery.add_batch(batch));
+            let deliveries = deliveries.saturating_add(1);
+            delivery.acquired.push(Acquired { offsets: run, deliveries, closes });
         }
+        self.ready.end_delivery();
+        delivery.sort();
         self.lock(holder, &delivery.acquired, now);
         delivery
     }
@@ -241,28 +204,23 @@ impl Dispatcher {
         }
     }
 
-    fn pass_gap(&mut self, offsets: Offsets, delivery: &mut Delivery) {
-        self.pass(offsets, Outcome::Gap, delivery);
-    }
-
-    fn pass(&mut self, offsets: Offsets, outcome: Outcome, delivery: &mut Delivery) {
-        self.ready.remove(offsets.clone());
+    /// Settles the records of a turn that lie before `end`, which do not go out.
+    fn pass(&mut self, turn: &Turn, end: Offset, outcome: Outcome, delivery: &mut Delivery) {
+        let offsets = turn.offsets.start..turn.offsets.end.min(end);
+        self.ready.remove_from(turn.lane, offsets.clone(), &mut self.pages);
         self.decide(offsets, outcome);
         delivery.passed_runs += 1;
     }
 
-    /// The lowest ready records that are alike, and how often they were delivered.
-    fn next_run(&self, ledger: &Ledger) -> Option<(Offsets, Tries)> {
-        let (mut run, tries) = ledger.open.within(self.ready.ranges().next()?).next()?;
-        if ledger.open.range_count() + ledger.archiving.range_count() >= MAX_EXCEPTIONS
-            && ledger.open.last().is_some_and(|(new, _)| new.contains(&run.start))
-        {
-            return None;
-        }
-        if let Some((&redriven, _)) = ledger.redriven.range(run.start + 1..run.end).next() {
-            run.end = redriven;
-        }
-        Some((run, tries))
+    /// The next ready records that are alike, and how often they were delivered.
+    fn next_run(&mut self, ledger: &Ledger, wanted: u64) -> Option<(Turn, Tries)> {
+        let next = self.ready.next(wanted, &mut self.pages);
+        self.awaits_page = matches!(next, First::Loading);
+        let First::Is(mut turn) = next else { return None };
+        let (run, tries) = ledger.open.within(turn.offsets.clone()).next()?;
+        let redriven = ledger.redriven.range(run.start + 1..run.end).next();
+        turn.offsets = run.start..redriven.map_or(run.end, |(&offset, _)| offset);
+        Some((turn, tries))
     }
 
     fn lock(&mut self, holder: &Holder, acquired: &[Acquired], now: Now) {
@@ -271,21 +229,6 @@ impl Dispatcher {
             let lock = Lock { holder: holder.clone(), deliveries, closes, since_ms, deadline_ms };
             self.locks.insert(offsets.clone(), lock);
             self.delivered_end = self.delivered_end.max(offsets.end);
-        }
-    }
-}
-
-impl Delivery {
-    fn add(&mut self, offsets: Offsets, deliveries: u16, closes: u8) {
-        self.records += width(&offsets);
-        match self.acquired.last_mut() {
-            Some(last)
-                if last.offsets.end == offsets.start
-                    && (last.deliveries, last.closes) == (deliveries, closes) =>
-            {
-                last.offsets.end = offsets.end;
-            }
-            _ => self.acquired.push(Acquired { offsets, deliveries, closes }),
         }
     }
 }

@@ -1,17 +1,25 @@
-//! Taking in records from the log. Most need no look: only a delay header or key order makes it
+//! Taking in records from the log. Most need no look: only a header of our own or key order makes it
 //! necessary to open batches, which the caller does in its own time and reports as a [`Survey`].
+
+use std::mem::{replace, take};
 
 use guichet_model::{Now, Offset};
 
-use super::{Dispatcher, LogView, MAX_EXCEPTIONS, STEPS_PER_CALL, open_in_log};
+use super::{Dispatcher, HoldUp, LogView, STEPS_PER_CALL, open_in_log};
 use crate::keys::Keys;
+use crate::open::Tries;
+use crate::paged::Waiting;
 use crate::ranges::EVERYTHING;
+use crate::ready::Arrival;
 use crate::{KeyHash, Lane, Ledger, Offsets};
 
-/// How many records may wait behind others of their key before the search for free keys stops.
-pub const KEY_LOOK_AHEAD: usize = 100_000;
-/// Under key order each admitted record costs memory, so only this many are kept ready.
+/// Under key order each key costs memory, so only this many records are kept ready.
 const MAX_ORDERED_READY: u64 = 10_000;
+/// But it reads on toward a record that may be more urgent, until it has this many keys.
+pub const MAX_KEYS_AHEAD: usize = 250_000;
+/// And while too little is ready, until it has this many.
+pub const MAX_KEYS: usize = 2_000_000;
+const MAX_CATCH_UP_MS: u64 = 1_000;
 
 /// What the records at some offsets ask for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,66 +44,121 @@ pub struct SurveyedRecord {
     pub unreadable: bool,
 }
 
+/// After a new start of admission nothing goes out for a moment, as the most urgent record may be the
+/// last one.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CatchUp {
+    pub until_ms: u64,
+    end: Offset,
+}
+
+/// Which records keep their keys through a new start of admission.
+#[derive(Clone, Copy)]
+pub(super) enum KeptTurns {
+    None,
+    OfRecordsOut,
+    All,
+}
+
+/// What one survey gives to the timers, which take it more quickly at once.
+#[derive(Default)]
+struct Admission {
+    delayed: Vec<Waiting>,
+    expiring: Vec<Waiting>,
+    /// Some of the records are out.
+    has_records_out: bool,
+}
+
 impl Dispatcher {
     /// Where a survey should start, if one is needed, and whether it must look at keys.
     pub fn wanted_survey(&self, ledger: &Ledger, log: LogView) -> Option<(Offset, bool)> {
-        let from = ledger.open.first_from(self.admitted.max(log.start))?;
-        let wanted = if self.ordered {
-            from < log.end
-                && self.ready.offset_count() < MAX_ORDERED_READY
-                && self.keys.blocked_count() < KEY_LOOK_AHEAD
-                && self.keys.record_count() < MAX_EXCEPTIONS
-        } else {
-            from < log.delays_end
+        if !self.ordered && self.admitted >= log.marked.end() {
+            return None;
+        }
+        let from = self.next_to_admit(ledger, log)?;
+        let wanted = match self.ordered {
+            true => self.key_limit(from, log).is_some_and(|most| self.keys.key_count() < most),
+            false => log.marked.first_from(from) == Some(from),
         };
-        (wanted && self.delay_queue.entry_count() < MAX_EXCEPTIONS).then_some((from, self.ordered))
+        (wanted && !self.pages.is_behind()).then_some((from, self.ordered))
     }
 
     /// A survey that no longer fits is ignored, and [`wanted_survey`](Self::wanted_survey) asks
     /// again.
     pub fn surveyed(&mut self, ledger: &Ledger, survey: &Survey, now: Now) {
         let next = ledger.open.first_from(self.admitted).unwrap_or(Offset::MAX);
-        if survey.keyed != self.ordered || !survey.offsets.contains(&next) {
-            return;
+        if survey.keyed == self.ordered && survey.offsets.contains(&next) {
+            self.admit(ledger, next..survey.offsets.end, &survey.records, now);
         }
-        for part in open_in_log(ledger, next..survey.offsets.end).ranges() {
-            let first = survey.records.partition_point(|record| record.offset < part.start);
-            let records = survey.records[first..].iter();
-            self.admit(ledger, part.clone(), records.take_while(|r| r.offset < part.end), now);
-        }
-        self.admitted = survey.offsets.end;
     }
 
-    /// Starts again at the first open record. Those that are out stay out, and keep their turns.
-    pub(super) fn admit_anew(&mut self, ledger: &Ledger, now: Now) {
-        let keys = match self.ordered && self.keys.record_count() > 0 {
-            true => self.keys.with_only(self.out_within(EVERYTHING).ranges()),
-            false => Keys::default(),
+    /// Why it does not read on, though later records might go first.
+    pub(super) fn admission_hold_up(&self, ledger: &Ledger, log: LogView) -> Option<HoldUp> {
+        let from = self.next_to_admit(ledger, log).filter(|_| self.ordered)?;
+        let most = self.key_limit(from, log).filter(|most| self.keys.key_count() >= *most)?;
+        Some(if most == MAX_KEYS { HoldUp::Keys } else { HoldUp::KeysAhead })
+    }
+
+    fn next_to_admit(&self, ledger: &Ledger, log: LogView) -> Option<Offset> {
+        ledger.open.first_from(self.admitted.max(log.start)).filter(|from| *from < log.end)
+    }
+
+    /// Under key order, how many keys it may have and still read on. `None` if it has no reason to.
+    fn key_limit(&self, from: Offset, log: LogView) -> Option<usize> {
+        match self.ready.record_count() < MAX_ORDERED_READY {
+            true => Some(MAX_KEYS),
+            false => (from < log.marked.end()).then_some(MAX_KEYS_AHEAD),
+        }
+    }
+
+    /// Starts again at the first open record. Those that are out stay out.
+    pub(super) fn admit_anew(&mut self, ledger: &Ledger, kept: KeptTurns, now: Now) {
+        let keys = match kept {
+            KeptTurns::None => Keys::default(),
+            KeptTurns::OfRecordsOut if self.keys.key_count() == 0 => Keys::default(),
+            KeptTurns::OfRecordsOut => self.keys.with_only(self.out_within(EVERYTHING).ranges()),
+            KeptTurns::All => self.keys.take_turns(),
         };
-        let keys = std::mem::replace(&mut self.keys, keys);
         self.garbage = Some(Box::new((
-            keys,
-            std::mem::take(&mut self.ready),
-            std::mem::take(&mut self.delay_queue),
+            take(&mut self.ready),
+            take(&mut self.delay_queue),
+            replace(&mut self.keys, keys),
+            take(&mut self.expiries),
+            take(&mut self.pages),
         )));
-        (self.admitted, self.trimmed, self.unfinished_trim) = (ledger.start, ledger.start, None);
+        (self.admitted, self.trimmed) = (ledger.start, ledger.start);
+        // A trim past the start of the log is asked for only once.
+        self.unfinished_trim.take_if(|_| !matches!(kept, KeptTurns::All));
+        (self.is_outdated, self.awaits_page) = (false, false);
+        self.catch_up =
+            Some(CatchUp { until_ms: now.uptime_ms + MAX_CATCH_UP_MS, end: Offset::MAX });
         let open = ledger.redriven.keys().copied().filter(|&offset| ledger.open.contains(offset));
         self.admit_redriven(ledger, open, now);
     }
 
+    pub(super) fn follow_catch_up(&mut self, ledger: &Ledger, log: LogView, now: Now) {
+        let Some(CatchUp { until_ms, end }) = self.catch_up else { return };
+        let end = end.min(log.marked.end());
+        let goes_on = now.uptime_ms < until_ms
+            && self.next_to_admit(ledger, log).is_some_and(|from| from < end)
+            && self.admission_hold_up(ledger, log).is_none();
+        self.catch_up = goes_on.then_some(CatchUp { until_ms, end });
+    }
+
     pub(super) fn admit_plain(&mut self, ledger: &Ledger, log: LogView, now: Now) {
-        self.more_to_admit = false;
-        if self.ordered || self.admitted >= log.end {
-            return;
-        }
-        let Some(next) = ledger.open.first_from(self.admitted) else { return };
-        if next >= log.delays_end {
-            let left_over = ledger.open.within(next..log.end).nth(STEPS_PER_CALL);
-            let end = left_over.map_or(log.end, |(offsets, _)| offsets.start);
-            for part in open_in_log(ledger, next..end).ranges() {
-                self.schedule(ledger, part, 0, now);
+        while !self.ordered
+            && self.admitted < log.end
+            && let Some(next) = ledger.open.first_from(self.admitted)
+            && let plain = (next..log.marked.first_from(next).unwrap_or(log.end))
+            && !plain.is_empty()
+        {
+            let left_over = ledger.open.within(plain.clone()).nth(STEPS_PER_CALL);
+            let end = left_over.map_or(plain.end, |(offsets, _)| offsets.start);
+            self.admit(ledger, next..end, &[], now);
+            if end < plain.end {
+                self.has_more_to_do = true;
+                return;
             }
-            (self.admitted, self.more_to_admit) = (end, end < log.end);
         }
     }
 
@@ -106,46 +169,79 @@ impl Dispatcher {
         now: Now,
     ) {
         for offset in offsets {
-            let key = ledger.redriven[&offset].key.filter(|_| self.ordered);
-            if key.is_none_or(|key| self.keys.join(offset, key, 0)) {
-                self.schedule(ledger, offset..offset + 1, 0, now);
+            let record = &ledger.redriven[&offset];
+            let key = record.key.filter(|_| self.ordered);
+            if key.is_none_or(|key| self.keys.join_redriven(offset, key)) {
+                self.schedule(ledger, offset..offset + 1, 0, record.lane, now);
             }
         }
     }
 
-    fn admit<'a>(
+    fn admit(
         &mut self,
         ledger: &Ledger,
         offsets: Offsets,
-        records: impl Iterator<Item = &'a SurveyedRecord>,
+        mut records: &[SurveyedRecord],
         now: Now,
     ) {
-        // Neighbours that are due together are scheduled together.
-        let (mut run, mut run_due_ms) = (offsets.start..offsets.start, 0);
-        let mut extend = |this: &mut Self, next: Offsets, due_ms: i64| {
-            if next.is_empty() {
-                return;
-            }
-            if (next.start, due_ms) != (run.end, run_due_ms) {
-                this.schedule(ledger, run.clone(), run_due_ms, now);
-                (run.start, run_due_ms) = (next.start, due_ms);
-            }
-            run.end = next.end;
+        let has_records_out = !self.out_within(offsets.clone()).is_empty();
+        let mut admission = Admission { has_records_out, ..Admission::default() };
+        let is_ordered = self.ordered;
+        let is_alike = |a: &SurveyedRecord, b: &SurveyedRecord| {
+            let is_free = |it: &SurveyedRecord| !it.unreadable && (it.key.is_none() || !is_ordered);
+            (a.offset + 1, a.due_ms, a.expires_ms, a.lane)
+                == (b.offset, b.due_ms, b.expires_ms, b.lane)
+                && is_free(a)
+                && is_free(b)
         };
-        let mut from = offsets.start;
-        for &SurveyedRecord { offset, key, due_ms, unreadable, .. } in records {
-            extend(self, from..offset, 0);
-            from = offset + 1;
-            if unreadable && offset >= self.unreadable.end {
-                self.unreadable.count += 1;
-                self.unreadable.end = from;
+        let plain = &SurveyedRecord::default();
+        for (part, tries) in open_in_log(ledger, offsets.clone()) {
+            records = &records[records.partition_point(|it| it.offset < part.start)..];
+            let within = &records[..records.partition_point(|it| it.offset < part.end)];
+            let mut from = part.start;
+            for run in within.chunk_by(is_alike) {
+                let (first, end) = (&run[0], run[0].offset + run.len() as Offset);
+                self.admit_run(ledger, (from..first.offset, tries), plain, &mut admission, now);
+                self.admit_run(ledger, (first.offset..end, tries), first, &mut admission, now);
+                from = end;
             }
-            let key = key.filter(|_| self.ordered);
-            if key.is_none_or(|key| self.keys.join(offset, key, due_ms)) {
-                extend(self, offset..from, due_ms);
-            }
+            self.admit_run(ledger, (from..part.end, tries), plain, &mut admission, now);
         }
-        extend(self, from..offsets.end, 0);
-        self.schedule(ledger, run, run_due_ms, now);
+        self.delay_queue.extend(&admission.delayed, &mut self.pages);
+        self.expiries.extend(&admission.expiring, ledger, &mut self.pages);
+        self.admitted = offsets.end;
+    }
+
+    /// Records that all ask for the same. One that has a key, or cannot be read, comes alone.
+    fn admit_run(
+        &mut self,
+        ledger: &Ledger,
+        (offsets, tries): (Offsets, Tries),
+        &SurveyedRecord { key, due_ms, expires_ms, lane, unreadable, .. }: &SurveyedRecord,
+        admission: &mut Admission,
+        now: Now,
+    ) {
+        if offsets.is_empty() {
+            return;
+        }
+        if unreadable && offsets.start >= self.unreadable.end {
+            self.unreadable.count += 1;
+            self.unreadable.end = offsets.end;
+        }
+        let at = |time_ms| Waiting::new(offsets.clone(), time_ms, lane);
+        admission.expiring.extend((expires_ms > 0).then(|| at(expires_ms)));
+        let is_out = admission.has_records_out && !self.out_within(offsets.clone()).is_empty();
+        let key = key.filter(|_| self.ordered);
+        if key.is_some_and(|key| !self.keys.join(offsets.start, key, lane, &mut self.pages)) {
+            if due_ms > now.unix_ms && !is_out {
+                self.delay_queue.insert_blocked(at(due_ms), &mut self.pages);
+            }
+        } else if is_out {
+            self.schedule(ledger, offsets, due_ms, lane, now);
+        } else if due_ms.max(tries.due_ms) > now.unix_ms {
+            admission.delayed.push(at(due_ms.max(tries.due_ms)));
+        } else {
+            self.ready.insert(offsets, lane, Arrival::New, &mut self.pages);
+        }
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use guichet_model::{Now, Offset};
 
-use super::Dispatcher;
+use super::{Dispatcher, LogView, without};
+use crate::offset_set::OffsetSet;
 use crate::{Ledger, Name, Offsets};
 
 /// Records that are unsettled for another reason than that no worker has asked for them yet.
@@ -26,13 +27,46 @@ pub enum State {
         until_ms: i64,
     },
     Delayed {
-        until_ms: i64,
+        /// That of a retry. Only the records themselves have the times that their producers asked for.
+        until_ms: Option<i64>,
     },
     Blocked,
+    /// Its time to live has passed, and it is about to be given up.
+    Expired,
     Archiving,
 }
 
+/// Why records wait that might otherwise go out, or go out sooner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HoldUp {
+    /// Workers hold as many records as the policy lets them.
+    InFlight,
+    /// So many ranges have failed that untried records are postponed.
+    Retries,
+    /// It has [`MAX_KEYS`](crate::MAX_KEYS), and reads no further.
+    Keys,
+    /// It has [`MAX_KEYS_AHEAD`](crate::MAX_KEYS_AHEAD) and enough ready, and reads no further for
+    /// records that may be more urgent.
+    KeysAhead,
+    /// It has [`MAX_TENANT_LANES`](crate::MAX_TENANT_LANES), so further tenants share one turn.
+    Tenants,
+    /// Its pages cannot be written, for this cause. It reads no further once they fill their memory.
+    Disk(String),
+}
+
 impl Dispatcher {
+    pub(super) fn hold_ups(&self, ledger: &Ledger, log: LogView) -> Vec<HoldUp> {
+        let is_full = self.locks.record_count() >= self.policy.max_in_flight;
+        let hold_ups = [
+            (is_full && self.ready.record_count() > 0).then_some(HoldUp::InFlight),
+            self.delay_queue.has_postponed().then_some(HoldUp::Retries),
+            self.admission_hold_up(ledger, log),
+            self.ready.has_too_many_tenants().then_some(HoldUp::Tenants),
+            self.pages.trouble().map(|cause| HoldUp::Disk(cause.into())),
+        ];
+        hold_ups.into_iter().flatten().collect()
+    }
+
     /// The first `limit` exceptions of one slice from an offset on, ascending. Also returns where the
     /// next slice begins, if there is one.
     pub fn exceptions(
@@ -60,28 +94,28 @@ impl Dispatcher {
         for (offsets, failure) in ledger.archiving.within(bounds.clone()).take(limit) {
             note(offsets, State::Archiving, failure.deliveries);
         }
-        let mut note_open = |offsets: Offsets, state: State| {
-            for (part, deliveries) in ledger.open_within(offsets).take(limit) {
-                note(part, state.clone(), deliveries);
+        let mut note_open = |runs: &mut dyn Iterator<Item = Offsets>,
+                             state: &dyn Fn(i64) -> State| {
+            for (part, tries) in runs.flat_map(|run| ledger.open.within(run)).take(limit) {
+                note(part, state(tries.due_ms), tries.deliveries);
             }
         };
-        let mut delayed: Vec<_> = self.delay_queue.within(bounds.clone()).collect();
-        delayed.sort_unstable_by_key(|(offsets, _)| offsets.start);
-        for (offsets, until_ms) in delayed.into_iter().take(limit) {
-            note_open(offsets, State::Delayed { until_ms });
-        }
-        let is_free = |&offset: &Offset| self.locks.within(offset..offset + 1).next().is_none();
-        for offset in self.keys.blocked_within(bounds.clone()).filter(is_free).take(limit) {
-            note_open(offset..offset + 1, State::Blocked);
-        }
+        let delayed =
+            |due_ms| State::Delayed { until_ms: (due_ms > now.unix_ms).then_some(due_ms) };
+        note_open(&mut self.delay_queue.records().within(bounds.clone()), &delayed);
+        let overdue = &self.expiries.overdue;
+        note_open(&mut overdue.within(bounds.clone()), &|_| State::Expired);
+        let blocked = self.keys.blocked().within(bounds.clone());
+        let blocked =
+            blocked.flat_map(|run| without(run.clone(), self.locks.within(run).map(|it| it.0)));
+        let mut blocked = blocked.flat_map(|run| without(run.clone(), overdue.within(run)));
+        note_open(&mut blocked, &|_| State::Blocked);
         let tried = ledger.open_within(bounds.clone()).filter(|(_, deliveries)| *deliveries > 0);
         let redriven = ledger.redriven.range(bounds).map(|(&offset, _)| offset..offset + 1);
-        let untried = |o: &Offsets| ledger.open_within(o.clone()).all(|(_, tries)| tries == 0);
-        let ready = |offsets| self.ready.within(offsets).map(|(part, ())| part);
-        let tried = tried.flat_map(|(offsets, _)| ready(offsets)).take(limit);
-        for offsets in tried.chain(redriven.filter(untried).flat_map(ready).take(limit)) {
-            note_open(offsets, State::Available);
-        }
+        let ready =
+            |run: Offsets| self.ready.sets().flat_map(move |(_, set)| set.within(run.clone()));
+        let available: OffsetSet = tried.map(|it| it.0).chain(redriven).flat_map(ready).collect();
+        note_open(&mut available.ranges(), &|_| State::Available);
         (lowest.into_values().collect(), next)
     }
 }

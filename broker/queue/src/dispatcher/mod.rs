@@ -3,26 +3,37 @@
 mod acquire;
 mod admit;
 mod decisions;
+mod delivery;
+mod expire;
 mod inspect;
+mod paging;
+mod schedule;
 mod settle;
 mod snapshot;
 
 use guichet_model::{Now, Offset};
 
-pub use self::acquire::{Acquired, Batch, Delivery, FetchLimits, Lookup};
-pub use self::admit::{KEY_LOOK_AHEAD, Survey, SurveyedRecord};
+pub use self::acquire::{FetchLimits, Lookup};
+use self::admit::{CatchUp, KeptTurns};
+pub use self::admit::{MAX_KEYS, MAX_KEYS_AHEAD, Survey, SurveyedRecord};
 use self::decisions::Decisions;
-pub use self::inspect::{Exception, State};
+pub use self::delivery::{Acquired, Batch, Delivery};
+pub use self::inspect::{Exception, HoldUp, State};
 pub use self::settle::{Acknowledged, SkippedSlice};
 pub use self::snapshot::{QueueSnapshot, StateCounts};
 use crate::delay_queue::DelayQueue;
+use crate::expiries::Expiries;
 use crate::keys::Keys;
 use crate::locks::Locks;
-use crate::ranges::RangeSet;
-use crate::{Applied, Change, Ledger, Offsets, Outcome, Policy, Settlement, Unreadable};
+use crate::offset_set::OffsetSet;
+use crate::open::Tries;
+use crate::paged::Pages;
+use crate::ranges::{RangeMap, RangeSet};
+use crate::ready::Ready;
+use crate::{
+    Applied, Change, Lane, Ledger, Marked, Offsets, Outcome, Policy, Settlement, Unreadable,
+};
 
-/// The most separate ranges that one queue keeps waiting. Past it, later records wait their turn.
-pub const MAX_EXCEPTIONS: usize = 2_000_000;
 /// The timers or ranges that one call takes on, so that a million do not hold up the caller.
 pub const STEPS_PER_CALL: usize = 2_000;
 /// Due times follow the wall clock, which may jump, so a long wait is taken in steps.
@@ -33,44 +44,56 @@ const LONGEST_SLEEP_MS: u64 = 5_000;
 pub struct LogView {
     pub start: Offset,
     pub end: Offset,
-    /// See [`Ledgers::delays_end`](crate::Ledgers::delays_end).
-    pub delays_end: Offset,
+    pub marked: Marked,
 }
 
 /// Hands out the records of one [`Ledger`], which every method is given as it then stands.
 ///
-/// Each open record below `admitted`, and each redriven one, is in exactly one place: `ready`,
-/// `delay_queue`, blocked in `keys`, `locks` or `committing`. Locks outlast a new start of admission,
-/// so a record in one of the last two may also be blocked, or lie past `admitted`.
+/// Each open record below `admitted`, and each redriven one, is in one place: `ready`, `delay_queue`,
+/// blocked in `keys`, overdue in `expiries`, `locks` or `committing`. A blocked record stays blocked
+/// until its settlement is applied, so it may also be in one of the last three. Locks outlast a new start
+/// of admission, so a record in one of the last two may lie past `admitted`.
 ///
 /// The caller's duties:
 /// - make one only once all that earlier leaders wrote is applied, and anew on
 ///   [`Applied::Replaced`];
 /// - call [`advance`](Self::advance) before acquiring, and by [`next_wake_ms`](Self::next_wake_ms);
 /// - propose what [`take_change`](Self::take_change) gives, in order, and report every command that
-///   is applied to [`applied`](Self::applied). If a proposal is lost, drop the dispatcher.
+///   is applied to [`applied`](Self::applied). If a proposal is lost, drop the dispatcher;
+/// - carry out [`wanted_survey`](Self::wanted_survey) and [`take_paging`](Self::take_paging).
 #[derive(Debug)]
 pub struct Dispatcher {
     policy: Policy,
     /// Whether `keys` is in use. Differs from the policy only while a change of it is pending.
     ordered: bool,
     admitted: Offset,
-    more_to_admit: bool,
+    catch_up: Option<CatchUp>,
+    /// What was admitted is to be read again.
+    is_outdated: bool,
+    /// The last [`advance`](Self::advance) left work that needs no timer or commit.
+    has_more_to_do: bool,
+    /// The next record to go out is on a page that is being read.
+    awaits_page: bool,
     /// No record below this is left to be given up for having left the log.
     trimmed: Offset,
     /// Where it will end. Nothing goes out meanwhile, as the lowest ready records may be gone.
     unfinished_trim: Option<Offset>,
     /// One past the highest offset ever handed out.
     delivered_end: Offset,
-    ready: RangeSet,
+    ready: Ready,
     delay_queue: DelayQueue,
     keys: Keys,
+    expiries: Expiries,
+    /// Those of the four above.
+    pages: Pages,
     locks: Locks,
     /// Decided, but not yet applied. Such a record neither expires nor goes out.
     committing: RangeSet,
+    /// Where the records that are out go back to, unless that is the plain lane.
+    lanes_out: RangeMap<Lane>,
     unproposed: Decisions,
     unreadable: Unreadable,
-    garbage: Option<Box<(Keys, RangeSet, DelayQueue)>>,
+    garbage: Option<Box<(Ready, DelayQueue, Keys, Expiries, Pages)>>,
 }
 
 impl Dispatcher {
@@ -79,20 +102,26 @@ impl Dispatcher {
             policy,
             ordered: policy.key_order,
             admitted: ledger.start,
-            more_to_admit: false,
+            catch_up: None,
+            is_outdated: false,
+            has_more_to_do: false,
+            awaits_page: false,
             trimmed: ledger.start,
             unfinished_trim: None,
             delivered_end: ledger.start,
-            ready: RangeSet::default(),
+            ready: Ready::default(),
             delay_queue: DelayQueue::default(),
             keys: Keys::default(),
+            expiries: Expiries::default(),
+            pages: Pages::default(),
             locks: Locks::default(),
             committing: RangeSet::default(),
+            lanes_out: RangeMap::default(),
             unproposed: Decisions::default(),
             unreadable: Unreadable { count: 0, end: ledger.unreadable_end },
             garbage: None,
         };
-        dispatcher.admit_anew(ledger, now);
+        dispatcher.admit_anew(ledger, KeptTurns::None, now);
         Self { garbage: None, ..dispatcher }
     }
 
@@ -102,6 +131,7 @@ impl Dispatcher {
 
     /// Locks and retry times that are already set stay.
     pub fn set_policy(&mut self, policy: Policy) {
+        self.is_outdated |= policy.level != self.policy.level;
         self.policy = policy;
     }
 
@@ -109,25 +139,31 @@ impl Dispatcher {
     pub fn advance(&mut self, ledger: &Ledger, log: LogView, now: Now) {
         if self.ordered != self.policy.key_order {
             self.ordered = self.policy.key_order;
-            self.admit_anew(ledger, now);
+            self.admit_anew(ledger, KeptTurns::None, now);
+        } else if self.is_outdated || self.ready.is_miscounted() || self.has_mostly_dead_pages() {
+            self.admit_anew(ledger, KeptTurns::All, now);
         }
-        self.expire(now);
-        for _ in 0..STEPS_PER_CALL {
-            let Some(offsets) = self.delay_queue.pop_due(now.unix_ms) else { break };
-            self.ready.insert(offsets, ());
-        }
+        self.has_more_to_do = false;
+        self.expire_locks(now);
+        self.wake(ledger, now);
         self.trim(ledger, log.start);
         self.admit_plain(ledger, log, now);
+        self.expire_records(ledger, now);
+        self.follow_catch_up(ledger, log, now);
     }
 
     /// The uptime at which [`advance`](Self::advance) next has something to do.
     pub fn next_wake_ms(&self, now: Now) -> Option<u64> {
-        let expiry_ms = self.locks.earliest().map(|(_, deadline_ms)| deadline_ms);
-        let due_ms = self.delay_queue.next_due_ms().map(|due_ms| now.uptime_at(due_ms));
-        let due_ms = due_ms.map(|due_ms| due_ms.min(now.uptime_ms + LONGEST_SLEEP_MS));
+        let lock_ms = self.locks.earliest().map(|(_, deadline_ms)| deadline_ms);
+        let due_ms = self.delay_queue.next_due_ms().into_iter().chain(self.expiries.next_due_ms());
+        let due_ms = due_ms.min().map(|it| now.uptime_at(it).min(now.uptime_ms + LONGEST_SLEEP_MS));
         let can_trim = self.unfinished_trim.is_some() && !self.unproposed.has_closed_part();
-        let at_once = (self.more_to_admit || can_trim).then_some(now.uptime_ms);
-        [expiry_ms, due_ms, at_once].into_iter().flatten().min()
+        let at_once = (self.has_more_to_do || can_trim).then_some(now.uptime_ms);
+        let catch_up_ms = self.catch_up.map(|it| it.until_ms);
+        [lock_ms, due_ms, at_once, catch_up_ms, self.pages.next_wake_ms()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// What a new start of admission has replaced. It takes time to drop.
@@ -167,9 +203,11 @@ impl Dispatcher {
             }
             (_, Applied::Reopened) => {
                 if let Change::Replay { start, .. } = *change {
-                    while self.locks.take_first(&(start..Offset::MAX)).is_some() {}
+                    while let Some((offsets, _)) = self.locks.take_first(&(start..Offset::MAX)) {
+                        self.lanes_out.remove(offsets);
+                    }
                 }
-                self.admit_anew(ledger, now);
+                self.admit_anew(ledger, KeptTurns::OfRecordsOut, now);
             }
             (_, Applied::Redriven(opened)) => {
                 self.admit_redriven(ledger, opened.iter().copied(), now);
@@ -180,48 +218,14 @@ impl Dispatcher {
 
     fn follow(&mut self, ledger: &Ledger, Settlement { offsets, outcome }: &Settlement, now: Now) {
         self.committing.remove(offsets.clone());
-        match outcome {
-            Outcome::Retry { .. } | Outcome::Unused { .. } => {
-                self.put_back(ledger, offsets.clone(), now)
-            }
-            // Not before now: a failover would have brought the earlier record back.
-            _ => self.pass_turns(ledger, offsets.clone(), now),
+        if let Outcome::Retry { .. } | Outcome::Unused { .. } = outcome {
+            return self.put_back(ledger, offsets.clone(), now);
         }
-    }
-
-    fn pass_turns(&mut self, ledger: &Ledger, offsets: Offsets, now: Now) {
-        for (next, due_ms) in self.keys.leave(offsets) {
-            self.schedule(ledger, next..next + 1, due_ms, now);
-        }
-    }
-
-    /// For records that were out. Those that are blocked, or not admitted, wait as any other does.
-    fn put_back(&mut self, ledger: &Ledger, offsets: Offsets, now: Now) {
-        self.trimmed = self.trimmed.min(offsets.start);
-        let mut parts: RangeSet = [(offsets.clone(), ())].into_iter().collect();
-        for offset in self.keys.blocked_within(offsets.clone()) {
-            parts.remove(offset..offset + 1);
-        }
-        for part in open_in_log(ledger, self.admitted.max(offsets.start)..offsets.end).ranges() {
-            parts.remove(part.clone());
-            self.pass_turns(ledger, part, now);
-        }
-        parts.ranges().for_each(|part| self.schedule(ledger, part, 0, now));
-    }
-
-    /// Lets records go out, from `due_ms` or their retry time, except those that are out.
-    fn schedule(&mut self, ledger: &Ledger, offsets: Offsets, due_ms: i64, now: Now) {
-        let mut from = offsets.start;
-        let end = offsets.end..offsets.end;
-        for out in self.out_within(offsets).ranges().chain([end]) {
-            for (part, tries) in ledger.open.within(from..out.start) {
-                match due_ms.max(tries.due_ms) {
-                    due_ms if due_ms > now.unix_ms => self.delay_queue.insert(part, due_ms),
-                    _ => self.ready.insert(part, ()),
-                }
-            }
-            from = out.end;
-        }
+        self.lanes_out.remove(offsets.clone());
+        self.expiries.forget(offsets.clone());
+        // Not before now: a failover would have brought the earlier record back.
+        self.keys.leave(offsets.clone());
+        self.pass_turns(ledger, now);
     }
 
     /// The records that are held, or whose settlement is being committed.
@@ -236,13 +240,18 @@ impl Dispatcher {
         let ends = [
             ledger.open.within(all()).nth(STEPS_PER_CALL).map(|(it, _)| it.start),
             ledger.redriven.range(all()).nth(STEPS_PER_CALL).map(|(&offset, _)| offset),
-            self.ready.within(all()).nth(STEPS_PER_CALL).map(|(it, ())| it.start),
-            self.delay_queue.offset_after(STEPS_PER_CALL, all()),
-            self.keys.within(all()).nth(STEPS_PER_CALL),
+            self.keys.turns_within(all()).nth(STEPS_PER_CALL),
             self.locks.within(all()).nth(STEPS_PER_CALL).map(|(it, _)| it.start),
             self.committing.within(all()).nth(STEPS_PER_CALL).map(|(it, ())| it.start),
         ];
-        bounds.start..ends.into_iter().flatten().min().unwrap_or(bounds.end)
+        let (delays, ready) = (&self.delay_queue, self.ready.sets().map(|(_, set)| set));
+        let sets =
+            [delays.records(), delays.blocked(), self.keys.blocked(), &self.expiries.overdue];
+        let end = ends.into_iter().flatten().min().unwrap_or(bounds.end);
+        let shorten = |end, set: &OffsetSet| {
+            set.within(bounds.start..end).nth(STEPS_PER_CALL).map_or(end, |it| it.start)
+        };
+        bounds.start..sets.into_iter().chain(ready).fold(end, shorten)
     }
 
     /// The caller has taken these records from wherever they were.
@@ -250,25 +259,22 @@ impl Dispatcher {
         self.committing.insert(offsets.clone(), ());
         self.unproposed.push(offsets, outcome);
     }
-
-    /// The open records within `bounds` that only the log has, and whose fate is undecided.
-    fn undecided_in_log(&self, ledger: &Ledger, bounds: Offsets) -> RangeSet {
-        let mut parts = open_in_log(ledger, bounds.clone());
-        for (part, ()) in self.committing.within(bounds) {
-            parts.remove(part);
-        }
-        parts
-    }
 }
 
 /// The open records within `bounds` that only the log has.
-fn open_in_log(ledger: &Ledger, bounds: Offsets) -> RangeSet {
-    let mut parts = RangeSet::default();
-    if !bounds.is_empty() {
-        parts = ledger.open.within(bounds.clone()).map(|(part, _)| (part, ())).collect();
-        for (&offset, _) in ledger.redriven.range(bounds) {
-            parts.remove(offset..offset + 1);
-        }
-    }
-    parts
+fn open_in_log(ledger: &Ledger, bounds: Offsets) -> impl Iterator<Item = (Offsets, Tries)> {
+    ledger.open.within(bounds).flat_map(|(run, tries)| {
+        let redriven = ledger.redriven.range(run.clone()).map(|(&offset, _)| offset..offset + 1);
+        without(run, redriven).map(move |part| (part, tries))
+    })
+}
+
+/// What is left of `offsets` around the `holes`, which lie within them and ascend.
+fn without(
+    offsets: Offsets,
+    holes: impl Iterator<Item = Offsets>,
+) -> impl Iterator<Item = Offsets> {
+    let Offsets { start: mut from, end } = offsets;
+    let before = move |hole: Offsets| std::mem::replace(&mut from, hole.end)..hole.start;
+    holes.chain(std::iter::once(end..end)).map(before).filter(|part| !part.is_empty())
 }

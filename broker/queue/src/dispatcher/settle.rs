@@ -2,7 +2,7 @@
 
 use guichet_model::{ErrorCode, Now, Offset, Refusal};
 
-use super::{Dispatcher, STEPS_PER_CALL};
+use super::{Dispatcher, STEPS_PER_CALL, open_in_log};
 use crate::locks::Lock;
 use crate::ranges::RangeSet;
 use crate::{
@@ -46,7 +46,7 @@ impl Dispatcher {
         Acknowledgements(verdicts): &Acknowledgements,
         now: Now,
     ) -> Result<Acknowledged, Refusal> {
-        self.expire(now);
+        self.expire_locks(now);
         for (offsets, verdict) in verdicts {
             self.check_held(ledger, holder, offsets)?;
             if *verdict == Verdict::Renew && !self.policy.renewable {
@@ -146,14 +146,14 @@ impl Dispatcher {
         }
         let slice = self.slice(ledger, from..end);
         (self.trimmed, self.unfinished_trim) = (slice.end, (slice.end < end).then_some(end));
-        let mut parts = self.undecided_in_log(ledger, slice.clone());
-        for (part, _) in self.locks.within(slice) {
+        let mut parts: RangeSet = open_in_log(ledger, slice.clone()).map(|it| (it.0, ())).collect();
+        for part in self.out_within(slice).ranges() {
             parts.remove(part);
         }
         self.discard(&parts, Outcome::Trimmed, self.unfinished_trim.is_some());
     }
 
-    pub(super) fn expire(&mut self, now: Now) {
+    pub(super) fn expire_locks(&mut self, now: Now) {
         for _ in 0..STEPS_PER_CALL {
             match self.locks.earliest() {
                 Some((offsets, deadline_ms)) if deadline_ms <= now.uptime_ms => {
@@ -165,17 +165,14 @@ impl Dispatcher {
     }
 
     fn discard(&mut self, parts: &RangeSet, outcome: Outcome, is_full_slice: bool) {
-        let mut were_ready = 0;
         for part in parts.ranges() {
-            were_ready += self.ready.remove(part.clone());
+            self.ready.remove(part.clone(), &mut self.pages);
+            self.delay_queue.remove(part.clone());
+            self.expiries.overdue.remove(part.clone());
             self.decide(part, outcome);
         }
         if is_full_slice {
             self.unproposed.close_part();
-        }
-        // That takes a pass over some of the delay queue, which has no record that is ready.
-        if were_ready < parts.offset_count() {
-            self.delay_queue.remove(parts);
         }
     }
 
@@ -208,11 +205,11 @@ impl Dispatcher {
         Outcome::Retry { deliveries, due_ms, closes }
     }
 
-    fn given_up(&self, deliveries: u16, cause: Cause) -> Outcome {
-        if self.policy.dead_letters {
-            Outcome::Archiving(Failure { deliveries, cause })
-        } else {
-            Outcome::Archived
+    pub(super) fn given_up(&self, deliveries: u16, cause: Cause) -> Outcome {
+        match cause {
+            _ if self.policy.dead_letters => Outcome::Archiving(Failure { deliveries, cause }),
+            Cause::Expired => Outcome::Expired,
+            Cause::Rejected | Cause::Exhausted => Outcome::Archived,
         }
     }
 

@@ -34,7 +34,12 @@ fn replay(start: Offset) -> Change {
 }
 
 fn redrive(ledgers: &mut Ledgers, offset: Offset) {
-    let record = Redriven { batch: Bytes::from_static(b"job"), key: None, redriven_ms: 0 };
+    let record = Redriven {
+        batch: Bytes::from_static(b"job"),
+        key: None,
+        lane: crate::Lane::PLAIN,
+        redriven_ms: 0,
+    };
     let letters = vec![Letter { position: 0, offset, redrives: Some(0), record }];
     apply(ledgers, "a", Change::Redrive { source: source(), covers: 0..1, letters });
 }

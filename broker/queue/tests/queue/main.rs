@@ -1,5 +1,8 @@
 //! The queue as its caller drives it, over a log in memory.
 
+mod depth;
+mod expiry;
+mod lanes;
 mod model;
 mod positions;
 mod properties;

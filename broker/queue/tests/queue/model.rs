@@ -21,6 +21,9 @@ pub enum Fate {
     /// The same, but it is no retry.
     Unused(Stored),
     Counted(fn(&mut Totals) -> &mut u64),
+    Expired {
+        has_letter: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -127,11 +130,13 @@ impl Model {
         }));
     }
 
-    /// Ascending, and not limited by how many may be held.
+    /// By priority and then by offset, and not limited by how many may be held.
     pub fn ready(&self) -> Vec<usize> {
-        self.offsets(|r| {
+        let mut ready = self.offsets(|r| {
             r.lock.is_none() && !r.committing && !r.is_blocked() && r.due_ms() <= self.now_ms
-        })
+        });
+        ready.sort_by_key(|&offset| std::cmp::Reverse(self.records[offset].job.lane.priority));
+        ready
     }
 
     pub fn deliverable(&self) -> usize {
@@ -238,6 +243,10 @@ impl Model {
         for offset in self.offsets(|r| r.is_open() && r.lock.is_none() && !r.committing) {
             if offset < self.log_start && !self.records[offset].redriven {
                 self.decide(offset, Fate::Counted(|t| &mut t.trimmed));
+            } else if !self.records[offset].redriven
+                && (1..=now_ms).contains(&self.records[offset].job.expires_ms)
+            {
+                self.decide(offset, Fate::Expired { has_letter: self.policy.dead_letters });
             }
         }
         let mut joining = self.offsets(|r| r.is_open() && r.job.key.is_some() && !r.in_line);
@@ -330,6 +339,11 @@ impl Model {
             record.committing = false;
             match fate {
                 Fate::Becomes(stored) | Fate::Unused(stored) => record.stored = stored,
+                Fate::Expired { has_letter } => {
+                    record.stored = if has_letter { Stored::Archiving } else { Stored::Settled };
+                    self.totals.expired += 1;
+                    self.totals.archived += u64::from(!has_letter);
+                }
                 Fate::Counted(total) => {
                     (record.stored, record.redriven) = (Stored::Settled, false);
                     *total(&mut self.totals) += 1;

@@ -1,12 +1,12 @@
 //! Random histories with every feature in play, held against the model after each step.
 
-use guichet_queue::{Backoff, Change, FetchLimits, Holes, Policy, Totals, Verdict};
+use guichet_queue::{Backoff, Change, FetchLimits, Holes, PRIORITIES, Policy, Verdict};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::model::{Model, Proposal};
-use crate::rig::{Job, Rig, exactly};
+use crate::rig::{Job, Rig, exactly, lane};
 
 const WORKERS: [&str; 3] = ["a", "b", "c"];
 /// The clock moves in these steps, and no retry's jitter reaches across one.
@@ -14,8 +14,8 @@ const TICK_MS: u64 = 1_000;
 
 #[derive(Clone, Debug)]
 enum Step {
-    /// Keys, and delays in ticks.
-    Produce(Vec<(Option<u8>, i64)>),
+    /// Their times are ticks from now.
+    Produce(Vec<Job>),
     Fetch {
         worker: usize,
         records: u64,
@@ -75,6 +75,7 @@ fn policy() -> impl Strategy<Value = Policy> {
             dead_letters,
             key_order,
             paused,
+            ..Policy::default()
         },
     )
 }
@@ -84,14 +85,35 @@ fn verdict() -> impl Strategy<Value = Verdict> {
     prop::sample::select(&[Accept, Accept, Release, Release, Release, Reject, Reject, Renew, Gap])
 }
 
-fn job() -> impl Strategy<Value = (Option<u8>, i64)> {
-    (prop::option::of(0..3u8), prop_oneof![6 => Just(0), 1 => 1..4i64])
+fn job() -> impl Strategy<Value = Job> {
+    let ticks = || prop_oneof![6 => Just(0), 1 => 1..4i64];
+    let priority = prop_oneof![5 => Just(4), 1 => prop::sample::select(&[0, 9])];
+    let fields = (
+        prop::option::of(0..3u8),
+        ticks(),
+        ticks(),
+        priority,
+        prop::option::weighted(0.2, 0..3u32),
+    );
+    fields.prop_map(|(key, due_ms, expires_ms, priority, tenant)| Job {
+        key,
+        due_ms,
+        expires_ms,
+        lane: lane(priority, tenant),
+        unreadable: false,
+    })
+}
+
+/// Many batches have no header at all, and are not looked into.
+fn jobs() -> impl Strategy<Value = Vec<Job>> {
+    let plain = prop::option::of(0..3u8).prop_map(|key| Job { key, ..Job::default() });
+    prop_oneof![2 => vec(job(), 1..7), 1 => vec(plain, 1..7)]
 }
 
 fn step() -> impl Strategy<Value = Step> {
     let worker = || 0..WORKERS.len();
     prop_oneof![
-        6 => vec(job(), 1..7).prop_map(Step::Produce),
+        6 => jobs().prop_map(Step::Produce),
         16 => (worker(), 1..9u64, any::<bool>(), prop::bool::weighted(0.1)).prop_map(
             |(worker, records, exact, give_back)| Step::Fetch { worker, records, exact, give_back }
         ),
@@ -129,10 +151,9 @@ impl Pair {
         let end = model.records.len();
         match step {
             Step::Produce(jobs) => {
-                let job = |(key, ticks): (Option<u8>, i64)| {
-                    let due_ms = if ticks > 0 { model.now_ms + ticks * TICK_MS as i64 } else { 0 };
-                    Job { key, due_ms, unreadable: false }
-                };
+                let at = |ticks| if ticks > 0 { model.now_ms + ticks * TICK_MS as i64 } else { 0 };
+                let job =
+                    |it: Job| Job { due_ms: at(it.due_ms), expires_ms: at(it.expires_ms), ..it };
                 let jobs: Vec<_> = jobs.into_iter().map(job).collect();
                 rig.produce(&jobs);
                 model.produce(&jobs);
@@ -256,7 +277,13 @@ impl Pair {
             .collect();
         let next_try = |o: usize| (o, model.records[o].deliveries().unwrap() + 1);
         let ready: Vec<_> = model.ready().into_iter().map(next_try).collect();
-        assert_eq!(got, ready[..got.len()], "the lowest ready records go out");
+        assert!(got.is_sorted() && got.iter().all(|it| ready.contains(it)), "{got:?} of {ready:?}");
+        let lane = |o: usize| model.records[o].job.lane;
+        for (&(sent, _), &(left, _)) in got.iter().flat_map(|a| ready.iter().map(move |b| (a, b))) {
+            let is_first = lane(left).priority > lane(sent).priority
+                || (lane(left) == lane(sent) && lane(left).tenant.is_none() && left < sent);
+            assert!(!is_first || got.iter().any(|it| it.0 == left), "{sent} went before {left}");
+        }
 
         let limit = model.policy.delivery_limit;
         assert!(got.len() == 1 || limit <= 2 || got.iter().all(|&(_, count)| count < limit));
@@ -298,7 +325,13 @@ impl Pair {
         assert_eq!(open, expected);
         assert_eq!(rig.ledger().start(), model.start as i64);
         assert_eq!(rig.ledger().first_offset(), model.first_offset() as i64);
-        assert_eq!(Totals { unreadable_delays: 0, ..rig.ledger().totals() }, model.totals);
+        assert_eq!(rig.ledger().totals(), model.totals);
+        let mut by_priority = [0; PRIORITIES];
+        model
+            .ready()
+            .iter()
+            .for_each(|&o| by_priority[usize::from(model.records[o].job.lane.priority)] += 1);
+        assert_eq!(rig.snapshot().ready_by_priority(), by_priority);
         assert_eq!(rig.state_counts(), model.state_counts());
         assert_eq!(rig.dispatcher.deliverable(), model.deliverable() as u64);
     }

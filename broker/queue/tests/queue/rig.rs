@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use guichet_model::{ErrorCode, Now, Offset, TopicId, TopicPartition};
+use guichet_model::{ErrorCode, FeatureLevel, Now, Offset, TopicId, TopicPartition};
 use guichet_queue::*;
 
 const GROUP: &str = "jobs";
@@ -12,6 +12,8 @@ const GROUP: &str = "jobs";
 pub struct Job {
     pub key: Option<u8>,
     pub due_ms: i64,
+    pub expires_ms: i64,
+    pub lane: Lane,
     pub unreadable: bool,
 }
 
@@ -36,6 +38,10 @@ pub struct Rig {
     proposed: VecDeque<Bytes>,
     index: u64,
     pub fetches: u64,
+    pub page_file: BTreeMap<PageId, Bytes>,
+    /// Why pages cannot be written.
+    pub disk_trouble: Option<String>,
+    pub surveyed_records: usize,
 }
 
 impl Rig {
@@ -61,6 +67,9 @@ impl Rig {
             proposed: VecDeque::new(),
             index: 1,
             fetches: 0,
+            page_file: BTreeMap::new(),
+            disk_trouble: None,
+            surveyed_records: 0,
         }
     }
 
@@ -84,8 +93,11 @@ impl Rig {
 
     pub fn produce(&mut self, jobs: &[Job]) {
         self.jobs.extend((self.log.end..).zip(jobs.iter().copied()));
-        if jobs.iter().any(|job| job.due_ms > 0 || job.unreadable) {
-            self.log.delays_end = self.log.end + jobs.len() as i64;
+        if jobs
+            .iter()
+            .any(|job| job.due_ms + job.expires_ms > 0 || job.lane != Lane::PLAIN || job.unreadable)
+        {
+            self.log.marked.add(self.log.end..self.log.end + jobs.len() as i64, || 0);
         }
         self.produce_plain(jobs.len() as i64);
     }
@@ -102,19 +114,51 @@ impl Rig {
 
     pub fn advance(&mut self) {
         let ledger = self.ledgers.get(GROUP).unwrap();
-        self.dispatcher.advance(ledger, self.log, self.now);
-        while let Some((from, keyed)) = self.dispatcher.wanted_survey(ledger, self.log) {
-            let end = self.batches.range(from + 1..).next().map_or(self.log.end, |(&end, _)| end);
-            let records = self.jobs.range(from..end).map(|(&offset, job)| SurveyedRecord {
-                offset,
-                key: job.key_hash(),
-                due_ms: job.due_ms,
-                unreadable: job.unreadable,
-                ..SurveyedRecord::default()
-            });
-            let survey = Survey { offsets: from..end, keyed, records: records.collect() };
-            self.dispatcher.surveyed(ledger, &survey, self.now);
+        loop {
             self.dispatcher.advance(ledger, self.log, self.now);
+            if let Some(paging) = self.dispatcher.take_paging(self.now) {
+                if paging.needs_new_file {
+                    self.page_file.clear();
+                }
+                let written = self.disk_trouble.clone().map_or(Ok(()), Err);
+                self.page_file.extend(paging.writes.iter().filter(|_| written.is_ok()).cloned());
+                let read = paging
+                    .reads
+                    .iter()
+                    .map(|id| self.page_file.get(id).cloned().ok_or("lost".into()));
+                let paged = Paged { written, read: read.collect() };
+                self.dispatcher.paged(ledger, &paging, paged, self.now);
+            } else if let Some((from, keyed)) = self.dispatcher.wanted_survey(ledger, self.log) {
+                let end =
+                    self.batches.range(from + 1..).next().map_or(self.log.end, |(&end, _)| end);
+                let records = self.jobs.range(from..end).map(|(&offset, job)| {
+                    let Job { due_ms, expires_ms, lane, unreadable, .. } = *job;
+                    SurveyedRecord {
+                        offset,
+                        key: job.key_hash(),
+                        due_ms,
+                        expires_ms,
+                        lane,
+                        unreadable,
+                    }
+                });
+                let survey = Survey { offsets: from..end, keyed, records: records.collect() };
+                self.surveyed_records += width(&survey.offsets) as usize;
+                self.dispatcher.surveyed(ledger, &survey, self.now);
+            } else {
+                break;
+            }
+        }
+    }
+
+    /// Advances and commits until the queue has nothing more to do at once.
+    pub fn finish(&mut self) {
+        self.advance();
+        while self.dispatcher.has_change()
+            || self.dispatcher.next_wake_ms(self.now) == Some(self.now.uptime_ms)
+        {
+            self.advance();
+            self.commit();
         }
     }
 
@@ -216,8 +260,9 @@ impl Rig {
         offset: Offset,
         redrives: Option<u16>,
     ) {
-        let key = self.jobs.get(&offset).and_then(|job| job.key_hash());
-        let record = Redriven { batch: Bytes::from_static(b"again"), key, redriven_ms: 1 };
+        let job = self.jobs.get(&offset).copied().unwrap_or_default();
+        let (key, lane) = (job.key_hash(), job.lane);
+        let record = Redriven { batch: Bytes::from_static(b"again"), key, lane, redriven_ms: 1 };
         self.propose(Change::Redrive {
             source: TopicPartition { topic: TopicId::default(), partition: 0 },
             covers: position..position + 1,
@@ -262,12 +307,23 @@ impl Rig {
     /// The follower restarts from a checkpoint and takes over. What was not committed is lost.
     pub fn fail_over(&mut self) {
         self.proposed.clear();
-        self.ledgers = Ledgers::decode(&self.follower.encode()).unwrap();
+        self.ledgers = Ledgers::decode(&self.follower.encode(FeatureLevel::LATEST)).unwrap();
         self.dispatcher = Dispatcher::new(self.ledger(), *self.dispatcher.policy(), self.now);
         self.advance();
     }
 }
 
+pub fn lane(priority: u8, tenant: Option<u32>) -> Lane {
+    Lane { priority, tenant: tenant.map(|it| TenantHash::of(&it.to_le_bytes())) }
+}
+
 pub fn exactly(records: u64) -> FetchLimits {
-    FetchLimits { records, most_records: records, bytes: usize::MAX, first: true }
+    FetchLimits {
+        records,
+        most_records: records,
+        bytes: usize::MAX,
+        first: true,
+        urgency: None,
+        mixed_records: u64::MAX,
+    }
 }

@@ -1,15 +1,14 @@
 //! Work on very many ranges goes in slices, and still reaches them all.
 
-use guichet_model::Offset;
+use guichet_model::{FeatureLevel, Offset};
 use guichet_queue::Verdict::{Accept, Release};
 use guichet_queue::*;
 
 use crate::rig::{Job, Rig};
-use crate::stories::keyed;
 
 const RANGES: i64 = 10_000;
-/// A slice of the delay queue ends with a block.
-const MOST_PER_SLICE: u64 = STEPS_PER_CALL as u64 + 4_096;
+/// Of each of two places.
+const MOST_PER_SLICE: u64 = 2 * (STEPS_PER_CALL as u64 + 2);
 
 fn unlimited() -> Policy {
     Policy { max_in_flight: u64::MAX, ..Policy::default() }
@@ -30,18 +29,19 @@ fn ragged() -> Rig {
     rig
 }
 
-/// One range to the ledger, but each record has a time of its own.
+/// One range to the ledger, but every other record has a time of its own.
 fn scheduled() -> Rig {
     let mut rig = Rig::new(unlimited());
-    let job = |n: i64| Job { due_ms: 2_000_000 + n * 7_919 % RANGES, ..Job::default() };
+    let job = |n: i64| Job { due_ms: n % 2 * (2_000_000 + n * 7_919 % RANGES), ..Job::default() };
     rig.produce(&Vec::from_iter((0..RANGES).map(job)));
     rig
 }
 
-/// Likewise one range, and all behind one key.
+/// Likewise one range, and every other record has the same key.
 fn blocked() -> Rig {
     let mut rig = Rig::new(Policy { key_order: true, ..unlimited() });
-    rig.produce(&keyed(&[0; RANGES as usize]));
+    let job = |n: i64| Job { key: (n % 2 == 1).then_some(0), ..Job::default() };
+    rig.produce(&Vec::from_iter((0..RANGES).map(job)));
     rig
 }
 
@@ -182,12 +182,12 @@ fn the_lowest_blocked_records_that_are_due_may_be_the_oldest() {
         ..Job::default()
     };
     rig.produce(&Vec::from_iter((0..1_000).map(job)));
-    assert_eq!(rig.snapshot().oldest_candidates().first(), Some(&(3..259)));
+    assert_eq!(rig.snapshot().oldest_candidates().first(), Some(&(3..1_000)));
 }
 
 #[test]
 fn exceptions_are_looked_for_in_slices() {
-    for (rig, expected) in [(ragged(), 0), (scheduled(), RANGES), (blocked(), RANGES - 1)] {
+    for (rig, first) in [(ragged(), RANGES), (scheduled(), 1), (blocked(), 3)] {
         let (mut next, mut slices, mut found) = (Some(0), 0, Vec::<Offset>::new());
         while let Some(from) = next {
             let exceptions;
@@ -195,7 +195,7 @@ fn exceptions_are_looked_for_in_slices() {
             found.extend(exceptions.into_iter().flat_map(|it| it.offsets));
             slices += 1;
         }
-        assert!(slices > 1 && found.into_iter().eq(RANGES - expected..RANGES));
+        assert!(slices > 1 && found.into_iter().eq((first..RANGES).step_by(2)));
     }
 }
 
@@ -214,7 +214,10 @@ fn a_rewind_counts_what_it_cuts_off_and_leaves_the_freeing_to_the_caller() {
         assert_eq!(rig.dispatcher.take_garbage().is_some(), kept > 0);
         assert_eq!(rig.ledger().totals().skipped, half - kept);
         assert_eq!(rig.ledger().backlog(rig.log.end), kept + RANGES as u64);
-        assert_eq!(Ledgers::decode(&rig.follower.encode()).as_ref(), Ok(&rig.ledgers));
+        assert_eq!(
+            Ledgers::decode(&rig.follower.encode(FeatureLevel::LATEST)).as_ref(),
+            Ok(&rig.ledgers)
+        );
     }
 }
 

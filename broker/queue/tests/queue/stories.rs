@@ -96,7 +96,7 @@ fn one_held_record_stalls_nothing_and_the_state_stays_small() {
     assert_eq!(rig.fetch("a", u64::MAX), [(1..1 << 50, 1)]);
     rig.settle("a", 1..1 << 50, Accept);
     assert_eq!((rig.ledger().start(), rig.ledger().backlog(rig.log.end)), (0, 1));
-    assert!(rig.ledgers.encode().len() < 64);
+    assert!(rig.ledgers.encode(guichet_model::FeatureLevel::LATEST).len() < 64);
 }
 
 #[test]
@@ -170,17 +170,6 @@ fn a_key_waits_through_a_retry_and_others_do_not() {
 }
 
 #[test]
-fn the_search_behind_a_hot_key_stops_at_the_look_ahead() {
-    let mut rig = Rig::new(Policy { key_order: true, ..Policy::default() });
-    rig.produce(&keyed(&vec![0; KEY_LOOK_AHEAD + 1]));
-    rig.produce(&keyed(&[1]));
-    assert_eq!(rig.fetch("w", 9), [(0..1, 1)]);
-    rig.settle("w", 0..1, Accept);
-    let other = KEY_LOOK_AHEAD as i64 + 1;
-    assert_eq!(rig.fetch("w", 9), [(1..2, 1), (other..other + 1, 1)]);
-}
-
-#[test]
 fn an_unreadable_delay_is_delivered_at_once_and_counted_once() {
     let mut rig = Rig::new(Policy::default());
     rig.produce(&[Job { unreadable: true, ..Job::default() }]);
@@ -188,7 +177,7 @@ fn an_unreadable_delay_is_delivered_at_once_and_counted_once() {
     rig.fail_over();
     rig.commit();
     assert_eq!(rig.fetch("a", 1), [(0..1, 1)]);
-    assert_eq!(rig.ledger().totals().unreadable_delays, 1);
+    assert_eq!(rig.ledger().totals().unreadable_headers, 1);
 }
 
 #[test]
@@ -283,7 +272,7 @@ fn exceptions_name_the_state_holder_and_tries() {
         (1, State::Available, 1),
         (2, held, 1),
         (3, State::Blocked, 0),
-        (4, State::Delayed { until_ms: 2_000_000 }, 0),
+        (4, State::Delayed { until_ms: None }, 0),
     ];
     assert_eq!(list(0, 9), expected);
     assert_eq!(list(1, 2), expected[1..3]);

@@ -15,13 +15,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use guichet_model::{LogId, Now, Refusal, TopicId, TopicPartition};
-use guichet_queue::{Closed, ConnectionId, Holder, Name, Pace, Sessions, Worker};
+use guichet_queue::{Closed, ConnectionId, Holder, Name, Pace, Sessions, Urgency, Worker};
 use tokio::sync::oneshot;
 
 use crate::queues::QueueId;
 use line::{Line, Waiter};
 use ready::Ready;
-pub use ready::Scan;
+pub use ready::{Place, Scan};
 
 /// How many fetches in a row may start at a partition that is being read from the disk for them.
 const MAX_RETURNS: u8 = 8;
@@ -82,7 +82,7 @@ impl Fetch {
 /// A partition for a fetch to try.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate {
-    pub partition: TopicPartition,
+    pub place: Place,
     pub log: LogId,
     /// The group's sessions that include it.
     pub readers: u64,
@@ -95,11 +95,12 @@ pub struct Candidate {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Outcome {
     pub records: u64,
-    pub last_served: Option<TopicPartition>,
+    pub began_quiet: bool,
+    pub last_served: Option<Place>,
     /// The first partition whose next record needed a reply to itself.
-    pub first_passed_over: Option<TopicPartition>,
+    pub first_passed_over: Option<Place>,
     /// The first partition whose records were still on the disk.
-    pub first_loading: Option<TopicPartition>,
+    pub first_loading: Option<Place>,
 }
 
 pub enum Wait {
@@ -136,7 +137,9 @@ impl Fetches {
         let session = self.sessions.get(&fetch.worker);
         let unchecked =
             session.filter(|it| it.progress.all_led_at.is_none_or(|at| at < self.resigned_at));
-        let scan = Scan::new(fetch.woken_for.or(session.and_then(|it| it.progress.next_partition)));
+        let quiet_last =
+            session.is_some_and(|it| it.progress.quiet_streak >= Urgency::MAX_QUIET_STREAK);
+        let scan = Scan::new(fetch.woken_for, quiet_last);
         (scan, unchecked.map(|it| Arc::clone(it.partitions())))
     }
 
@@ -150,9 +153,9 @@ impl Fetches {
     }
 
     /// The session's next scan starts after this partition, whose read takes long.
-    pub fn pass_over(&mut self, fetch: &Fetch, partition: TopicPartition) {
+    pub fn pass_over(&mut self, fetch: &Fetch, place: Place) {
         if let Some(session) = self.sessions.get_mut(&fetch.worker) {
-            session.progress.next_partition = Some(after(partition));
+            session.progress.next_partitions.insert(place.urgency, after(place.partition));
         }
     }
 
@@ -167,11 +170,13 @@ impl Fetches {
         if !contended.is_empty() && self.sessions.of_group(&worker.group).nth(1).is_none() {
             contended.clear();
         }
-        let found = std::iter::from_fn(|| scan.next(ready, session.partitions())).take(count);
-        let describe = |(partition, log): (TopicPartition, LogId)| {
-            let readers = self.sessions.readers(&worker.group, partition);
-            let is_contended = contended.contains(&partition.topic);
-            Candidate { partition, log, readers, is_contended, ready_partitions: ready.len() }
+        let starts = &session.progress.next_partitions;
+        let found =
+            std::iter::from_fn(|| scan.next(ready, session.partitions(), starts)).take(count);
+        let describe = |(place, log): (Place, LogId)| {
+            let readers = self.sessions.readers(&worker.group, place.partition);
+            let is_contended = contended.contains(&place.partition.topic);
+            Candidate { place, log, readers, is_contended, ready_partitions: ready.len() }
         };
         found.map(describe).collect()
     }
@@ -229,9 +234,15 @@ impl Fetches {
             // evicted unused.
             let progress = &mut session.progress;
             let loading = outcome.first_loading.filter(|_| progress.returns < MAX_RETURNS);
-            let is_repeat = loading.is_some() && loading == progress.next_partition;
+            let starts = &mut progress.next_partitions;
+            let is_repeat =
+                loading.is_some_and(|it| starts.get(&it.urgency) == Some(&it.partition));
             progress.returns = if is_repeat { progress.returns + 1 } else { 0 };
-            progress.next_partition = outcome.first_passed_over.or(loading).or(Some(after(last)));
+            starts.insert(last.urgency, after(last.partition));
+            starts
+                .extend(outcome.first_passed_over.or(loading).map(|it| (it.urgency, it.partition)));
+            let goes_on = outcome.began_quiet && progress.quiet_streak < Urgency::MAX_QUIET_STREAK;
+            progress.quiet_streak = if goes_on { progress.quiet_streak + 1 } else { 0 };
         }
         true
     }
@@ -266,18 +277,23 @@ impl Fetches {
         closed
     }
 
-    pub fn note_readiness(&mut self, queue: QueueId, partition: TopicPartition, is_ready: bool) {
+    pub fn note_readiness(
+        &mut self,
+        queue: QueueId,
+        partition: TopicPartition,
+        urgency: Option<Urgency>,
+    ) {
         let QueueId { log, group: name } = queue;
-        if is_ready {
+        if let Some(urgency) = urgency {
             self.clock += 1;
             let group = self.groups.entry(name.clone()).or_default();
-            group.ready.insert(partition, log);
+            group.ready.insert(partition, log, urgency);
             group.announced_at = self.clock;
             self.wake_next(&name, partition, 0);
         } else if let Some(group) =
-            self.groups.get_mut(&name).filter(|it| it.ready.get(&partition) == Some(&log))
+            self.groups.get_mut(&name).filter(|it| it.ready.get(partition) == Some(log))
         {
-            group.ready.remove(&partition);
+            group.ready.remove(partition);
             self.forget_if_idle(&name);
         }
     }
@@ -314,7 +330,8 @@ impl Fetches {
     }
 
     pub fn ready_queues(&self, name: &Name, count: usize) -> Vec<(LogId, bool)> {
-        let ready = self.groups.get(name).into_iter().flat_map(|group| &group.ready).take(count);
+        let ready =
+            self.groups.get(name).into_iter().flat_map(|group| group.ready.iter()).take(count);
         ready.map(|(&partition, &log)| (log, self.sessions.readers(name, partition) > 0)).collect()
     }
 
@@ -345,7 +362,7 @@ impl Fetches {
 
     /// Also for a [`Wake::Ready`] whose fetch had gone before it could be sent.
     pub fn wake_next(&mut self, name: &Name, partition: TopicPartition, from: FetchId) {
-        let Some(group) = self.groups.get_mut(name).filter(|it| it.ready.contains_key(&partition))
+        let Some(group) = self.groups.get_mut(name).filter(|it| it.ready.get(partition).is_some())
         else {
             return;
         };

@@ -12,7 +12,7 @@ fn worker(member: &str) -> Worker {
 
 fn announce(fetches: &mut Fetches, partition: i32, is_ready: bool) {
     let queue = QueueId { log: LogId(7 + partition as u64), group: "g".into() };
-    fetches.note_readiness(queue, at(partition), is_ready);
+    fetches.note_readiness(queue, at(partition), is_ready.then_some(Urgency::PLAIN));
     send_wakes(fetches);
 }
 
@@ -107,14 +107,14 @@ fn the_next_fetch_comes_back_for_what_is_being_read_but_not_for_ever() {
     let mut fetch = scanning(fetches, "a", &[0, 1, 2, 3]);
     let outcome = Outcome {
         records: 1,
-        last_served: Some(at(2)),
-        first_loading: Some(at(1)),
+        last_served: Some(Place { urgency: Urgency::PLAIN, partition: at(2) }),
+        first_loading: Some(Place { urgency: Urgency::PLAIN, partition: at(1) }),
         ..Outcome::default()
     };
     let starts = [(); MAX_RETURNS as usize + 2].map(|()| {
         fetches.end(&mut fetch, outcome, Now::default());
         let (mut scan, _) = fetches.begin_scan(&mut fetch);
-        fetches.candidates(&fetch.worker, &mut scan, 1)[0].partition.partition
+        fetches.candidates(&fetch.worker, &mut scan, 1)[0].place.partition.partition
     });
     assert_eq!(starts, [1, 1, 1, 1, 1, 1, 1, 1, 1, 3]);
 }

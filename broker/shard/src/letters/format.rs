@@ -44,6 +44,7 @@ impl Notes {
         let message = match failed.failure.cause {
             Cause::Rejected => "Offset rejected by client.",
             Cause::Exhausted => "Offset delivery count exceeded the threshold.",
+            Cause::Expired => "Offset expired before it was processed.",
         };
         let mut notes = vec![
             (TOPIC, origin.topic.clone()),

@@ -156,8 +156,8 @@ impl StateMachines for Partitions {
         Ok(())
     }
 
-    fn snapshot(&self, _: &Logs, log: LogId) -> Option<Deferred<Bytes>> {
-        self.by_log.get(&log).map(Partition::snapshot)
+    fn snapshot(&self, logs: &Logs, log: LogId) -> Option<Deferred<Bytes>> {
+        Some(self.by_log.get(&log)?.snapshot(logs.metadata.level()))
     }
 
     fn apply(
@@ -180,7 +180,7 @@ impl StateMachines for Partitions {
                 partition.apply_ids(verdict.as_ref(), appended_ms);
                 partition.wake_watchers(&mut logs.effects);
                 if flags & HAS_OWN_HEADERS != 0 {
-                    partition.ledgers.note_delays(partition.end_offset);
+                    partition.ledgers.mark(batch.header().base_offset()..partition.end_offset);
                 }
                 if leads {
                     self.cache.add(log, StoredBatch::new(batch, appended_ms, flags, verdict), now);

@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use guichet_model::{Now, Offset, TopicPartition};
+use guichet_model::{FeatureLevel, Now, Offset, TopicPartition};
 use guichet_queue::{Ledgers, Offsets};
 use guichet_records::Header;
 use guichet_replication::Deferred;
@@ -120,13 +120,13 @@ impl Partition {
         state
     }
 
-    pub(super) fn snapshot(&self) -> Deferred<Bytes> {
+    pub(super) fn snapshot(&self, level: FeatureLevel) -> Deferred<Bytes> {
         let Self { start_offset, end_offset, sparse_below, .. } = *self;
         let (epochs, producers, ledgers) =
             (self.epochs.clone(), Arc::clone(&self.producers), self.ledgers.clone());
         let dedup = self.recent_ids.snapshot();
         Box::new(move || {
-            let (producers, queues) = (producers.stored(), ledgers.encode());
+            let (producers, queues) = (producers.stored(), ledgers.encode(level));
             PartitionState {
                 version: STATE_VERSION,
                 start_offset,

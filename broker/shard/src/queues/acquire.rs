@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use guichet_model::{LogId, Now, Offset, TopicPartition};
-use guichet_queue::{Batch, Delivery, FetchLimits, Holder, Lookup, Offsets, Pace};
+use guichet_queue::{Batch, Delivery, FetchLimits, Holder, Lookup, Offsets, Pace, Urgency};
 use guichet_records::RecordIndex;
 use guichet_replication::Moment;
 use tokio::sync::oneshot;
@@ -41,6 +41,7 @@ pub struct Demand {
     /// What it has from other queues.
     pub records: u64,
     pub bytes: usize,
+    pub urgency: Option<Urgency>,
     /// The group's sessions that include the partition.
     pub readers: u64,
     /// Whether the topic's workers have been seen waiting side by side.
@@ -107,11 +108,14 @@ impl Queues<'_> {
             most_records: queue.dispatcher.deliverable().div_ceil(sharers).min(most - records),
             bytes: wants.max_bytes.saturating_sub(bytes),
             first: records == 0,
+            urgency: demand.urgency,
+            mixed_records: demand.pace.mixed_allowance(queue.commit_ms).saturating_sub(records),
         };
         let log = |offset| cached(self.cache, id.log, offset);
         let delivery = queue.dispatcher.acquire(ledger, holder, limits, log, now);
         // Unless something changed, the queue would announce itself to this fetch for ever.
-        if delivery.records > 0 || delivery.passed_runs > 0 {
+        let is_paging = queue.dispatcher.deliverable() == 0;
+        if delivery.records > 0 || delivery.passed_runs > 0 || is_paging {
             self.table.mark(id);
         }
         if let Some(offset) = delivery.missing {
@@ -119,11 +123,15 @@ impl Queues<'_> {
             self.load(id.log, offset, needed, demand.ready_partitions);
         }
         if delivery.records == 0 {
-            if records > 0 && delivery.missing.is_none() {
+            if delivery.is_kept_apart {
+                return Acquisition::Enough;
+            }
+            if records > 0 && delivery.missing.is_none() && !is_paging {
                 return Acquisition::NeedsEmptyReply;
             }
             self.announce_next_change(id);
-            return delivery.missing.map_or(Acquisition::Nothing, |_| Acquisition::Loading);
+            let is_loading = is_paging || delivery.missing.is_some();
+            return if is_loading { Acquisition::Loading } else { Acquisition::Nothing };
         }
         let record_index = (delivery.batches.iter())
             .map(|it| self.cache.record_index(id.log, it.offsets.start, &it.bytes))
@@ -200,7 +208,7 @@ impl Queues<'_> {
 
     fn announce_next_change(&mut self, id: &QueueId) {
         if let Some(queue) =
-            self.table.by_id.get_mut(id).filter(|it| it.announced == Announced::Ready)
+            self.table.by_id.get_mut(id).filter(|it| matches!(it.announced, Announced::Ready(_)))
         {
             queue.announced = Announced::Outdated;
             set_membership(&mut self.table.waiting, id, true);

@@ -12,7 +12,9 @@ mod tracking;
 use std::collections::BTreeMap;
 
 use guichet_model::{ErrorCode, LogId, Now, Offset, Refusal, TopicPartition};
-use guichet_queue::{Acknowledged, Acknowledgements, Applied, Command, Departure, LogView, Name};
+use guichet_queue::{
+    Acknowledged, Acknowledgements, Applied, Command, Departure, LogView, Name, Paged, Paging,
+};
 use tokio::sync::oneshot;
 
 use crate::partitions::{BatchCache, Partition};
@@ -43,7 +45,7 @@ fn look_up<'a>(
 ) -> Option<QueueMut<'a>> {
     let (queue, partition) = (table.by_id.get_mut(id)?, partitions.get(&id.log)?);
     let (start, end) = (partition.start_offset, partition.end_offset);
-    let log = LogView { start, end, delays_end: partition.ledgers.delays_end() };
+    let log = LogView { start, end, marked: partition.ledgers.marked() };
     Some(QueueMut { queue, ledger: partition.ledgers.get(&id.group)?, log })
 }
 
@@ -101,6 +103,12 @@ impl<'a> Queues<'a> {
         self.change(id)?.queue.dispatcher.release_left(departure, from, now)
     }
 
+    pub fn paged(&mut self, id: &QueueId, paging: &Paging, paged: Paged, now: Now) {
+        if let Some(QueueMut { queue, ledger, .. }) = self.change(id) {
+            queue.dispatcher.paged(ledger, paging, paged, now);
+        }
+    }
+
     fn change(&mut self, id: &QueueId) -> Option<QueueMut<'_>> {
         self.table.mark(id);
         look_up(self.table, self.partitions, id)
@@ -141,17 +149,18 @@ impl<'a> Queues<'a> {
     }
 
     fn remove(&mut self, id: &QueueId) {
-        let Some(Queue { dispatcher, partition, announced, .. }) = self.table.remove(id) else {
+        let Some(Queue { dispatcher, partition, announced, page_file, .. }) = self.table.remove(id)
+        else {
             return;
         };
         if announced != Announced::Empty {
             self.logs.effects.push(Effect::Readiness {
                 queue: id.clone(),
                 partition,
-                is_ready: false,
+                urgency: None,
             });
         }
-        self.logs.drop_later(dispatcher);
+        self.logs.drop_later((dispatcher, page_file));
     }
 
     /// Returns whether any queue was dirty.
@@ -195,13 +204,16 @@ impl<'a> Queues<'a> {
             logs.start(Task::Queue(id.clone(), QueueTask::WriteLetters { epoch }));
         }
 
-        let is_ready = queue.dispatcher.deliverable() > 0 && !logs.handovers.is_draining(id.log);
-        let announced = if is_ready { Announced::Ready } else { Announced::Empty };
+        queue.start_paging(id, logs, now);
+
+        let urgency = queue.dispatcher.urgency().filter(|_| !logs.handovers.is_draining(id.log));
+        let (is_ready, announced) =
+            (urgency.is_some(), urgency.map_or(Announced::Empty, Announced::Ready));
         if std::mem::replace(&mut queue.announced, announced) != announced {
             logs.effects.push(Effect::Readiness {
                 queue: id.clone(),
                 partition: queue.partition,
-                is_ready,
+                urgency,
             });
         }
 

@@ -1,12 +1,16 @@
 //! One share group on one partition, as its leader has it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use guichet_cluster::settings::StartFrom;
-use guichet_model::{LogId, Offset, TopicPartition};
-use guichet_queue::{Dispatcher, Ledger, LogView, Name};
+use guichet_log::PageFile;
+use guichet_model::{LogId, Now, Offset, TopicPartition};
+use guichet_queue::{Dispatcher, Ledger, LogView, Name, Urgency};
 use tokio::sync::oneshot;
+
+use crate::{Logs, QueueTask, Task};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueId {
@@ -34,6 +38,7 @@ pub struct Queue {
     /// Why the last attempt to write dead letters failed.
     pub letter_trouble: Option<String>,
     pub(super) partition: TopicPartition,
+    pub(super) page_file: Option<Arc<PageFile>>,
     /// Whether each worker's share follows its pace, as in a declared group.
     pub(super) paced: bool,
     pub(super) is_dirty: bool,
@@ -50,7 +55,7 @@ pub struct Queue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Announced {
     Empty,
-    Ready,
+    Ready(Urgency),
     /// Ready, but a fetch has since left with nothing, and may be waiting for the next word.
     Outdated,
 }
@@ -80,12 +85,26 @@ impl Queue {
             writing_letters: false,
             letter_trouble: None,
             partition,
+            page_file: None,
             paced: false,
             is_dirty: false,
             announced: Announced::Empty,
             awaiting: VecDeque::new(),
             proposal: None,
             commit_ms: 0,
+        }
+    }
+
+    pub(super) fn start_paging(&mut self, id: &QueueId, logs: &mut Logs, now: Now) {
+        let paging = self.dispatcher.take_paging(now);
+        let is_void =
+            paging.as_ref().map_or(!self.dispatcher.has_page_file(), |it| it.needs_new_file);
+        if let Some(file) = self.page_file.take_if(|_| is_void) {
+            logs.drop_later(file);
+        }
+        if let Some(paging) = paging.map(Box::new) {
+            let file = Arc::clone(self.page_file.get_or_insert_default());
+            logs.start(Task::Queue(id.clone(), QueueTask::Page { paging, file }));
         }
     }
 
@@ -103,7 +122,7 @@ impl Queue {
 
 #[cfg(test)]
 mod tests {
-    use guichet_model::{Now, TopicId};
+    use guichet_model::TopicId;
     use guichet_queue::{Change, Command, Holes, Ledgers, Policy, STEPS_PER_CALL};
 
     use super::*;

@@ -7,7 +7,7 @@ use guichet_model::{LogId, Now};
 use super::{Queue, QueueId};
 use crate::timers::Timers;
 
-/// How long a queue that no fetch waits for may leave new keys and delays unread.
+/// How long a queue that no fetch waits for may leave new keys unread.
 const CATCH_UP_MS: u64 = 250;
 const TIMERS_PER_CALL: usize = 256;
 
@@ -26,9 +26,13 @@ pub(crate) struct QueueTable {
 }
 
 impl QueueTable {
-    pub fn on_appended(&mut self, log: LogId, has_delays: bool, now: Now) {
+    pub fn on_appended(&mut self, log: LogId, has_own_headers: bool, now: Now) {
+        // Even a queue with a backlog must know at once: the record may be its most urgent.
+        if has_own_headers {
+            return self.mark_all(log);
+        }
         self.mark_waiting(log);
-        if has_delays || self.ordered.range(QueueId::all_of(log)).next().is_some() {
+        if self.ordered.range(QueueId::all_of(log)).next().is_some() {
             self.catch_ups.set_by(&log, now.uptime_ms + CATCH_UP_MS);
         }
     }

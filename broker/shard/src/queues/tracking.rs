@@ -159,6 +159,8 @@ fn policy(metadata: &Metadata, group: &Group) -> Policy {
         dead_letters: settings.dead_letter_topic.is_some(),
         key_order: settings.ordering == Ordering::Key,
         paused: settings.paused || (waits && !group.has_declared_defaults()),
+        level: metadata.level(),
+        ..Policy::default()
     }
 }
 

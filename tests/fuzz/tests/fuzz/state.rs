@@ -121,6 +121,6 @@ fn fuzz_share_state() {
             ledgers.apply(index, &guichet_queue::Command::decode(bytes).ok()?);
             Some(())
         },
-        Ledgers::encode,
+        |ledgers| ledgers.encode(guichet_model::FeatureLevel::LATEST),
     );
 }

@@ -1,0 +1,209 @@
+//! The records that may go out, and which goes next: by priority, then the tenants in turn, then offset.
+
+mod tenant_lane;
+mod tenants;
+
+use guichet_model::Offset;
+
+use self::tenants::Tenants;
+use crate::offset_set::OffsetSet;
+use crate::paged::{First, Pages};
+use crate::{Lane, Offsets, TenantHash, Urgency, width};
+
+/// How many pairs of a tenant and a priority one queue tells apart. The rest count as having no tenant.
+pub const MAX_TENANT_LANES: usize = 250_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// Just read from the log, so later than all of its lane.
+    New,
+    /// After a wait, a failed try or a redrive.
+    Woken,
+}
+
+/// The records whose turn it is.
+#[derive(Clone, Debug)]
+pub struct Turn {
+    pub offsets: Offsets,
+    pub lane: Lane,
+    pub urgency: Urgency,
+    /// How many records the lane may have before the next one does.
+    share: u64,
+}
+
+/// The ready records of one tenant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TenantCount {
+    pub tenant: TenantHash,
+    pub records: u64,
+    /// One of its latest records, which has its name.
+    pub sample: Offset,
+}
+
+#[derive(Debug, Default)]
+pub struct Ready {
+    /// The priorities that were ever used, highest first.
+    levels: Vec<Level>,
+    /// Records that left a tenant's lane unseen, and that it still counts.
+    miscounted: u64,
+}
+
+#[derive(Debug, Default)]
+struct Level {
+    priority: u8,
+    /// The records without a tenant, which need no order but their offsets.
+    shared: OffsetSet,
+    /// Only while it has records.
+    tenants: Option<Box<Tenants>>,
+}
+
+impl Level {
+    fn sets(&self) -> impl Iterator<Item = &OffsetSet> {
+        [&self.shared].into_iter().chain(self.tenants.as_ref().map(|it| it.records()))
+    }
+
+    fn is_empty(&self) -> bool {
+        self.shared.is_empty() && self.tenants.is_none()
+    }
+
+    fn urgency(&self) -> Urgency {
+        let is_quiet = self.tenants.as_ref().is_some_and(|it| it.is_quiet_next(&self.shared));
+        Urgency { priority: self.priority, is_quiet }
+    }
+
+    /// Returns how many were in the lanes of tenants.
+    fn remove(&mut self, offsets: Offsets, of: Option<TenantHash>, pages: &mut Pages) -> u64 {
+        let removed = self.tenants.as_mut().map_or(0, |it| it.remove(offsets.clone(), of, pages));
+        if let Some(tenants) = self.tenants.take_if(|it| it.records().is_empty()) {
+            tenants.clear(pages);
+        }
+        if removed < width(&offsets) {
+            self.shared.remove(offsets);
+        }
+        removed
+    }
+}
+
+impl Ready {
+    /// Each record is in one of them, which comes with its priority.
+    pub fn sets(&self) -> impl Iterator<Item = (u8, &OffsetSet)> {
+        self.levels.iter().flat_map(|level| level.sets().map(|set| (level.priority, set)))
+    }
+
+    pub fn record_count(&self) -> u64 {
+        self.sets().map(|(_, set)| set.offset_count()).sum()
+    }
+
+    pub fn first_from(&self, from: Offset) -> Option<Offset> {
+        self.sets().filter_map(|(_, set)| set.first_from(from)).min()
+    }
+
+    pub fn urgency(&self) -> Option<Urgency> {
+        self.levels.iter().find(|level| !level.is_empty()).map(Level::urgency)
+    }
+
+    /// A tenant comes once for each of its priorities.
+    pub fn tenant_counts(&self) -> impl Iterator<Item = TenantCount> {
+        self.tenants().flat_map(Tenants::counts)
+    }
+
+    pub fn has_too_many_tenants(&self) -> bool {
+        self.tenants().map(Tenants::lane_count).sum::<usize>() >= MAX_TENANT_LANES
+    }
+
+    /// Whether the counts by tenant are off by more than a sixteenth.
+    pub fn is_miscounted(&self) -> bool {
+        let records = self.tenants().map(|it| it.records().offset_count());
+        self.miscounted > 0 && (1..self.miscounted * 16).contains(&records.sum())
+    }
+
+    pub fn insert(&mut self, offsets: Offsets, lane: Lane, arrival: Arrival, pages: &mut Pages) {
+        let has_room = lane.tenant.is_some() && !self.has_too_many_tenants();
+        let at = self.levels.partition_point(|level| level.priority > lane.priority);
+        if self.levels.get(at).is_none_or(|level| level.priority != lane.priority) {
+            self.levels.insert(at, Level { priority: lane.priority, ..Level::default() });
+        }
+        let Level { shared, tenants, .. } = &mut self.levels[at];
+        match lane.tenant.filter(|it| has_room || tenants.as_ref().is_some_and(|all| all.has(*it)))
+        {
+            Some(tenant) => tenants.get_or_insert_default().insert(offsets, tenant, arrival, pages),
+            None => shared.insert(offsets),
+        }
+    }
+
+    /// `wanted` is how many records the whole delivery may have, which the tenants share.
+    pub fn next(&mut self, wanted: u64, pages: &mut Pages) -> First<Turn> {
+        let Some(level) = self.levels.iter_mut().find(|level| !level.is_empty()) else {
+            return First::Empty;
+        };
+        match &mut level.tenants {
+            Some(tenants) => tenants.next(level.priority, &level.shared, wanted, pages),
+            None => level.shared.ranges().next().map_or(First::Empty, |offsets| {
+                let lane = Lane { priority: level.priority, tenant: None };
+                First::Is(Turn { offsets, lane, urgency: level.urgency(), share: u64::MAX })
+            }),
+        }
+    }
+
+    /// Takes the first records of the turn that [`next`](Self::next) has just given.
+    pub fn take(&mut self, turn: &Turn, offsets: Offsets, pages: &mut Pages) {
+        if let Some(tenants) = self.level(turn.lane).and_then(|it| it.tenants.as_mut()) {
+            tenants.note_served(turn, width(&offsets));
+        }
+        self.remove_from(turn.lane, offsets, pages);
+    }
+
+    pub fn end_delivery(&mut self) {
+        self.levels.iter_mut().flat_map(|it| &mut it.tenants).for_each(|it| it.end_delivery());
+    }
+
+    pub fn remove_from(&mut self, lane: Lane, offsets: Offsets, pages: &mut Pages) {
+        match self.level(lane) {
+            Some(level) if lane.tenant.is_some() => _ = level.remove(offsets, lane.tenant, pages),
+            Some(level) => _ = level.shared.remove(offsets),
+            None => {}
+        }
+    }
+
+    /// For records whose lanes are not known.
+    pub fn remove(&mut self, offsets: Offsets, pages: &mut Pages) {
+        let unseen: u64 =
+            self.levels.iter_mut().map(|it| it.remove(offsets.clone(), None, pages)).sum();
+        self.miscounted =
+            if self.tenants().next().is_some() { self.miscounted + unseen } else { 0 };
+    }
+
+    /// About the next records, in the order of their turns.
+    pub fn upcoming(&self, records: u64) -> Vec<Offsets> {
+        let (mut found, mut left) = (Vec::new(), records);
+        for level in &self.levels {
+            let runs = match &level.tenants {
+                Some(tenants) => tenants.upcoming(&level.shared, left),
+                None => first_records(level.shared.ranges(), left).collect(),
+            };
+            left -= runs.iter().map(width).sum::<u64>();
+            found.extend(runs);
+        }
+        found
+    }
+
+    fn level(&mut self, lane: Lane) -> Option<&mut Level> {
+        self.levels.iter_mut().find(|level| level.priority == lane.priority)
+    }
+
+    fn tenants(&self) -> impl Iterator<Item = &Tenants> {
+        self.levels.iter().filter_map(|level| level.tenants.as_deref())
+    }
+}
+
+/// The runs, as far as they have so many records.
+fn first_records(
+    runs: impl Iterator<Item = Offsets>,
+    mut left: u64,
+) -> impl Iterator<Item = Offsets> {
+    runs.map_while(move |run| {
+        let taken = width(&run).min(left);
+        left -= taken;
+        (taken > 0).then(|| run.start..run.start.saturating_add_unsigned(taken))
+    })
+}
