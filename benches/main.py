@@ -28,7 +28,6 @@ PARTS: dict[str, Part] = {
         scale.backlog,
         scale.first_record,
         queues.spread,
-        queues.delayed,
         queues.key_order,
         operating.kubernetes,
         operating.many_topics,

@@ -1,13 +1,11 @@
-"""What sets Guichet's queues apart: even spread, no stall, delays and key order."""
+"""What sets Guichet's queues apart: even spread, no stall and key order."""
 
 import random
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from bench import Bench, Figure, Peer, memory_mib
-from harness import batches
-from harness.batches import Record
+from bench import Bench, Figure, Peer
 from harness.ledger import Ledger
 from harness.share import await_no_lag
 from harness.workers import Job
@@ -69,33 +67,6 @@ def spread(bench: Bench) -> Iterator[Figure]:
         },
         "90%",
     )
-
-
-def delayed(bench: Bench) -> Iterator[Figure]:
-    """a million delayed records: their memory, and whether any comes early"""
-    records, batch = bench.size(1_000_000), 1000
-    # No two neighbours are due together, which is the worst case for state kept as ranges.
-    delays = random.Random(1).sample(range(15_000, 35_000), batch)
-    built = batches.build(
-        Record(Job(str(ms)).value(), headers=[("guichet-delay", b"%dms" % ms)]) for ms in delays
-    )
-    with bench.guichet() as peer, peer.crew() as crew:
-        queue = peer.queue()
-        crew.workers("go", queue, queue, count=2, acks="implicit")
-        await_workers(peer, queue, 2)
-        before = memory_mib(peer.pid)
-        written_ms = peer.repeat(queue, built, records // batch)
-        time.sleep(max(2, written_ms[0] / 1000 + 14 - time.time()))
-        waiting = memory_mib(peer.pid) - before
-        await_no_lag(peer, queue)
-        peak = memory_mib(peer.pid, "VmHWM") - before
-        deliveries = crew.ledger.all_deliveries()
-    assert len({each.position for each in deliveries}) == records
-    late = sorted(d.at_ms - written_ms[d.position.offset // batch] - int(d.job) for d in deliveries)
-    memory = f"{waiting:.1f} MiB waiting, {peak:.1f} MiB at most"
-    yield Figure(f"Memory for {records:,} delayed records", {"guichet": memory}, "under 64 MiB")
-    timing = f"{sum(ms < 0 for ms in late)} early; 99% within {late[len(late) * 99 // 100]:,} ms"
-    yield Figure("Their timing", {"guichet": timing}, "none early")
 
 
 def key_order(bench: Bench) -> Iterator[Figure]:

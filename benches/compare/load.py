@@ -25,6 +25,7 @@ class Outcome:
     client_cpu_seconds: float
     memory_mib: float
     flushes: int
+    bytes_read: int
 
     @property
     def per_second(self) -> float:
@@ -45,7 +46,7 @@ def run(
         try:
             assert client.stdout and client.stdout.readline() == "started\n", system.name
             before, flushed = system.cpu_seconds(), machine.flushes(system.directory)
-            client_before = cpu_seconds(client.pid)
+            client_before, read_before = cpu_seconds(client.pid), system.bytes_read()
             meanwhile()
             result = client.stdout.readline()
             spent, memory = system.cpu_seconds() - before, system.memory_mib()
@@ -58,6 +59,7 @@ def run(
                 client_cpu_seconds=client_spent,
                 memory_mib=memory,
                 flushes=flushes,
+                bytes_read=system.bytes_read() - read_before,
             )
         finally:
             client.kill()

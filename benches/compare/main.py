@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from bench import machine_description
-from compare import costs, machine, workloads
+from compare import costs, deep, machine, workloads
 from compare.results import SYSTEMS, Results
 from compare.runner import Run
 from harness import paths
@@ -15,6 +15,7 @@ WORKLOADS = {
     for each in (
         *(workloads.jobs, workloads.bulk, workloads.start, workloads.failover),
         *(workloads.partitions, workloads.backlog, workloads.old_reader),
+        *(deep.priorities, deep.tenants, deep.delays, deep.takeover),
         *(costs.topics, costs.idle_groups, costs.cold, costs.idle, costs.locks),
     )
 }

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from bench import KAFKA_JVM, cpu_seconds, memory_mib
+from bench import KAFKA_JVM, bytes_read, cpu_seconds, memory_mib
 from compare.results import BASELINE
 from harness import kafka, paths, processes, release, wait
 from harness.client import GROUP, UNSETTLED, Client, unique_name
@@ -94,9 +94,12 @@ class System:
     def cpu_seconds(self) -> float:
         return sum(cpu_seconds(self.servers[id].pid) for id in range(self.size))
 
-    def memory_mib(self) -> float:
+    def memory_mib(self, field: str = "VmRSS") -> float:
         """Of its largest server."""
-        return max(memory_mib(self.servers[id].pid) for id in range(self.size))
+        return max(memory_mib(self.servers[id].pid, field) for id in range(self.size))
+
+    def bytes_read(self) -> int:
+        return sum(bytes_read(self.servers[id].pid) for id in range(self.size))
 
     @contextmanager
     def queue(self, partitions: int) -> Iterator[str]:

@@ -40,8 +40,11 @@ func connectAMQP() broker {
 	return client
 }
 
-func (r rabbit) send(partition int, value []byte, confirmed func()) {
+func (r rabbit) send(partition int, value []byte, asked wishes, confirmed func()) {
 	to, message := r.publishers[partition], amqp.Publishing{DeliveryMode: amqp.Persistent, Body: value}
+	if asked.priority != "" {
+		message.Priority = asked.priority[0] - '0'
+	}
 	to.waiting <- confirmed
 	check(to.channel.Publish("", queueName(partition), false, false, message))
 }
@@ -50,7 +53,7 @@ func (r rabbit) send(partition int, value []byte, confirmed func()) {
 func (rabbit) startWorker(index int, received func([]byte), settled func(int)) {
 	partition := index % *partitions
 	channel := openChannel(partition)
-	check(channel.Qos(recordsPerFetch, 0, false))
+	check(channel.Qos(*perFetch, 0, false))
 	deliveries := must(channel.Consume(queueName(partition), "", false, false, false, false, nil))
 	go func() {
 		for delivery := range deliveries {

@@ -55,6 +55,29 @@ func (t *tally) isComplete() bool {
 	return t.count == int64(len(t.arrived))
 }
 
+func (t *tally) summary(seconds float64) result {
+	t.Lock()
+	defer t.Unlock()
+	slices.Sort(t.latencies)
+	percentile := func(percent int) float64 {
+		return t.latencies[(len(t.latencies)-1)*percent/100].Seconds() * 1000
+	}
+	return result{t.count, seconds, t.duplicates, percentile(50), percentile(99), percentile(100)}
+}
+
+// stamped is a copy of the value that begins with an id, and the time at which the job is due.
+func stamped(value []byte, id uint64, due time.Duration) []byte {
+	value = slices.Clone(value)
+	binary.LittleEndian.PutUint64(value, id)
+	binary.LittleEndian.PutUint64(value[8:], uint64(due))
+	return value
+}
+
+// stampOf returns the job's id, and how long ago it was due.
+func stampOf(value []byte) (uint64, time.Duration) {
+	return binary.LittleEndian.Uint64(value), time.Since(origin) - time.Duration(binary.LittleEndian.Uint64(value[8:]))
+}
+
 func randomValue() []byte {
 	value := make([]byte, *size)
 	must(rand.Read(value))
@@ -72,14 +95,13 @@ func until(what string, isDone func() bool) {
 func runJobs(client broker) result {
 	var jobs tally
 	var unconfirmed, unsettled atomic.Int64
-	origin, template := time.Now(), randomValue()
+	template := randomValue()
 	places := make(chan struct{}, window)
 	for index := range *workers {
 		fresh := 0
 		received := func(value []byte) {
-			due := time.Duration(binary.LittleEndian.Uint64(value[8:]))
 			unsettled.Add(1)
-			if jobs.note(binary.LittleEndian.Uint64(value), time.Since(origin)-due) {
+			if jobs.note(stampOf(value)) {
 				fresh++
 			}
 		}
@@ -105,11 +127,9 @@ func runJobs(client broker) result {
 			} else {
 				places <- struct{}{}
 			}
-			value := slices.Clone(template)
-			binary.LittleEndian.PutUint64(value, jobs.next())
-			binary.LittleEndian.PutUint64(value[8:], uint64(due))
+			value := stamped(template, jobs.next(), due)
 			unconfirmed.Add(1)
-			client.send(n%*partitions, value, func() { unconfirmed.Add(-1) })
+			client.send(n%*partitions, value, randomWishes(), func() { unconfirmed.Add(-1) })
 		}
 		until("every produce to be confirmed", func() bool { return unconfirmed.Load() == 0 })
 		until("every job to arrive", jobs.isComplete)
@@ -126,10 +146,7 @@ func runJobs(client broker) result {
 	feed(*duration)
 	seconds := time.Since(started).Seconds()
 
-	jobs.Lock()
-	slices.Sort(jobs.latencies)
-	percentile := func(percent int) float64 {
-		return jobs.latencies[(len(jobs.latencies)-1)*percent/100].Seconds() * 1000
-	}
-	return result{jobs.count - before, seconds, jobs.duplicates, percentile(50), percentile(99), percentile(100)}
+	outcome := jobs.summary(seconds)
+	outcome.Records -= before
+	return outcome
 }

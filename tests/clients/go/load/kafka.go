@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"log"
+	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -41,8 +42,18 @@ func connectKafka() broker {
 		kgo.MaxBufferedRecords(20_000))}
 }
 
-func (k kafka) send(partition int, value []byte, confirmed func()) {
+func (k kafka) send(partition int, value []byte, asked wishes, confirmed func()) {
 	record := &kgo.Record{Partition: int32(partition), Value: value}
+	add := func(key, value string) {
+		if value != "" {
+			record.Headers = append(record.Headers, kgo.RecordHeader{Key: key, Value: []byte(value)})
+		}
+	}
+	add("guichet-priority", asked.priority)
+	add("guichet-tenant", asked.tenant)
+	if !asked.due.IsZero() {
+		add("guichet-deliver-at", strconv.FormatInt(asked.due.UnixMicro()+1, 10))
+	}
 	k.producer.Produce(background, record, func(_ *kgo.Record, err error) {
 		check(err)
 		confirmed()
@@ -53,7 +64,7 @@ func (kafka) startWorker(_ int, received func([]byte), settled func(int)) {
 	client := newKafkaClient(
 		kgo.ShareGroup(*name),
 		kgo.ConsumeTopics(*name),
-		kgo.ShareMaxRecords(recordsPerFetch),
+		kgo.ShareMaxRecords(int32(*perFetch)),
 		kgo.ShareMaxRecordsStrict(),
 		kgo.MetadataMinAge(100*time.Millisecond),
 		// A fetch that times out does not make franz-go look for a new leader; only this does.
@@ -83,7 +94,7 @@ func write(isDone func(sent int) bool) int64 {
 	}
 	client, value, sent := connectKafka().(kafka), randomValue(), 0
 	for ; !isDone(sent); sent++ {
-		client.send(sent/recordsPerTurn%*partitions, value, func() {})
+		client.send(sent/recordsPerTurn%*partitions, value, randomWishes(), func() {})
 	}
 	check(client.producer.Flush(background))
 	return int64(sent)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strconv"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -28,6 +29,11 @@ func connectNATS() broker {
 			Replicas:  len(addresses()),
 		}
 		consumer := jetstream.ConsumerConfig{Durable: "workers", MaxAckPending: window}
+		if *spread > 0 {
+			// Each schedule needs a subject of its own, and is published again to the stream's when due.
+			stream.Subjects = []string{stream.Name, stream.Name + ".*"}
+			stream.AllowMsgSchedules, consumer.FilterSubject = true, stream.Name
+		}
 		// A cluster that has just started has no leader yet.
 		until("a stream", func() bool {
 			attempt, cancel := context.WithTimeout(background, 5*time.Second)
@@ -47,8 +53,17 @@ func connectNATS() broker {
 	return client
 }
 
-func (j jetStream) send(partition int, value []byte, confirmed func()) {
-	answer := must(j.publisher.PublishAsync(queueName(partition), value))
+func (j jetStream) send(partition int, value []byte, asked wishes, confirmed func()) {
+	message := &nats.Msg{Subject: queueName(partition), Data: value}
+	if !asked.due.IsZero() {
+		id, _ := stampOf(value)
+		message.Header = nats.Header{
+			"Nats-Schedule":        {"@at " + asked.due.UTC().Format(time.RFC3339Nano)},
+			"Nats-Schedule-Target": {message.Subject},
+		}
+		message.Subject += "." + strconv.FormatUint(id, 10)
+	}
+	answer := must(j.publisher.PublishMsgAsync(message))
 	j.waiting <- func() {
 		select {
 		case <-answer.Ok():
@@ -59,19 +74,19 @@ func (j jetStream) send(partition int, value []byte, confirmed func()) {
 	}
 }
 
-// Of every ten acknowledgements the last is waited for, as a Kafka worker waits once for each fetch.
+// The last acknowledgement of each fetch is waited for, as a Kafka worker waits once for each.
 func (jetStream) startWorker(index int, received func([]byte), settled func(int)) {
 	consumer := must(openJetStream().Consumer(background, queueName(index%*partitions), "workers"))
 	count := 0
 	must(consumer.Consume(func(message jetstream.Msg) {
 		received(message.Data())
-		if count++; count%recordsPerFetch == 0 {
+		if count++; count%(*perFetch) == 0 {
 			check(message.DoubleAck(background))
 		} else {
 			check(message.Ack())
 		}
 		settled(1)
-	}, jetstream.PullMaxMessages(recordsPerFetch)))
+	}, jetstream.PullMaxMessages(*perFetch)))
 }
 
 func (j jetStream) removeQueues() {
