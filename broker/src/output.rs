@@ -3,6 +3,8 @@
 use std::fmt::{self, Write as _};
 use std::io::{self, Write};
 
+use guichet_admin::text::is_unsafe;
+pub use guichet_admin::text::printable;
 use serde::Serialize;
 
 /// Writes a line to standard output. Unlike `println!`, it fails when the reader has gone.
@@ -13,29 +15,6 @@ pub fn say(line: impl fmt::Display) -> io::Result<()> {
 /// As in `guichet peek ... | head`, which is no failure.
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-}
-
-/// Control codes, and the characters that reorder or break a line without being seen.
-fn is_unsafe(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
-        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// One line that a terminal only displays: unsafe characters and stray bytes become escapes.
-pub fn printable(bytes: impl AsRef<[u8]>) -> String {
-    let mut text = String::new();
-    for chunk in bytes.as_ref().utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if is_unsafe(character) {
-                text.extend(character.escape_default());
-            } else {
-                text.push(character);
-            }
-        }
-        let _ = write!(text, "{}", chunk.invalid().escape_ascii());
-    }
-    text
 }
 
 /// One line of JSON. Plain JSON would let some unsafe characters through.
@@ -66,6 +45,16 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     pub fn add(&mut self, row: [&dyn fmt::Display; COLUMNS]) {
         self.0.push(row.map(|cell| printable(cell.to_string())));
     }
+
+    /// Leaves out those of these columns that have only dashes.
+    pub fn hide_if_unused(&mut self, headings: &[&str]) {
+        for column in 0..COLUMNS {
+            let is_unused = self.0[1..].iter().all(|row| row[column] == "-");
+            if is_unused && headings.contains(&self.0[0][column].as_str()) {
+                self.0.iter_mut().for_each(|row| row[column].clear());
+            }
+        }
+    }
 }
 
 impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
@@ -75,7 +64,7 @@ impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
         });
         for (number, row) in self.0.iter().enumerate() {
             let mut line = String::new();
-            for (cell, width) in row.iter().zip(widths) {
+            for (cell, width) in row.iter().zip(widths).filter(|(_, width)| *width > 0) {
                 line += cell;
                 line += &" ".repeat(width + 2 - cell.chars().count());
             }
@@ -98,12 +87,6 @@ pub fn list(items: &[impl ToString]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn control_codes_and_stray_bytes_become_escapes() {
-        assert_eq!(printable(b"a\x1b[2J\n\xff\x07"), r"a\u{1b}[2J\n\xff\u{7}");
-        assert_eq!(printable("é\u{9b}1m\u{202e}"), r"é\u{9b}1m\u{202e}");
-    }
 
     #[test]
     fn json_keeps_its_value_and_loses_its_control_codes() {

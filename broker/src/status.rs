@@ -8,6 +8,7 @@ use guichet_admin::proto::{
 };
 use guichet_model::FeatureLevel;
 
+use crate::on_call::waiting;
 use crate::output::{Table, json, list, or_dash, printable, say};
 use crate::target::Target;
 
@@ -137,8 +138,6 @@ fn print_group(group: ShareGroup) -> io::Result<()> {
                 ("redriven", figures.redriven),
                 ("skipped", figures.skipped),
                 ("lost", figures.lost),
-                ("unreadable delays", figures.unreadable_delays),
-                ("duplicates", figures.duplicates),
                 ("unchecked ids", figures.unchecked_dedup_ids),
                 ("forgotten ids", figures.forgotten_dedup_ids),
                 ("held-back bytes", figures.held_back_bytes),
@@ -146,6 +145,7 @@ fn print_group(group: ShareGroup) -> io::Result<()> {
             for (name, count) in uncommon.into_iter().filter(|(_, count)| *count > 0) {
                 fact(name, count)?;
             }
+            waiting::facts(&figures).into_iter().try_for_each(|(name, value)| fact(name, value))?;
             if figures.before_start > 0 {
                 let command = format!("guichet rewind {} --skipped", group.group_id);
                 let count = figures.before_start;

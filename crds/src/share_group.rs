@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use guichet_cluster::settings::{GroupSettings, Layers, Role, Scope};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -97,9 +97,36 @@ pub struct ShareGroupStatus {
     pub records: Option<RecordCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub losses: Option<Losses>,
+    /// The available records by priority, once there has been another priority than 4.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub available_by_priority: Option<BTreeMap<String, i64>>,
+    /// The tenants that have available records, while there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenants: Option<Tenants>,
+    /// Why records or producers are held up and what to do, while they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notes: Option<Vec<String>>,
     /// What autoscaling last decided.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscale: Option<AutoscaleStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Tenants {
+    /// How many there are. Over several partitions, more than 127 is an estimate.
+    pub count: i64,
+    /// Up to five, the largest first.
+    pub largest: Vec<TenantRecords>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TenantRecords {
+    /// Its guichet-tenant header, cut to 64 bytes.
+    pub name: String,
+    /// Its records that wait for a worker.
+    pub available: i64,
 }
 
 /// The rises of `records.lost`.
@@ -135,13 +162,16 @@ pub struct RecordCounts {
     pub archived: i64,
     /// Those of the archived that were copied to the dead-letter topic.
     pub dead_lettered: i64,
+    /// Those of the archived whose time to live had passed.
+    pub expired: i64,
     /// Passed over by an administrator.
     pub skipped: i64,
     /// Deleted before they were settled.
     pub lost: i64,
     /// Never delivered, because a worker started the group past them before it was declared.
     pub before_start: i64,
-    /// Delivered at once, because their delay header could not be read.
+    /// With a header for a delay, priority, tenant or expiry that was ignored, because its value
+    /// could not be read or the feature level lacks it.
     pub unreadable_delays: i64,
     /// Not delivered, because an earlier record had their guichet-dedup-id.
     pub duplicates: i64,

@@ -40,7 +40,7 @@ reasons! {
     ClusterNotFound, ClusterNotReady, ClusterUnreachable, Conflict, NotPossibleYet,
     MorePartitionsThanDeclared, TopicMissing, DeletionWaiting, DeadLettersWaiting,
     CannotAutoscale, AuthenticationOff, PasswordInvalid, RecordsLost, RecordsSkipped,
-    ProducersWaiting,
+    ProducersWaiting, QueueHeldUp,
 }
 
 impl std::fmt::Display for Reason {

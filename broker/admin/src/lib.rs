@@ -9,6 +9,7 @@ mod figures;
 pub mod founding;
 mod room;
 mod sample;
+pub mod text;
 
 pub use client::{AdminClient, AdminError};
 pub use credentials::credentials;

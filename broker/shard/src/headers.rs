@@ -7,12 +7,12 @@ use jiff::{Span, SpanRelativeTo, Timestamp};
 
 use crate::letters::format::is_letter;
 
-const DELIVER_AT: &str = "guichet-deliver-at";
-const DELAY: &str = "guichet-delay";
-const PRIORITY: &str = "guichet-priority";
-const TENANT: &str = "guichet-tenant";
-const TTL: &str = "guichet-ttl";
-const EXPIRE_AT: &str = "guichet-expire-at";
+pub const DELIVER_AT: &str = "guichet-deliver-at";
+pub const DELAY: &str = "guichet-delay";
+pub const PRIORITY: &str = "guichet-priority";
+pub const TENANT: &str = "guichet-tenant";
+pub const TTL: &str = "guichet-ttl";
+pub const EXPIRE_AT: &str = "guichet-expire-at";
 
 /// All that a record asks for, but for its key. What cannot be read is as if it were missing.
 pub fn read(record: &Record<'_>, appended_ms: i64, level: FeatureLevel) -> SurveyedRecord {
@@ -30,15 +30,12 @@ pub fn read(record: &Record<'_>, appended_ms: i64, level: FeatureLevel) -> Surve
             ..asked
         };
     }
-    let priority = |text: &str| text.parse().ok().filter(|it| usize::from(*it) < PRIORITIES);
     asked.lane = Lane {
         priority: values.parse(PRIORITY, priority).unwrap_or(Lane::PLAIN.priority),
         tenant: tenant(record).map(TenantHash::of),
     };
-    // Programs write 0 for "never" as often as for "at once", so it expires nothing.
-    let ttl = |text: &str| after(text).filter(|&expires_ms| expires_ms > appended_ms);
-    let expire_at = |text: &str| time(text).filter(|&expires_ms| expires_ms > 0);
-    let expiry = [values.parse(EXPIRE_AT, expire_at), values.parse(TTL, ttl)];
+    let ttl = |text: &str| Some(appended_ms.saturating_add(ttl_ms(text)?));
+    let expiry = [values.parse(EXPIRE_AT, expire_at_ms), values.parse(TTL, ttl)];
     // A dead letter carries its job's headers, and must not expire in its turn.
     asked.expires_ms =
         expiry.into_iter().flatten().min().filter(|_| !is_letter(record)).unwrap_or(0);
@@ -64,7 +61,21 @@ impl Values<'_, '_> {
     }
 }
 
-fn time_ms(text: &str, level: FeatureLevel) -> Option<i64> {
+pub fn priority(text: &str) -> Option<u8> {
+    text.parse().ok().filter(|it| usize::from(*it) < PRIORITIES)
+}
+
+/// Programs write 0 for "never" as often as for "at once", so it expires nothing.
+pub fn ttl_ms(text: &str) -> Option<i64> {
+    duration_ms(text).filter(|&ms| ms > 0)
+}
+
+/// Likewise.
+pub fn expire_at_ms(text: &str) -> Option<i64> {
+    time_ms(text, FeatureLevel::V2).filter(|&ms| ms > 0)
+}
+
+pub fn time_ms(text: &str, level: FeatureLevel) -> Option<i64> {
     let from_date = || whole_ms(text.parse::<Timestamp>().ok()?.as_nanosecond());
     let number = text.parse().ok().filter(|number| *number >= 0);
     number

@@ -1,6 +1,7 @@
 //! Commands for whoever is on call: see what a queue is doing, and put it right.
 
 pub mod dialogue;
+mod job_headers;
 mod offsets;
 pub mod peek;
 pub mod redrive;
@@ -10,6 +11,7 @@ pub mod skip;
 pub mod stuck;
 mod time;
 pub mod top;
+pub mod waiting;
 
 use std::time::Duration;
 

@@ -8,12 +8,11 @@ use guichet_admin::AdminClient;
 use guichet_admin::proto::{DescribeRequest, NewProducerRequest, PartitionName, SendRequest};
 use guichet_client::partition_for_key;
 use guichet_model::FeatureLevel;
-use guichet_records::{
-    BatchBuilder, DEDUP_ID_HEADER, MAX_DEDUP_ID_BYTES, NewRecord, Producer, RecordHeader,
-};
+use guichet_records::{BatchBuilder, NewRecord, Producer, RecordHeader};
 use serde_json::json;
 
 use super::dialogue::Progress;
+use super::job_headers::JobHeaders;
 use super::{count, patiently, time};
 use crate::output::{self, say};
 use crate::target::Target;
@@ -37,12 +36,8 @@ pub struct Args {
     /// A header for every record
     #[arg(short = 'H', long = "header", value_name = "NAME=VALUE", value_parser = header)]
     headers: Vec<(String, String)>,
-    /// Keep the records from share groups for this long, as in 90s or 2h
-    #[arg(long, value_name = "DURATION", value_parser = time::duration_ms)]
-    delay: Option<i64>,
-    /// Share groups do not get the record if its partition had this id within the topic's window
-    #[arg(long, value_name = "ID", value_parser = dedup_id)]
-    dedup_id: Option<String>,
+    #[command(flatten)]
+    job: JobHeaders,
     /// The partition [default: by the key, or else by the id, or else each in turn]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(i32).range(0..))]
     partition: Option<i32>,
@@ -58,31 +53,25 @@ fn header(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.into(), value.into()))
 }
 
-fn dedup_id(text: &str) -> Result<String, String> {
-    let fits = (1..=MAX_DEDUP_ID_BYTES).contains(&text.len());
-    fits.then(|| text.into()).ok_or(format!("it must have 1 to {MAX_DEDUP_ID_BYTES} bytes"))
-}
-
 pub async fn run(mut args: Args) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
     // Fails at once if the cluster is not there, which is not worth waiting for.
     admin.describe_broker().await?;
-    if let Some(id) = &args.dedup_id {
-        ensure!(
-            args.values.len() == 1,
-            "--dedup-id names one job, so give exactly one value as an argument"
-        );
+    ensure!(
+        args.job.dedup_id.is_none() || args.values.len() == 1,
+        "--dedup-id names one job, so give exactly one value as an argument"
+    );
+    if let Some(flag) = args.job.flag_that_needs_level_2() {
         let level = FeatureLevel::from_wire(admin.describe_cluster().await?.level);
         ensure!(
             level >= FeatureLevel::V2,
-            "--dedup-id needs feature level 2, and the cluster is at level {level}"
+            "{flag} needs feature level 2, and the cluster is at level {level}"
         );
-        args.headers.push((DEDUP_ID_HEADER.into(), id.clone()));
     }
     let describe = || admin.describe_topic(DescribeRequest { name: args.topic.clone() });
     let partitions = patiently(describe).await?.partitions as usize;
     let producer_id = patiently(|| admin.new_producer(NewProducerRequest {})).await?.id;
-    args.headers.extend(args.delay.map(|ms| ("guichet-delay".into(), format!("{ms}ms"))));
+    args.headers.extend(args.job.headers());
     let given: Vec<_> = args.values.drain(..).map(OsString::into_vec).collect();
 
     let mut sender = Sender {
@@ -144,7 +133,7 @@ impl Sender<'_> {
         let of_headers: usize =
             self.args.headers.iter().map(|(name, value)| name.len() + value.len() + 8).sum();
         let overhead = RECORD_OVERHEAD + key.map_or(0, <[u8]>::len) + of_headers;
-        let placed_by = key.or(self.args.dedup_id.as_deref().map(str::as_bytes));
+        let placed_by = key.or(self.args.job.dedup_id.as_deref().map(str::as_bytes));
         let fixed =
             self.args.partition.or(placed_by.map(|it| partition_for_key(it, self.partitions)));
 

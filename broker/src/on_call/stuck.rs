@@ -1,6 +1,6 @@
 use anyhow::{Context, ensure};
 use guichet_admin::AdminClient;
-use guichet_admin::proto::{ListStuckRequest, PartitionName, Stuck};
+use guichet_admin::proto::{ListStuckRequest, OffsetRange, PartitionName, Stuck};
 use serde::Serialize;
 
 use super::dialogue::Progress;
@@ -12,7 +12,7 @@ use crate::target::Target;
 pub struct Args {
     #[command(flatten)]
     scope: Scope,
-    /// The most rows to list. A row is a run of offsets that are in the same state
+    /// The most rows to list. A row is a run of offsets that are alike
     #[arg(short = 'n', long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     limit: u32,
     /// Print each row as one line of JSON
@@ -36,12 +36,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (mut rows, mut silent) = (Vec::new(), Vec::new());
     let mut progress = Progress::new();
     for (partition, queue) in args.scope.queues(&admin).await? {
-        progress.update(|| format!("looking at {}", label(&partition)));
         if queue.figures.is_none() {
             silent.push(label(&partition));
         } else {
             // One more than the limit shows whether there are more.
-            let listed = list_into(&mut rows, limit + 1, &admin, &args.scope.group, &partition);
+            let listed = list_into(
+                &mut rows,
+                limit + 1,
+                &admin,
+                &args.scope.group,
+                &partition,
+                &mut progress,
+            );
             listed.await.with_context(|| label(&partition))?;
         }
     }
@@ -72,9 +78,11 @@ async fn list_into(
     admin: &AdminClient,
     group: &str,
     partition: &PartitionName,
+    progress: &mut Progress,
 ) -> anyhow::Result<()> {
     let mut next_offset = Some(0);
     while let Some(from_offset) = next_offset.filter(|_| rows.len() < limit) {
+        progress.update(|| format!("looking at {}, offset {from_offset}", label(partition)));
         let request = ListStuckRequest {
             group_id: group.into(),
             partition: Some(partition.clone()),
@@ -82,15 +90,29 @@ async fn list_into(
             limit: (limit - rows.len()).min(1000) as u32,
         };
         let page = super::patiently(|| admin.list_stuck(request.clone())).await?;
-        rows.extend(
-            page.ranges.into_iter().map(|stuck| Row { partition: partition.clone(), stuck }),
-        );
+        for stuck in page.ranges {
+            if let Some(last) = rows.last_mut().filter(|last| last.partition == *partition)
+                && let Some(both) = joined(&last.stuck, &stuck)
+            {
+                last.stuck = both;
+            } else {
+                rows.push(Row { partition: partition.clone(), stuck });
+            }
+        }
         next_offset = page.next_offset;
     }
     Ok(())
 }
 
-fn table(rows: &[Row]) -> Table<8> {
+/// A page may end within a run.
+fn joined(first: &Stuck, next: &Stuck) -> Option<Stuck> {
+    let (before, after) = (first.offsets?, next.offsets?);
+    let with = |offsets| Stuck { offsets: Some(offsets), ..first.clone() };
+    (before.end == after.start && with(after) == *next)
+        .then(|| with(OffsetRange { start: before.start, end: after.end }))
+}
+
+fn table(rows: &[Row]) -> Table<11> {
     let mut table = Table::new([
         "TOPIC",
         "PARTITION",
@@ -100,6 +122,9 @@ fn table(rows: &[Row]) -> Table<8> {
         "HOLDER",
         "HELD FOR",
         "ENDS IN",
+        "PRIORITY",
+        "TENANT",
+        "EXPIRES IN",
     ]);
     let now_ms = time::now_ms();
     for Row { partition, stuck } in rows {
@@ -112,7 +137,11 @@ fn table(rows: &[Row]) -> Table<8> {
             &or_dash(stuck.holder.as_ref()),
             &or_dash(stuck.held_since_unix_ms.map(|since| time::span(now_ms - since))),
             &or_dash(stuck.until_unix_ms.map(|until| time::span(until.saturating_sub(now_ms)))),
+            &or_dash(stuck.priority),
+            &or_dash(stuck.tenant.as_ref()),
+            &or_dash(stuck.expires_unix_ms.map(|at| time::span(at.saturating_sub(now_ms)))),
         ]);
     }
+    table.hide_if_unused(&["PRIORITY", "TENANT", "EXPIRES IN"]);
     table
 }

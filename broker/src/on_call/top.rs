@@ -6,7 +6,7 @@ use guichet_admin::proto::{DescribeQueuesRequest, GroupQueues, Queue, QueueFigur
 use serde::Serialize;
 use tokio::time::sleep;
 
-use super::{label, time};
+use super::{label, time, waiting};
 use crate::output::{Table, json, or_dash, printable, say};
 use crate::target::Target;
 
@@ -164,7 +164,16 @@ fn render(rows: &[Row]) -> String {
             &note(row),
         ]);
     }
-    table.to_string()
+    let groups = rows.iter().filter(|row| row.partition.is_none());
+    table.to_string() + &groups.filter_map(details).collect::<String>()
+}
+
+/// What is too long for the table, or concerns too few groups for a column.
+fn details(row: &Row) -> Option<String> {
+    let lines: String = (waiting::facts(row.figures.as_ref()?).into_iter())
+        .map(|(name, value)| format!("\n  {name:<17}{}", printable(value)))
+        .collect();
+    (!lines.is_empty()).then(|| format!("\n\n{}{lines}", printable(&row.group)))
 }
 
 fn note(row: &Row) -> String {
@@ -180,7 +189,8 @@ fn note(row: &Row) -> String {
         (figures.before_start > 0)
             .then(|| format!("{} before start (rewind --skipped)", figures.before_start)),
     ];
-    notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    let hold_ups = figures.hold_ups.iter().map(|it| it.note.clone());
+    notes.into_iter().flatten().chain(hold_ups).collect::<Vec<_>>().join("; ")
 }
 
 #[cfg(test)]

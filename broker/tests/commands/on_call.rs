@@ -87,6 +87,14 @@ fn mistakes_are_named_and_change_nothing() {
         ("send orders --delay=-5s job", "-5s"),
         ("send orders --dedup-id a one two", "exactly one value"),
         ("send orders --dedup-id= job", "1 to 1024 bytes"),
+        ("send orders --priority 10 job", "from 0 to 9"),
+        ("send orders --priority -1 job", "from 0 to 9"),
+        ("send orders --tenant= job", "not be empty"),
+        ("send orders --ttl 0s job", "above zero with a unit"),
+        ("send orders --ttl 60 job", "above zero with a unit"),
+        ("send orders --expire-at 2031-03-01 job", "with its zone"),
+        ("send orders --expire-at 0 job", "above zero"),
+        ("send orders --deliver-at soon job", "with its zone"),
         ("peek order", "no topic order"),
         ("peek orders --offset 1", "--offset needs --partition"),
         ("top biling --once", "biling"),
@@ -147,6 +155,8 @@ async fn top_and_stuck_show_what_is_held_and_what_is_delayed() {
         table.lines().nth(1).unwrap().split_whitespace().take(2).collect::<Vec<_>>(),
         ["billing", "3"]
     );
+    assert_eq!(table.lines().count(), 2, "{table}");
+    assert!(dev.run("stuck billing").ok().lines().next().unwrap().ends_with("ENDS IN"));
 }
 
 #[tokio::test]

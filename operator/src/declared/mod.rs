@@ -5,6 +5,7 @@ mod losses;
 mod share_group;
 mod topic;
 mod user;
+mod waiting;
 
 use std::{sync::Arc, time::Duration};
 

@@ -7,7 +7,7 @@ use guichet_admin::{
 use guichet_crds::{DeletionPolicy, RecordCounts, ShareGroup, ShareGroupStatus};
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Answer, Declared, Pass, autoscale, changed_settings, losses, updated};
+use super::{Answer, Declared, Pass, autoscale, changed_settings, losses, updated, waiting};
 use crate::{
     conditions::{Reason, Report, sentence, whole_seconds},
     context::Context,
@@ -113,6 +113,7 @@ impl Declared for ShareGroup {
                 blocked: signed(figures.blocked),
                 archiving: signed(figures.archiving),
                 dead_lettered: signed(figures.dead_lettered),
+                expired: signed(figures.expired),
                 skipped: signed(figures.skipped),
                 lost: signed(figures.lost),
                 before_start: signed(figures.before_start),
@@ -121,6 +122,9 @@ impl Declared for ShareGroup {
                 unchecked_dedup_ids: signed(figures.unchecked_dedup_ids),
                 forgotten_dedup_ids: signed(figures.forgotten_dedup_ids),
             }),
+            available_by_priority: figures.and_then(waiting::by_priority),
+            tenants: figures.and_then(waiting::tenants),
+            notes: figures.and_then(waiting::notes),
             ..ShareGroupStatus::default()
         };
 
@@ -146,6 +150,7 @@ impl Declared for ShareGroup {
                 sentence(trouble)
             )));
         }
+        report.degraded.extend(figures.into_iter().flat_map(waiting::findings));
         let holding_back = figures.filter(|figures| figures.held_back_bytes > 0);
         if let Some(trouble) = holding_back.and_then(|figures| figures.produce_trouble.as_ref()) {
             report.degraded.push(Reason::ProducersWaiting.because(format_args!(
@@ -180,7 +185,7 @@ impl Declared for ShareGroup {
     }
 }
 
-fn signed(count: u64) -> i64 {
+pub(super) fn signed(count: u64) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
@@ -245,6 +250,37 @@ mod tests {
             Vec::from_iter(with_figures(figures).1.degraded.into_iter().map(|it| it.reason))
         };
         assert_eq!([0, 1 << 20].map(reasons), [vec![], vec![Reason::ProducersWaiting]]);
+    }
+
+    #[test]
+    fn priorities_and_tenants_show_only_in_a_group_that_has_some() {
+        let (plain, _) = with_figures(proto::QueueFigures { available: 9, ..Default::default() });
+        assert_eq!((plain.available_by_priority, plain.tenants, plain.notes), (None, None, None));
+        let (status, _) = with_figures(proto::QueueFigures {
+            available_by_priority: [(4, 8), (9, 1)].into(),
+            tenants: 2,
+            largest_tenants: vec![proto::Tenant { id: 1, name: Some("acme".into()), available: 8 }],
+            ..Default::default()
+        });
+        let stored = json!(status);
+        assert_eq!(stored["availableByPriority"], json!({"4": 8, "9": 1}));
+        let largest = json!([{"name": "acme", "available": 8}]);
+        assert_eq!(stored["tenants"], json!({"count": 2, "largest": largest}));
+        assert_eq!(serde_json::from_value::<ShareGroupStatus>(stored).unwrap(), status);
+    }
+
+    #[test]
+    fn every_hold_up_is_noted_and_only_a_trouble_degrades_the_group() {
+        let hold_up = |note: &str, is_trouble| proto::HoldUp {
+            note: note.into(),
+            advice: "Act.".into(),
+            is_trouble,
+            ..Default::default()
+        };
+        let hold_ups = vec![hold_up("no disk", true), hold_up("busy", false)];
+        let (status, report) = with_figures(proto::QueueFigures { hold_ups, ..Default::default() });
+        assert_eq!(status.notes.unwrap(), ["Held up: no disk. Act.", "Held up: busy. Act."]);
+        assert_eq!(report.degraded, [Reason::QueueHeldUp.because("Held up: no disk. Act.")]);
     }
 
     #[test]

@@ -18,18 +18,21 @@ use guichet_shard::queues::{QueueId, QueueMut};
 use tokio::task::consume_budget;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Queues;
 use super::holes::estimate_records;
 use super::oldest::oldest_ms;
 use super::routing::forwarding;
 use super::routing::{RETRY_PAUSE, queues_client};
 use super::start::before_start;
+use super::tenant_names::{self, Unnamed};
+use super::{Queues, hold_ups, lanes};
 use crate::cluster::confirm_leadership;
 
 /// How long a partition may take to find a leader and answer.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A leader answers without the partitions that it could not confirm in this time.
 const CONFIRMATION: Duration = Duration::from_secs(1);
+/// For so long it reads the names of tenants, which no figure should wait for.
+const NAMING: Duration = Duration::from_millis(250);
 
 /// Where a group stands on one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -153,14 +156,13 @@ pub(super) async fn describe_led_queues(
     let topics = topics.into_iter().filter_map(|&id| metadata.topic_by_id(id));
     let logs = topics.flat_map(|topic| topic.logs()).collect();
     let led = confirm_leadership(&queues.cluster, &queues.peers, logs, deadline).await;
-    let mut described = Vec::new();
+    let (mut described, naming_ends) = (Vec::new(), Instant::now() + NAMING);
     for group in groups {
         let mut rows = Vec::new();
         for (name, log) in partitions(&metadata, group).into_iter().filter(|it| led.contains(&it.1))
         {
-            rows.extend(
-                describe_queue(queues, QueueId { log, group: group.id.clone() }, name).await,
-            );
+            let id = QueueId { log, group: group.id.clone() };
+            rows.extend(describe_queue(queues, id, name, naming_ends).await);
             consume_budget().await;
         }
         described.push(GroupQueues {
@@ -172,7 +174,12 @@ pub(super) async fn describe_led_queues(
     described
 }
 
-async fn describe_queue(queues: &Queues, id: QueueId, name: PartitionName) -> Option<Queue> {
+async fn describe_queue(
+    queues: &Queues,
+    id: QueueId,
+    name: PartitionName,
+    naming_ends: Instant,
+) -> Option<Queue> {
     let (snapshot, known) = queues.shards.partition(id.log).with(|shard, now| {
         let QueueMut { queue, ledger, log } =
             shard.queues().get(&id, now).filter(|it| !it.queue.backfilling)?;
@@ -192,9 +199,15 @@ async fn describe_queue(queues: &Queues, id: QueueId, name: PartitionName) -> Op
     })?;
     let (start_offset, end_offset) = (snapshot.ledger().start(), snapshot.log().end);
     let is_large = snapshot.is_large();
-    let read = move || (figures(&snapshot, known), snapshot.oldest_candidates());
-    let (mut figures, candidates) =
+    let read = move || {
+        let mut figures = figures(&snapshot, known);
+        let tenants = lanes::describe(&snapshot, &mut figures).into_iter();
+        let tenants = tenants.map(|it| Unnamed::new(it, snapshot.ledger())).collect();
+        (figures, tenants, snapshot.oldest_candidates())
+    };
+    let (mut figures, tenants, candidates) =
         if is_large { queues.process.opening(read).await } else { read() };
+    figures.largest_tenants = tenant_names::name(queues, id.log, tenants, naming_ends).await;
     let passed_over = before_start(queues, &id).await.ok()?;
     figures.before_start = estimate_records(queues, id.log, passed_over).await.ok()?;
     let oldest = oldest_ms(queues, id.log, candidates).await.ok()?;
@@ -233,6 +246,8 @@ fn figures(snapshot: &QueueSnapshot, known: QueueFigures) -> QueueFigures {
         skipped,
         lost: ledger.totals().lost(),
         unreadable_delays,
+        expired: ledger.totals().expired,
+        hold_ups: hold_ups::describe(snapshot.hold_ups(), blocked),
         duplicates: ledger.totals().duplicates,
         retry_pending: ledger.has_retries(),
         unexamined: snapshot.unexamined().min(available),
@@ -240,7 +255,7 @@ fn figures(snapshot: &QueueSnapshot, known: QueueFigures) -> QueueFigures {
     }
 }
 
-fn summarize(metadata: &Metadata, group: &Group, rows: Vec<Queue>) -> GroupQueues {
+fn summarize(metadata: &Metadata, group: &Group, mut rows: Vec<Queue>) -> GroupQueues {
     let counts =
         |queue: &&Queue| queue.partition.as_ref().is_some_and(|it| group.answers_for(&it.topic));
     let none = QueueFigures {
@@ -248,8 +263,14 @@ fn summarize(metadata: &Metadata, group: &Group, rows: Vec<Queue>) -> GroupQueue
         lost: group.lost_with_topics,
         ..Default::default()
     };
-    let total =
-        rows.iter().filter(counts).try_fold(none, |sum, it| Some(add(sum, it.figures.as_ref()?)));
+    let counted: Option<Vec<_>> =
+        rows.iter().filter(counts).map(|it| it.figures.as_ref()).collect();
+    let total = counted.map(|counted| {
+        let mut total = counted.iter().copied().fold(none, add);
+        lanes::sum(&counted, &mut total);
+        total
+    });
+    rows.iter_mut().flat_map(|it| &mut it.figures).for_each(lanes::trim);
     let dead_letter_topic = group.settings.dead_letter_topic.clone();
     let dead_letters = dead_letter_topic.as_ref().and_then(|name| metadata.topic(name));
     GroupQueues {
@@ -262,6 +283,7 @@ fn summarize(metadata: &Metadata, group: &Group, rows: Vec<Queue>) -> GroupQueue
     }
 }
 
+/// All but the priorities and the tenants, which are summed at once.
 fn add(sum: QueueFigures, more: &QueueFigures) -> QueueFigures {
     let oldest = sum.oldest_unsettled_unix_ms.into_iter().chain(more.oldest_unsettled_unix_ms);
     QueueFigures {
@@ -283,6 +305,12 @@ fn add(sum: QueueFigures, more: &QueueFigures) -> QueueFigures {
         forgotten_dedup_ids: sum.forgotten_dedup_ids + more.forgotten_dedup_ids,
         lost: sum.lost + more.lost,
         unreadable_delays: sum.unreadable_delays + more.unreadable_delays,
+        expired: sum.expired + more.expired,
+        hold_ups: hold_ups::add(sum.hold_ups, &more.hold_ups),
+        available_by_priority: BTreeMap::new(),
+        tenants: 0,
+        largest_tenants: Vec::new(),
+        tenant_sketch: Vec::new(),
         held_back_bytes: sum.held_back_bytes + more.held_back_bytes,
         produce_trouble: sum.produce_trouble.or_else(|| more.produce_trouble.clone()),
         before_start: sum.before_start + more.before_start,

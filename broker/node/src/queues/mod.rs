@@ -5,7 +5,9 @@ mod dead_letters;
 mod elsewhere;
 mod fetch;
 mod figures;
+mod hold_ups;
 mod holes;
+mod lanes;
 mod losses;
 mod oldest;
 mod on_call;
@@ -17,7 +19,9 @@ mod routing;
 mod send;
 mod service;
 mod start;
+mod stuck;
 mod survey;
+mod tenant_names;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -39,6 +43,7 @@ pub use requests::{PartitionReply, ShareFetch, ShareReply, ShareRequest};
 pub use rewind::PreviewRewind;
 pub use routing::QueueCall;
 pub(crate) use service::service;
+use tenant_names::TenantNames;
 
 pub struct Queues {
     process: Arc<Process>,
@@ -48,6 +53,7 @@ pub struct Queues {
     planner: Arc<Planner>,
     partitions: Arc<Partitions>,
     reader: Arc<Reader>,
+    tenant_names: TenantNames,
     request_count: AtomicU64,
     this: Weak<Self>,
 }
@@ -167,6 +173,7 @@ impl Queues {
             planner: Arc::clone(planner),
             partitions: Arc::clone(partitions),
             reader: Arc::clone(reader),
+            tenant_names: TenantNames::default(),
             request_count: AtomicU64::new(0),
             this: this.clone(),
         })

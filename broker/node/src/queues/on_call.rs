@@ -4,11 +4,11 @@ use std::ops::ControlFlow;
 
 use guichet_admin::proto::{
     ListStuckRequest, OffsetRange, PeekRequest, PeekedHeader, PeekedRecord, PeekedRecords,
-    SkipRequest, Skipped, Stuck, StuckRecords,
+    SkipRequest, Skipped, StuckRecords,
 };
 use guichet_cluster::Metadata;
 use guichet_model::{Offset, TopicPartition};
-use guichet_queue::{Exception, Offsets, State};
+use guichet_queue::Offsets;
 use guichet_records::Record;
 use guichet_replication::shell::PeerChannel;
 use guichet_shard::not_leader;
@@ -16,9 +16,8 @@ use guichet_shard::pieces::{self, Piece};
 use guichet_shard::queues::QueueMut;
 use tonic::{Request, Response, Status};
 
-use super::Queues;
-use super::routing::{QueueCall, log_of, partition_by_name, queues_client, status};
-use super::routing::{on_queue, on_slices};
+use super::routing::{QueueCall, log_of, on_queue, partition_by_name, queues_client, status};
+use super::{Queues, stuck};
 
 /// The most ranges or records in one request or reply.
 const MAX_ITEMS: usize = 1_000;
@@ -51,16 +50,7 @@ impl QueueCall for ListStuckRequest {
         partition: TopicPartition,
     ) -> Result<StuckRecords, Status> {
         let (from, limit) = (checked(self.from_offset)?, item_limit(self.limit));
-        let mut exceptions = Vec::new();
-        on_slices(queues, &self.group_id, partition, from, |it, from, now| {
-            let room = limit - exceptions.len();
-            let (found, next) = it.queue.dispatcher.exceptions(it.ledger, from, room, now);
-            exceptions.extend(found);
-            next.filter(|_| exceptions.len() < limit)
-        })
-        .await?;
-        let next_offset = exceptions.get(limit - 1).map(|last| last.offsets.end);
-        Ok(StuckRecords { ranges: exceptions.into_iter().map(stuck).collect(), next_offset })
+        stuck::list(queues, &self.group_id, partition, from, limit).await
     }
 
     async fn there(
@@ -68,29 +58,6 @@ impl QueueCall for ListStuckRequest {
         request: Request<Self>,
     ) -> Result<Response<StuckRecords>, Status> {
         queues_client(peer).list_stuck(request).await
-    }
-}
-
-fn stuck(Exception { offsets, state, deliveries }: Exception) -> Stuck {
-    let offsets = Some(OffsetRange { start: offsets.start, end: offsets.end });
-    let named = |state: &str| Stuck {
-        offsets,
-        state: state.into(),
-        deliveries: deliveries.into(),
-        ..Stuck::default()
-    };
-    match state {
-        State::Available => named("available"),
-        State::Blocked => named("blocked"),
-        State::Archiving => named("archiving"),
-        State::Delayed { until_ms } => Stuck { until_unix_ms: until_ms, ..named("delayed") },
-        State::Expired => named("expired"),
-        State::Acquired { holder, since_ms, until_ms } => Stuck {
-            holder: Some(holder.to_string()),
-            held_since_unix_ms: Some(since_ms),
-            until_unix_ms: Some(until_ms),
-            ..named("acquired")
-        },
     }
 }
 

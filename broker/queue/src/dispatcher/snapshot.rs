@@ -104,7 +104,12 @@ impl QueueSnapshot {
         counts
     }
 
-    /// Likewise, for each tenant that has any, largest first.
+    /// Those that have had a ready record under this leader. One may come twice.
+    pub fn priorities(&self) -> impl Iterator<Item = u8> {
+        self.ready.iter().map(|(priority, _)| *priority)
+    }
+
+    /// The available records that have been looked at, for each tenant that has any, largest first.
     pub fn ready_by_tenant(&self) -> Vec<TenantCount> {
         let mut tenants = self.tenants.clone();
         tenants.retain(|it| it.records > 0);

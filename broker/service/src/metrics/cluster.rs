@@ -8,10 +8,10 @@ use guichet_model::LogId;
 use guichet_node::Broker;
 use tokio::time::timeout;
 
-use super::page::{Page, label};
+use super::page::{Labels, Page, label};
 use crate::admin::describe_cluster;
 
-/// Clients can make groups, and each is some 18 series.
+/// Clients can make groups, and each is some 20 series, or twice that with priorities and tenants.
 const MAX_GROUPS: usize = 1_000;
 const CONFIRMATION: Duration = Duration::from_secs(1);
 
@@ -28,11 +28,13 @@ const GAUGES: [(&str, &str, Reading); 2] = [
     ("group_backlog", "Records that are not settled", |it| it.backlog),
     ("group_held_back_bytes", "Past retention, and kept for the group", |it| it.held_back_bytes),
 ];
-const COUNTERS: [(&str, &str, Reading); 8] = [
+const COUNTERS: [(&str, &str, Reading); 10] = [
     ("group_acknowledged", "Records that were accepted", |it| it.acknowledged),
     ("group_redeliveries", "Failed tries after which a record is tried again", |it| it.retried),
     ("group_archived", "Records that were given up on", QueueFigures::archived),
     ("group_dead_letters", "Archived records that have a dead letter", |it| it.dead_lettered),
+    ("group_expired", "Archived records whose time to live had passed", |it| it.expired),
+    ("group_unreadable_headers", "Records with an ignored header", |it| it.unreadable_delays),
     ("group_lost", "Records that were deleted before they were settled", |it| it.lost),
     ("group_duplicates", "Records that repeated an id, and were not delivered", |it| it.duplicates),
     ("group_unchecked_dedup_ids", "Records whose id was not used", |it| it.unchecked_dedup_ids),
@@ -120,6 +122,26 @@ fn write_groups(groups: &[GroupQueues], unix_ms: i64, page: &mut Page) {
     for (name, help, read) in COUNTERS {
         page.counters(name, help, each(read));
     }
+    write_waiting(&known, page);
+}
+
+/// A group without priorities, tenants and hold-ups has none of these series.
+fn write_waiting(groups: &[(Labels, &QueueFigures)], page: &mut Page) {
+    let (mut priorities, mut tenants, mut largest, mut causes) = (vec![], vec![], vec![], vec![]);
+    for (group, figures) in groups {
+        let with = |name, value: &str| [group.clone(), label(name, value)].concat();
+        let by_priority = figures.available_by_priority.iter();
+        priorities
+            .extend(by_priority.map(|(it, count)| (with("priority", &it.to_string()), *count)));
+        tenants.extend((figures.tenants > 0).then(|| (group.clone(), figures.tenants)));
+        let by_tenant = figures.largest_tenants.iter();
+        largest.extend(by_tenant.map(|it| (with("tenant", &it.label()), it.available)));
+        causes.extend(figures.hold_ups.iter().map(|it| (with("cause", &it.cause), 1)));
+    }
+    page.gauges("group_available_by_priority", "Available records, by priority", priorities);
+    page.gauges("group_tenants", "Tenants that have available records", tenants);
+    page.gauges("group_available_by_tenant", "Available records of the largest tenants", largest);
+    page.gauges("group_held_up", "1 while records wait for this cause", causes);
 }
 
 #[cfg(test)]
