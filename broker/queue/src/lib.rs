@@ -44,8 +44,8 @@ pub use acknowledgement::{AcknowledgementBatch, Acknowledgements, Verdict};
 pub use change::{Cause, Change, Command, Letter, Outcome, Redriven, Settlement, Unreadable};
 pub use dispatcher::{
     Acknowledged, Acquired, Batch, Delivery, Dispatcher, Exception, FetchLimits, HoldUp, LogView,
-    Lookup, MAX_KEYS, MAX_KEYS_AHEAD, QueueSnapshot, STEPS_PER_CALL, SkippedSlice, State,
-    StateCounts, Survey, SurveyedRecord,
+    Lookup, MAX_KEYS_AHEAD, QueueSnapshot, STEPS_PER_CALL, SkippedSlice, State, StateCounts,
+    Survey, SurveyedRecord,
 };
 pub use format::FormatError;
 pub use held::HeldRecords;
@@ -58,7 +58,7 @@ pub use locks::Holder;
 pub use marked::Marked;
 pub use pace::Pace;
 pub use paged::{PAGE_BYTES, PageId, Paged, Paging};
-pub use policy::{Backoff, MAX_RETRY_RANGES, Policy};
+pub use policy::{Backoff, MAX_KEYS, MAX_RETRY_RANGES, Policy};
 pub use ready::{MAX_TENANT_LANES, TenantCount};
 pub use sessions::{
     CLOSING_EPOCH, Closed, ConnectionId, Departure, FetchProgress, MAX_SESSION_PARTITIONS,

@@ -2,6 +2,8 @@ use guichet_model::{FeatureLevel, Offset};
 
 /// Each range of records that has failed costs memory on every replica.
 pub const MAX_RETRY_RANGES: usize = 2_000_000;
+/// So does each key, on the leader.
+pub const MAX_KEYS: usize = 2_000_000;
 
 /// A group's settings, as far as they steer one partition. The default is Kafka's.
 ///
@@ -21,6 +23,8 @@ pub struct Policy {
     pub paused: bool,
     /// With this many ranges waiting for a retry or a dead letter, records that were never tried wait.
     pub max_retry_ranges: usize,
+    /// Under key order it reads no further once it has this many keys.
+    pub max_keys: usize,
     /// Headers are read by its rules.
     pub level: FeatureLevel,
 }
@@ -38,6 +42,7 @@ impl Default for Policy {
             key_order: false,
             paused: false,
             max_retry_ranges: MAX_RETRY_RANGES,
+            max_keys: MAX_KEYS,
             level: FeatureLevel::LATEST,
         }
     }

@@ -9,16 +9,13 @@ use super::{Dispatcher, HoldUp, LogView, STEPS_PER_CALL, open_in_log};
 use crate::keys::Keys;
 use crate::open::Tries;
 use crate::paged::Waiting;
-use crate::ranges::EVERYTHING;
-use crate::ready::Arrival;
+use crate::ranges::{EVERYTHING, RangeSet};
 use crate::{KeyHash, Lane, Ledger, Offsets};
 
 /// Under key order each key costs memory, so only this many records are kept ready.
 const MAX_ORDERED_READY: u64 = 10_000;
 /// But it reads on toward a record that may be more urgent, until it has this many keys.
 pub const MAX_KEYS_AHEAD: usize = 250_000;
-/// And while too little is ready, until it has this many.
-pub const MAX_KEYS: usize = 2_000_000;
 const MAX_CATCH_UP_MS: u64 = 1_000;
 
 /// What the records at some offsets ask for.
@@ -77,7 +74,7 @@ impl Dispatcher {
         }
         let from = self.next_to_admit(ledger, log)?;
         let wanted = match self.ordered {
-            true => self.key_limit(from, log).is_some_and(|most| self.keys.key_count() < most),
+            true => self.key_limit(from, log).is_some_and(|most| self.has_room(from, most)),
             false => log.marked.first_from(from) == Some(from),
         };
         (wanted && !self.pages.is_behind()).then_some((from, self.ordered))
@@ -95,8 +92,14 @@ impl Dispatcher {
     /// Why it does not read on, though later records might go first.
     pub(super) fn admission_hold_up(&self, ledger: &Ledger, log: LogView) -> Option<HoldUp> {
         let from = self.next_to_admit(ledger, log).filter(|_| self.ordered)?;
-        let most = self.key_limit(from, log).filter(|most| self.keys.key_count() >= *most)?;
-        Some(if most == MAX_KEYS { HoldUp::Keys } else { HoldUp::KeysAhead })
+        let most = self.key_limit(from, log).filter(|most| !self.has_room(from, *most))?;
+        Some(if most == self.policy.max_keys { HoldUp::Keys } else { HoldUp::KeysAhead })
+    }
+
+    /// The records that kept their turns must be read again in any case, or none would free its key.
+    fn has_room(&self, from: Offset, most_keys: usize) -> bool {
+        self.keys.key_count() < most_keys
+            || self.keys.turns_within(from..Offset::MAX).next().is_some()
     }
 
     fn next_to_admit(&self, ledger: &Ledger, log: LogView) -> Option<Offset> {
@@ -106,7 +109,7 @@ impl Dispatcher {
     /// Under key order, how many keys it may have and still read on. `None` if it has no reason to.
     fn key_limit(&self, from: Offset, log: LogView) -> Option<usize> {
         match self.ready.record_count() < MAX_ORDERED_READY {
-            true => Some(MAX_KEYS),
+            true => Some(self.policy.max_keys),
             false => (from < log.marked.end()).then_some(MAX_KEYS_AHEAD),
         }
     }
@@ -230,7 +233,10 @@ impl Dispatcher {
         }
         let at = |time_ms| Waiting::new(offsets.clone(), time_ms, lane);
         admission.expiring.extend((expires_ms > 0).then(|| at(expires_ms)));
-        let is_out = admission.has_records_out && !self.out_within(offsets.clone()).is_empty();
+        let out = admission.has_records_out.then(|| self.out_within(offsets.clone()));
+        let is_out = out.as_ref().is_some_and(|out| !out.is_empty());
+        // They may have gone out before their headers had a meaning.
+        out.iter().flat_map(RangeSet::ranges).for_each(|run| self.lanes_out.insert(run, lane));
         let key = key.filter(|_| self.ordered);
         if key.is_some_and(|key| !self.keys.join(offsets.start, key, lane, &mut self.pages)) {
             if due_ms > now.unix_ms && !is_out {
@@ -241,7 +247,7 @@ impl Dispatcher {
         } else if due_ms.max(tries.due_ms) > now.unix_ms {
             admission.delayed.push(at(due_ms.max(tries.due_ms)));
         } else {
-            self.ready.insert(offsets, lane, Arrival::New, &mut self.pages);
+            self.ready.insert(offsets, lane, &mut self.pages);
         }
     }
 }

@@ -15,7 +15,7 @@ use guichet_model::{Now, Offset};
 
 pub use self::acquire::{FetchLimits, Lookup};
 use self::admit::{CatchUp, KeptTurns};
-pub use self::admit::{MAX_KEYS, MAX_KEYS_AHEAD, Survey, SurveyedRecord};
+pub use self::admit::{MAX_KEYS_AHEAD, Survey, SurveyedRecord};
 use self::decisions::Decisions;
 pub use self::delivery::{Acquired, Batch, Delivery};
 pub use self::inspect::{Exception, HoldUp, State};
@@ -140,7 +140,7 @@ impl Dispatcher {
         if self.ordered != self.policy.key_order {
             self.ordered = self.policy.key_order;
             self.admit_anew(ledger, KeptTurns::None, now);
-        } else if self.is_outdated || self.ready.is_miscounted() || self.has_mostly_dead_pages() {
+        } else if self.is_outdated || self.has_many_dead_entries() {
             self.admit_anew(ledger, KeptTurns::All, now);
         }
         self.has_more_to_do = false;

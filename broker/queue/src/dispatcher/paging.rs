@@ -4,12 +4,15 @@
 use guichet_model::Now;
 
 use super::Dispatcher;
+use crate::offset_set::OffsetSet;
 use crate::{Ledger, PAGE_BYTES, Paged, Paging};
 
 /// No record has entries that take more.
 const MOST_BYTES_PER_RECORD: u64 = 128;
 /// Less is not worth reading a queue again for.
 const LEAST_DEAD_BYTES: u64 = 16 << 20;
+/// The counts by tenant are off by no more than one in so many of the waiting records.
+const RECORDS_PER_MISCOUNT: u64 = 16;
 
 impl Dispatcher {
     /// Gives no other until this one is [`paged`](Self::paged).
@@ -35,15 +38,18 @@ impl Dispatcher {
         self.pass_turns(ledger, now);
     }
 
-    /// Entries outlive records that are skipped, or are done before they expire.
-    pub(super) fn has_mostly_dead_pages(&self) -> bool {
-        let bytes = (self.pages.count() * PAGE_BYTES) as u64;
-        bytes > LEAST_DEAD_BYTES && {
-            let waiting =
-                self.delay_queue.records().offset_count() + self.keys.blocked().offset_count();
+    /// Entries outlive records that are skipped, or are done before they expire. They take disk, and
+    /// their tenants still count them. Reading the queue again must cost no more than they have.
+    pub(super) fn has_many_dead_entries(&self) -> bool {
+        let dead_bytes =
+            ((self.pages.count() * PAGE_BYTES) as u64).saturating_sub(LEAST_DEAD_BYTES);
+        let miscounted = self.ready.miscounted();
+        (dead_bytes > 0 || miscounted > 0) && {
+            let sets = [self.delay_queue.records(), self.keys.blocked(), &self.expiries.overdue];
             let records =
-                waiting + self.ready.record_count() + self.expiries.overdue.offset_count();
-            bytes - LEAST_DEAD_BYTES > records.saturating_mul(MOST_BYTES_PER_RECORD)
+                self.ready.record_count() + sets.map(OffsetSet::offset_count).iter().sum::<u64>();
+            dead_bytes / MOST_BYTES_PER_RECORD > records
+                || miscounted > records / RECORDS_PER_MISCOUNT
         }
     }
 }

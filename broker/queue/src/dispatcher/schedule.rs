@@ -5,7 +5,6 @@ use guichet_model::Now;
 use super::{Dispatcher, STEPS_PER_CALL, open_in_log, without};
 use crate::paged::Waiting;
 use crate::ranges::RangeMap;
-use crate::ready::Arrival;
 use crate::{Lane, Ledger, Offsets};
 
 impl Dispatcher {
@@ -29,7 +28,7 @@ impl Dispatcher {
                         self.delay_queue
                             .extend(&[Waiting::new(part, due_ms, lane)], &mut self.pages);
                     }
-                    _ => self.ready.insert(part, lane, Arrival::Woken, &mut self.pages),
+                    _ => self.ready.insert(part, lane, &mut self.pages),
                 }
             }
         }

@@ -13,14 +13,6 @@ use crate::{Lane, Offsets, TenantHash, Urgency, width};
 /// How many pairs of a tenant and a priority one queue tells apart. The rest count as having no tenant.
 pub const MAX_TENANT_LANES: usize = 250_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrival {
-    /// Just read from the log, so later than all of its lane.
-    New,
-    /// After a wait, a failed try or a redrive.
-    Woken,
-}
-
 /// The records whose turn it is.
 #[derive(Clone, Debug)]
 pub struct Turn {
@@ -44,8 +36,6 @@ pub struct TenantCount {
 pub struct Ready {
     /// The priorities that were ever used, highest first.
     levels: Vec<Level>,
-    /// Records that left a tenant's lane unseen, and that it still counts.
-    miscounted: u64,
 }
 
 #[derive(Debug, Default)]
@@ -55,6 +45,8 @@ struct Level {
     shared: OffsetSet,
     /// Only while it has records.
     tenants: Option<Box<Tenants>>,
+    /// Records that left a tenant's lane unseen, and that it may still count.
+    miscounted: u64,
 }
 
 impl Level {
@@ -71,16 +63,16 @@ impl Level {
         Urgency { priority: self.priority, is_quiet }
     }
 
-    /// Returns how many were in the lanes of tenants.
-    fn remove(&mut self, offsets: Offsets, of: Option<TenantHash>, pages: &mut Pages) -> u64 {
+    fn remove(&mut self, offsets: Offsets, of: Option<TenantHash>, pages: &mut Pages) {
         let removed = self.tenants.as_mut().map_or(0, |it| it.remove(offsets.clone(), of, pages));
+        self.miscounted += if of.is_none() { removed } else { 0 };
         if let Some(tenants) = self.tenants.take_if(|it| it.records().is_empty()) {
+            self.miscounted = 0;
             tenants.clear(pages);
         }
         if removed < width(&offsets) {
             self.shared.remove(offsets);
         }
-        removed
     }
 }
 
@@ -111,13 +103,12 @@ impl Ready {
         self.tenants().map(Tenants::lane_count).sum::<usize>() >= MAX_TENANT_LANES
     }
 
-    /// Whether the counts by tenant are off by more than a sixteenth.
-    pub fn is_miscounted(&self) -> bool {
-        let records = self.tenants().map(|it| it.records().offset_count());
-        self.miscounted > 0 && (1..self.miscounted * 16).contains(&records.sum())
+    /// By how much the counts by tenant are too high, at most.
+    pub fn miscounted(&self) -> u64 {
+        self.levels.iter().map(|it| it.miscounted).sum()
     }
 
-    pub fn insert(&mut self, offsets: Offsets, lane: Lane, arrival: Arrival, pages: &mut Pages) {
+    pub fn insert(&mut self, offsets: Offsets, lane: Lane, pages: &mut Pages) {
         let has_room = lane.tenant.is_some() && !self.has_too_many_tenants();
         let at = self.levels.partition_point(|level| level.priority > lane.priority);
         if self.levels.get(at).is_none_or(|level| level.priority != lane.priority) {
@@ -126,7 +117,7 @@ impl Ready {
         let Level { shared, tenants, .. } = &mut self.levels[at];
         match lane.tenant.filter(|it| has_room || tenants.as_ref().is_some_and(|all| all.has(*it)))
         {
-            Some(tenant) => tenants.get_or_insert_default().insert(offsets, tenant, arrival, pages),
+            Some(tenant) => tenants.get_or_insert_default().insert(offsets, tenant, pages),
             None => shared.insert(offsets),
         }
     }
@@ -159,7 +150,7 @@ impl Ready {
 
     pub fn remove_from(&mut self, lane: Lane, offsets: Offsets, pages: &mut Pages) {
         match self.level(lane) {
-            Some(level) if lane.tenant.is_some() => _ = level.remove(offsets, lane.tenant, pages),
+            Some(level) if lane.tenant.is_some() => level.remove(offsets, lane.tenant, pages),
             Some(level) => _ = level.shared.remove(offsets),
             None => {}
         }
@@ -167,10 +158,7 @@ impl Ready {
 
     /// For records whose lanes are not known.
     pub fn remove(&mut self, offsets: Offsets, pages: &mut Pages) {
-        let unseen: u64 =
-            self.levels.iter_mut().map(|it| it.remove(offsets.clone(), None, pages)).sum();
-        self.miscounted =
-            if self.tenants().next().is_some() { self.miscounted + unseen } else { 0 };
+        self.levels.iter_mut().for_each(|level| level.remove(offsets.clone(), None, pages));
     }
 
     /// About the next records, in the order of their turns.

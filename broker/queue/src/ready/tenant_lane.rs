@@ -1,6 +1,5 @@
 use guichet_model::Offset;
 
-use super::Arrival;
 use crate::offset_set::OffsetSet;
 use crate::paged::{First, PagedQueue, Pages, Waiting};
 use crate::{Lane, Offsets, width};
@@ -14,42 +13,49 @@ pub(super) struct TenantLane {
     pub received: u64,
     pub records: u64,
     pub sample: Offset,
-    new: PagedQueue,
-    /// Apart, so that a retry need not wait behind the tenant's whole backlog.
-    woken: PagedQueue,
+    /// In the order in which they became ready.
+    backlog: PagedQueue,
+    /// The highest offset that has been first in the backlog.
+    reached: Offset,
+    /// Those below it, such as retries. They go first.
+    earlier: PagedQueue,
 }
 
 impl TenantLane {
-    pub fn new(serial: u64) -> Self {
-        Self { serial, ..Self::default() }
+    pub fn new(serial: u64, reached: Offset) -> Self {
+        Self { serial, reached, ..Self::default() }
     }
 
-    pub fn push(&mut self, offsets: Offsets, arrival: Arrival, pages: &mut Pages) {
+    pub fn push(&mut self, offsets: Offsets, pages: &mut Pages) {
         self.received += width(&offsets);
         self.records += width(&offsets);
         self.sample = self.sample.max(offsets.end - 1);
-        let queue = if arrival == Arrival::New { &mut self.new } else { &mut self.woken };
+        let queue =
+            if offsets.start < self.reached { &mut self.earlier } else { &mut self.backlog };
         queue.push(Waiting::new(offsets, 0, Lane::PLAIN), pages);
     }
 
     /// Drops the entries before it, which have no record in `ready`.
     pub fn first(&mut self, ready: &OffsetSet, pages: &mut Pages) -> First<Offsets> {
-        match [&mut self.new, &mut self.woken].map(|queue| first_ready(queue, ready, pages)) {
-            [First::Loading, _] | [_, First::Loading] => First::Loading,
-            [First::Is(new), First::Is(woken)] if new.start < woken.start => First::Is(new),
-            [first, First::Empty] | [_, first] => first,
+        let in_backlog = first_ready(&mut self.backlog, ready, pages);
+        if let First::Is(run) = &in_backlog {
+            self.reached = self.reached.max(run.start);
+        }
+        match first_ready(&mut self.earlier, ready, pages) {
+            First::Empty => in_backlog,
+            earlier => earlier,
         }
     }
 
     /// As far as it is in memory.
     pub fn upcoming(&self, ready: &OffsetSet) -> impl Iterator<Item = Offsets> {
-        let entries = self.woken.in_front().chain(self.new.in_front());
+        let entries = self.earlier.in_front().chain(self.backlog.in_front());
         entries.flat_map(|entry| ready.within(entry.offsets()))
     }
 
     pub fn clear(mut self, pages: &mut Pages) {
-        self.new.clear(pages);
-        self.woken.clear(pages);
+        self.backlog.clear(pages);
+        self.earlier.clear(pages);
     }
 }
 

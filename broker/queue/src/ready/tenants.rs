@@ -5,7 +5,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::tenant_lane::TenantLane;
-use super::{Arrival, TenantCount, Turn, first_records};
+use super::{TenantCount, Turn, first_records};
 use crate::offset_set::OffsetSet;
 use crate::paged::{First, Pages};
 use crate::{Lane, Offsets, TenantHash, Urgency, width};
@@ -88,21 +88,15 @@ impl Tenants {
             && (self.quiet_lanes > 0 || is_quiet(shared.offset_count()))
     }
 
-    pub fn insert(
-        &mut self,
-        offsets: Offsets,
-        tenant: TenantHash,
-        arrival: Arrival,
-        pages: &mut Pages,
-    ) {
+    pub fn insert(&mut self, offsets: Offsets, tenant: TenantHash, pages: &mut Pages) {
         self.records.insert(offsets.clone());
         let lane = self.lanes.entry(tenant).or_insert_with(|| {
             self.last_serial += 1;
             self.ring.push_back((Some(tenant), self.last_serial));
-            TenantLane::new(self.last_serial)
+            TenantLane::new(self.last_serial, offsets.start)
         });
         self.quiet_lanes -= usize::from(is_quiet(lane.received));
-        lane.push(offsets, arrival, pages);
+        lane.push(offsets, pages);
         if is_quiet(lane.received) {
             self.quiet_lanes += 1;
             self.quiet[lane.received as usize - 1].push_back((Some(tenant), lane.serial));

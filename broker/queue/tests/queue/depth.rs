@@ -119,3 +119,14 @@ fn with_too_many_retries_untried_records_wait_and_retries_still_go_out() {
     rig.settle("w", 0..1, Accept);
     assert_eq!((rig.fetch("w", 9), rig.snapshot().hold_ups()), (vec![(3..8, 1)], &[][..]));
 }
+
+#[test]
+fn a_queue_with_all_the_keys_that_it_may_have_says_so_and_can_still_be_read_again() {
+    let policy = Policy { key_order: true, max_keys: 2, ..Policy::default() };
+    let mut rig = Rig::new(Policy { level: guichet_model::FeatureLevel::V1, ..policy });
+    (0..3).for_each(|key| rig.produce(&keyed(&[key])));
+    rig.dispatcher.set_policy(policy);
+    rig.advance();
+    assert_eq!(rig.snapshot().hold_ups(), [HoldUp::Keys]);
+    assert_eq!(drain(&mut rig), [0, 1, 2]);
+}

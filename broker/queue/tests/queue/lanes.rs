@@ -1,6 +1,6 @@
 //! Priorities and tenants.
 
-use guichet_model::Offset;
+use guichet_model::{FeatureLevel, Offset};
 use guichet_queue::Verdict::{Accept, Reject, Release};
 use guichet_queue::*;
 
@@ -101,6 +101,8 @@ fn tenants_take_turns_and_records_without_one_count_as_one() {
 fn a_retry_does_not_wait_behind_its_tenants_backlog() {
     let mut rig = Rig::new(Policy::default());
     rig.produce(&Vec::from_iter((0..100).map(|n| job(4, Some(n % 2)))));
+    rig.produce(&[Job { due_ms: rig.now.unix_ms + 1, ..job(4, Some(0)) }]);
+    rig.wait(1);
     rig.fetch("w", 2);
     rig.settle("w", 0..2, Release);
     assert_eq!(rig.fetch("w", 2), [(0..2, 2)]);
@@ -152,4 +154,27 @@ fn tenants_past_the_limit_share_a_turn_and_lose_nothing() {
     assert_eq!(snapshot.hold_ups(), [HoldUp::Tenants]);
     assert_eq!(snapshot.ready_by_priority()[4], u64::from(count));
     assert_eq!(rig.fetch("w", 3), [(rig.log.end - 3..rig.log.end, 1)]);
+}
+
+#[test]
+fn a_small_skip_does_not_make_a_deep_queue_be_read_again() {
+    let mut rig = Rig::new(Policy::default());
+    rig.produce(&[Job { due_ms: i64::MAX / 2, ..Job::default() }; 100]);
+    rig.produce(&of_tenant(1, 3));
+    rig.skip(100..101);
+    rig.finish();
+    assert_eq!((work(&mut rig, 2), rig.surveyed_records), (vec![101, 102], 103));
+}
+
+#[test]
+fn a_record_that_is_held_while_the_level_rises_goes_back_to_its_new_lane() {
+    let mut rig = Rig::new(Policy { level: FeatureLevel::V1, ..Policy::default() });
+    rig.produce(&[Job { expires_ms: rig.now.unix_ms + 10, ..job(9, None) }, Job::default()]);
+    rig.fetch("w", 1);
+    rig.dispatcher.set_policy(Policy::default());
+    rig.advance();
+    rig.settle("w", 0..1, Release);
+    assert_eq!(rig.snapshot().ready_by_priority()[9], 1);
+    rig.wait(10);
+    assert_eq!(rig.fetch("w", 9), [(1..2, 1)]);
 }

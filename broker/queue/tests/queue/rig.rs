@@ -132,7 +132,10 @@ impl Rig {
                 let end =
                     self.batches.range(from + 1..).next().map_or(self.log.end, |(&end, _)| end);
                 let records = self.jobs.range(from..end).map(|(&offset, job)| {
-                    let Job { due_ms, expires_ms, lane, unreadable, .. } = *job;
+                    let old = Job { expires_ms: 0, lane: Lane::PLAIN, ..*job };
+                    let is_old = self.dispatcher.policy().level < FeatureLevel::V2;
+                    let Job { due_ms, expires_ms, lane, unreadable, .. } =
+                        if is_old { old } else { *job };
                     SurveyedRecord {
                         offset,
                         key: job.key_hash(),

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 use guichet_model::{ErrorCode, LogId, Now, Offset, Refusal, TopicPartition};
 use guichet_queue::{
-    Acknowledged, Acknowledgements, Applied, Command, Departure, LogView, Name, Paged, Paging,
+    Acknowledged, Acknowledgements, Applied, Command, Departure, Lane, LogView, Name, Paged, Paging,
 };
 use tokio::sync::oneshot;
 
@@ -207,8 +207,7 @@ impl<'a> Queues<'a> {
         queue.start_paging(id, logs, now);
 
         let urgency = queue.dispatcher.urgency().filter(|_| !logs.handovers.is_draining(id.log));
-        let (is_ready, announced) =
-            (urgency.is_some(), urgency.map_or(Announced::Empty, Announced::Ready));
+        let announced = urgency.map_or(Announced::Empty, Announced::Ready);
         if std::mem::replace(&mut queue.announced, announced) != announced {
             logs.effects.push(Effect::Readiness {
                 queue: id.clone(),
@@ -217,7 +216,9 @@ impl<'a> Queues<'a> {
             });
         }
 
-        let is_waiting = !is_ready && !queue.dispatcher.policy().paused;
+        // A plain record that is appended would go before one of low priority.
+        let is_waiting = urgency.is_none_or(|it| it.priority < Lane::PLAIN.priority)
+            && !queue.dispatcher.policy().paused;
         if let Some(due_at) =
             queue.dispatcher.next_wake_ms(now).into_iter().chain(propose_again_at).min()
         {

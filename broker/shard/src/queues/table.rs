@@ -16,7 +16,7 @@ pub(crate) struct QueueTable {
     /// Those whose ledger is the one to go on with.
     pub(super) by_id: BTreeMap<QueueId, Queue>,
     pub(super) dirty: VecDeque<QueueId>,
-    /// Those that a fetch may be waiting for. The others are known to have records, or are paused,
+    /// Those of which a plain record would be news. The others are known to have as urgent ones, or are paused,
     /// so an append need not touch them, and a group without workers costs a job nothing.
     pub(super) waiting: BTreeSet<QueueId>,
     /// Those under key order, which read every record.
