@@ -72,6 +72,18 @@ def test_the_figures_are_right_and_every_query_has_data(cluster, prometheus, que
         AWKWARD
     ]
 
+    cluster.apply(
+        resource("Topic", "keyed", partitions=1),
+        resource("ShareGroup", "keyed", topics=["keyed"], ordering="Key"),
+    )
+    flags = ["--key", "k", "--priority", "9", "--tenant", AWKWARD]
+    cluster.guichet("send", "keyed", *flags, stdin="job\n" * 1001)
+    prometheus.await_values('guichet_group_held_up{group="keyed",cause="key_order"}', 1)
+    prometheus.await_values('guichet_group_available_by_priority{priority="9"}', 1)
+    prometheus.await_values("guichet_group_tenants", 1)
+    (largest,) = prometheus.query("guichet_group_available_by_tenant")
+    assert largest["metric"]["tenant"] == AWKWARD
+
     prometheus.check_what_is_shipped(of_operator=False)
     _, *variables = shipped.dashboard()["templating"]["list"]
     for variable in variables:
