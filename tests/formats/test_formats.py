@@ -9,9 +9,9 @@ import crc32c
 import pytest
 
 from formats import contents
-from harness import paths, processes
+from harness import paths, processes, wait
 from harness.client import Client
-from harness.cluster import Broker, Cluster
+from harness.cluster import Broker, Cluster, resource
 from harness.errors import Error
 from harness.login import Login
 from harness.secured import SecuredCluster
@@ -47,6 +47,20 @@ def test_a_data_directory_is_opened_whole(fixture, raised, tmp_path):
         }
         assert as_far_as(expected["seen"], seen) == expected["seen"]
         assert cluster.client.produce("replayed-records", [b"more"]) == 12
+
+
+def test_at_level_1_send_refuses_the_newer_headers_and_a_group_counts_them(tmp_path):
+    shutil.copytree(Path(__file__).parent / "0.1.0/data", tmp_path / "broker-0")
+    with Cluster(tmp_path, 1) as cluster:
+        topic, group = resource("Topic", "new", partitions=1), "new"
+        cluster.apply(topic, resource("ShareGroup", group, topics=["new"]))
+        for flag in ("--priority=9", "--tenant=a", "--ttl=1s", "--expire-at=5", "--dedup-id=a"):
+            refusal = cluster.guichet("send", "new", "job", flag, check=False).stderr
+            assert f"{flag.partition('=')[0]} needs feature level 2" in refusal
+        cluster.guichet("send", "new", "job", "-H", "guichet-tenant=a", "--deliver-at=4000000000")
+        wait.until_equal(lambda: cluster.status("--group", group)["figures"]["unreadableDelays"], 1)
+        row = json.loads(cluster.guichet("stuck", group, "--json").stdout)
+        assert (row["untilUnixMs"], row.get("tenant")) == (4_000_000_000_000, None)
 
 
 @each_version

@@ -11,8 +11,8 @@ pub(super) fn describe(hold_ups: &[HoldUp], blocked: u64) -> Vec<proto::HoldUp> 
         ordinary(
             "key_order",
             "many jobs wait behind their keys".into(),
-            "Other keys go on, and more workers do not help. `guichet stuck` shows the job in \
-             front of each key, and `guichet skip` gives one up.",
+            "Other keys go on, and more workers do not help. `guichet stuck` shows those in \
+             front that are held, delayed or have failed, and `guichet skip` gives one up.",
         )
     });
     hold_ups.iter().map(explain).chain(behind_keys).collect()
