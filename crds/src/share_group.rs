@@ -170,8 +170,7 @@ pub struct RecordCounts {
     pub lost: i64,
     /// Never delivered, because a worker started the group past them before it was declared.
     pub before_start: i64,
-    /// With a header for a delay, priority, tenant or expiry that was ignored, because its value
-    /// could not be read or the feature level lacks it.
+    /// With a header that was ignored, because its value could not be read or the feature level lacks it.
     pub unreadable_delays: i64,
     /// Not delivered, because an earlier record had their guichet-dedup-id.
     pub duplicates: i64,

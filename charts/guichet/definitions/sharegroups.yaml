@@ -290,6 +290,13 @@ spec:
                 - neededReplicas
                 - replicas
                 type: object
+              availableByPriority:
+                additionalProperties:
+                  format: int64
+                  type: integer
+                description: The available records by priority, once there has been another priority than 4.
+                nullable: true
+                type: object
               backlog:
                 description: Records that are not settled yet. Absent while a partition does not answer.
                 format: int64
@@ -359,6 +366,12 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              notes:
+                description: Why records or producers are held up and what to do, while they are.
+                items:
+                  type: string
+                nullable: true
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status is about.
                 format: int64
@@ -423,6 +436,11 @@ spec:
                     description: Not delivered, because an earlier record had their guichet-dedup-id.
                     format: int64
                     type: integer
+                  expired:
+                    default: 0
+                    description: Those of the archived whose time to live had passed.
+                    format: int64
+                    type: integer
                   forgottenDedupIds:
                     default: 0
                     description: Ids that a partition forgot within their window, because it had too many.
@@ -445,9 +463,35 @@ spec:
                     type: integer
                   unreadableDelays:
                     default: 0
-                    description: Delivered at once, because their delay header could not be read.
+                    description: With a header that was ignored, because its value could not be read or the feature level lacks it.
                     format: int64
                     type: integer
+                type: object
+              tenants:
+                description: The tenants that have available records, while there are any.
+                nullable: true
+                properties:
+                  count:
+                    default: 0
+                    description: How many there are. Over several partitions, more than 127 is an estimate.
+                    format: int64
+                    type: integer
+                  largest:
+                    default: []
+                    description: Up to five, the largest first.
+                    items:
+                      properties:
+                        available:
+                          default: 0
+                          description: Its records that wait for a worker.
+                          format: int64
+                          type: integer
+                        name:
+                          default: ''
+                          description: Its guichet-tenant header, cut to 64 bytes.
+                          type: string
+                      type: object
+                    type: array
                 type: object
             type: object
         required:
