@@ -154,6 +154,9 @@ fn print_group(group: ShareGroup) -> io::Result<()> {
                     format!("{count}, never delivered; `{command}` delivers them"),
                 )?;
             }
+            if let Some(limit) = figures.limit() {
+                fact("limited", limit.note())?;
+            }
             if let Some(trouble) = figures.dead_letter_trouble {
                 fact("letters wait", trouble)?;
             }

@@ -17,8 +17,10 @@ const LOOP: &str = "is among the group's own topics, so dead letters would come 
 
 impl Table for GroupSettings {
     const SCOPE: Scope = Scope::Group;
-    const OBJECTS: &[(&str, &str)] =
-        &[("retry", "How long a record that failed waits for its next try.")];
+    const OBJECTS: &[(&str, &str)] = &[
+        ("rateLimit", "How fast records are delivered, to all workers together."),
+        ("retry", "How long a record that failed waits for its next try."),
+    ];
 }
 
 /// What the queue should be.
@@ -93,6 +95,9 @@ pub struct ShareGroupStatus {
     /// What retention would have deleted, but for this group's `retainUnsettled`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_back_bytes: Option<i64>,
+    /// Why `rateLimit` or `maxInFlight` keeps workers from available records, while it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limited: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub records: Option<RecordCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -87,6 +87,7 @@ fn samples(values: Values, type_: FieldType) -> Vec<(Value, String)> {
         |pairs: &[(&str, &str)]| pairs.iter().map(|it| (json!(it.0), it.1.into())).collect();
     match (type_, values) {
         (_, Values::Int(min, max)) => samples(Values::Long(min.into(), max.into()), type_),
+        (_, Values::Count(max)) => samples(Values::Int(1, max), type_),
         (FieldType::Duration, Values::Long(-1, _)) => pairs(&[("Unlimited", "-1"), ("0s", "0")]),
         (FieldType::Duration, Values::Long(min, max)) => around(min, max)
             // No rule of a schema can count days, so the brokers judge those.

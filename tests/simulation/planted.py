@@ -272,6 +272,26 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "lend the last lender's tokens again": Bug(
+        r"^over the rateLimit: ",
+        [
+            Edit(
+                "broker/groups/src/lending/lender.rs",
+                "self.inherited_window.is_some();",
+                "self.inherited_window.is_some() && !PLANTED;",
+            )
+        ],
+    ),
+    "lend the places of a silent broker again": Bug(
+        r"^over maxInFlight: ",
+        [
+            Edit(
+                "broker/groups/src/lending/lender.rs",
+                "now_ms < silent_at + limits.lock_ms",
+                "now_ms < silent_at + limits.lock_ms && !PLANTED",
+            )
+        ],
+    ),
     "raise the level without marking": Bug(
         r"^the level rose, and broker . could be rolled back",
         [

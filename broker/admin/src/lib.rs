@@ -7,12 +7,14 @@ mod client;
 mod credentials;
 mod figures;
 pub mod founding;
+mod limit;
 mod room;
 mod sample;
 
 pub use client::{AdminClient, AdminError};
 pub use credentials::credentials;
 pub use guichet_model::FeatureLevel;
+pub use limit::Limit;
 
 pub mod proto {
     tonic::include_proto!("guichet.admin.v1");

@@ -8,6 +8,7 @@ use crate::classic::{Answer, Ticket};
 use crate::consumer::AssignmentJob;
 use crate::expiry::Cursor;
 use crate::group::Group;
+use crate::lending::Loans;
 use crate::limits::MAX_STORED_BYTES;
 use crate::store::Store;
 use crate::stored::{self, Checkpoint, FormatError};
@@ -142,6 +143,17 @@ impl Coordinator {
     /// It leads, and will serve once the catalog has caught up.
     pub fn awaits_catalog(&self) -> bool {
         matches!(self.role, Role::AwaitingCatalog { .. })
+    }
+
+    /// As far as they are applied.
+    pub fn loans(&self, group_id: &str) -> Option<&Loans> {
+        self.store.loans.get(&group_id.to_owned())
+    }
+
+    /// The log entries that remove the loans of groups without a limit.
+    pub fn end_loans(&self, is_limited: impl Fn(&str) -> bool, catalog_index: u64) -> Vec<Bytes> {
+        let ended = self.store.loans.iter().filter(|(id, _)| !is_limited(id));
+        ended.map(|(id, _)| Loans::default().change(id, catalog_index)).collect()
     }
 
     pub fn take_output(&mut self) -> Output {

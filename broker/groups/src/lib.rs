@@ -3,6 +3,7 @@
 //! A [`Coordinator`] is the state machine of one coordinator log. It serves three kinds of group:
 //! [`share`] groups, [`classic`] groups, whose members assign partitions among themselves, and
 //! [`consumer`] groups (KIP-848), which it assigns itself. The last two have committed [`offsets`].
+//! It also stores what it is [`lending`] to brokers of a share group's limits.
 //!
 //! Every replica applies the log to a store. The leader also keeps a working copy of the groups,
 //! which runs ahead of the log and has the timers and the waiting requests. Members of every kind
@@ -20,6 +21,7 @@ mod coordinator;
 mod directory;
 mod expiry;
 mod group;
+pub mod lending;
 pub mod limits;
 pub mod offsets;
 pub mod share;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use guichet_model::{CowMap, TopicPartition};
 use prost::Message;
 
+use crate::lending::Loans;
 use crate::offsets::Committed;
 use crate::stored::{Change, Checkpoint, Head, Member, OffsetChange};
 
@@ -15,6 +16,8 @@ pub(crate) const OFFSET_KEY_BYTES: usize = 32;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Store {
     pub groups: CowMap<String, Arc<StoredGroup>>,
+    /// Apart from the groups, since a group can have limits before it has members.
+    pub loans: CowMap<String, Loans>,
     /// The newest metadata that any change was based on.
     pub catalog_index: u64,
     /// About the size of a checkpoint.
@@ -32,6 +35,14 @@ pub(crate) struct StoredGroup {
 impl Store {
     pub fn apply(&mut self, change: Change) {
         self.catalog_index = self.catalog_index.max(change.catalog_index);
+        if let Some(loans) = change.loans {
+            if loans == Loans::default() {
+                self.loans.remove(&change.group_id);
+            } else {
+                self.loans.insert(change.group_id, loans);
+            }
+            return;
+        }
         if change.deleted {
             self.bytes -= self.groups.remove(&change.group_id).map_or(0, |group| group.bytes);
             return;
@@ -60,7 +71,8 @@ impl Store {
                 .collect(),
             ..Change::default()
         });
-        Checkpoint { groups: groups.collect() }
+        let loans = self.loans.iter().map(|(id, it)| it.clone().stored(id, self.catalog_index));
+        Checkpoint { groups: groups.chain(loans).collect() }
     }
 }
 

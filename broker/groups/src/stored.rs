@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::Topic;
 use crate::classic::Protocol;
+use crate::lending::Loans;
 use crate::offsets::Committed;
 
 const VERSION: u8 = 1;
@@ -60,6 +61,9 @@ pub(crate) struct Change {
     pub removed_members: Vec<String>,
     #[prost(message, repeated, tag = "7")]
     pub offsets: Vec<OffsetChange>,
+    /// From feature level 2 on. A change that has these has nothing else, and empty ones are removed.
+    #[prost(message, optional, tag = "30")]
+    pub loans: Option<Loans>,
 }
 
 /// A group without its members and offsets.

@@ -169,6 +169,7 @@ impl Broker {
         if tokio::time::timeout(timeout + HANDOVER_GRACE, handed_over).await.is_err() {
             tracing::warn!("stopping with logs still led; their replicas will elect a leader");
         }
+        self.queues.return_leases().await;
     }
 
     /// Ends every task and thread at once. The data directory is free when the last clone is dropped.
@@ -238,6 +239,8 @@ impl Broker {
             Task::Assign { log, job, metadata } => {
                 self.spawn(|it| async move { it.groups.run_job(log, *job, metadata).await })
             }
+            Task::Borrow(group) => self
+                .spawn_on_metadata(move |it| async move { it.queues.keep_borrowing(group).await }),
             Task::Queue(id, task) => {
                 self.spawn_on_metadata(move |it| async move { it.queues.run(id, task).await })
             }

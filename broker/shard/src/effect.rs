@@ -8,11 +8,12 @@ use guichet_groups::classic::Answer;
 use guichet_groups::consumer::AssignmentJob;
 use guichet_log::Log;
 use guichet_model::{LogId, Offset, Refusal, ReplicaId, TopicPartition};
+use guichet_queue::Name;
 use guichet_records::Batch;
 use guichet_replication::Output;
 use tokio::sync::{Notify, oneshot};
 
-use crate::queues::QueueId;
+use crate::queues::{LimitNews, QueueId};
 
 /// Those of one shard must be carried out in their order. None blocks.
 ///
@@ -35,6 +36,8 @@ pub enum Effect {
         partition: TopicPartition,
         is_ready: bool,
     },
+    /// Tell the borrower of a group's limits what one of its queues holds.
+    Limit(Name, LimitNews),
     /// Tell all fetches that this broker no longer leads a partition.
     Resigned(TopicPartition),
     /// The metadata's own shard has newer metadata than the others.
@@ -103,6 +106,8 @@ pub enum Task {
         job: Box<AssignmentJob>,
         metadata: Arc<Metadata>,
     },
+    /// Keep a group's lender informed, and its lease fresh.
+    Borrow(Name),
     Queue(QueueId, QueueTask),
 }
 

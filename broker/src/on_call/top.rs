@@ -171,6 +171,7 @@ fn note(row: &Row) -> String {
     let Some(figures) = &row.figures else { return "a leader does not answer".into() };
     let notes = [
         (row.paused && row.partition.is_none()).then(|| "paused".into()),
+        figures.limit().map(|limit| limit.note().into()),
         figures.dead_letter_trouble.clone(),
         figures.produce_trouble.clone().or_else(|| {
             let mib = figures.held_back_bytes >> 20;

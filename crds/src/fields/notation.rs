@@ -31,6 +31,8 @@ impl Notation {
         let whole = match values {
             Values::Int(min, max) => Some((min.into(), max.into())),
             Values::Long(min, max) => Some((min, max)),
+            // A resource has no limit by leaving the field out.
+            Values::Count(max) => Some((1, max.into())),
             _ => None,
         };
         let duration = |millis: i64| Some(Duration::from_millis(millis.try_into().ok()?));
@@ -81,11 +83,11 @@ impl Notation {
         })
     }
 
-    /// A default of the table, as a resource would write it. No size stands for -1.
+    /// A default of the table, as a resource would write it. No size or count stands for -1.
     pub fn write(&self, default: &str) -> Option<Value> {
         Some(match self {
             Self::Boolean => json!(default.parse::<bool>().ok()?),
-            Self::Integer(_) => json!(default.parse::<i64>().ok()?),
+            Self::Integer(range) => json!(default.parse().ok().filter(|it| range.contains(it))?),
             Self::Number(_) => json!(default.parse::<f64>().ok()?),
             Self::Choice(_) | Self::StartFrom => json!(capitalised(default)),
             Self::TimeLimit if default == "-1" => json!(TimeLimit::Unlimited),

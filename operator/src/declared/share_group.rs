@@ -104,6 +104,7 @@ impl Declared for ShareGroup {
                 .and_then(|unix_ms| Timestamp::from_millisecond(unix_ms).ok())
                 .map(whole_seconds),
             held_back_bytes: figures.map(|figures| signed(figures.held_back_bytes)),
+            limited: figures.and_then(|figures| Some(figures.limit()?.note().into())),
             records: figures.map(|figures| RecordCounts {
                 available: signed(figures.available),
                 acquired: signed(figures.acquired),

@@ -5,8 +5,8 @@ use guichet_model::{ErrorCode, FeatureLevel, Refusal};
 use super::check_group_id;
 use crate::limits::MAX_SETTING_BYTES;
 use crate::settings::{
-    BrokerSettings, Edit, GroupSettings, Layers, Overrides, Resource, Role, Scope, Setting,
-    TopicSettings, Values, is_move_throttle, list_items,
+    BrokerSettings, Edit, GroupSettings, Layers, Overrides, RATE_LIMIT_PER, RATE_LIMIT_RECORDS,
+    Resource, Role, Scope, Setting, TopicSettings, Values, is_move_throttle, list_items,
 };
 use crate::stored::{self, SettingsEdit, command::Kind};
 use crate::{Command, Metadata, check_topic_name};
@@ -217,6 +217,11 @@ fn check_group(layers: &Layers<'_>) -> Result<(), Refusal> {
         settings.consumer_heartbeat_interval_ms < settings.consumer_session_timeout_ms,
         "consumer.heartbeat.interval.ms must be less than consumer.session.timeout.ms",
     )?;
+    if layers.own.contains_key(RATE_LIMIT_PER) && !layers.own.contains_key(RATE_LIMIT_RECORDS) {
+        return Err(invalid(format!(
+            "{RATE_LIMIT_PER} (rateLimit.per) limits nothing without {RATE_LIMIT_RECORDS} (rateLimit.records)"
+        )));
+    }
     match settings.dead_letter_topic.as_deref().map(check_topic_name) {
         Some(Err(fault)) => {
             Err(invalid(format!("the dead-letter topic needs another name: {fault}")))

@@ -1,7 +1,8 @@
+use guichet_model::FeatureLevel;
 use jiff::{Span, SpanRelativeTo};
 
 use super::FieldType::{self, Duration, HandWritten, Plain};
-use super::Values::{Bool, Double, Int, Long, OneOf, Text};
+use super::Values::{Bool, Count, Double, Int, Long, OneOf, Text};
 use super::table::settings;
 use super::values::{FromSetting, NATURAL_INT, POSITIVE_INT, words};
 use crate::check_topic_name;
@@ -11,6 +12,8 @@ const WEEK_MS: i64 = 7 * 24 * HOUR_MS as i64;
 
 pub const DEAD_LETTER_TOPIC: &str = "errors.deadletterqueue.topic.name";
 pub(crate) const START_FROM: &str = "share.auto.offset.reset";
+pub(crate) const RATE_LIMIT_RECORDS: &str = "guichet.rate.limit.records";
+pub(crate) const RATE_LIMIT_PER: &str = "guichet.rate.limit.per.ms";
 pub(crate) const RETAIN_UNSETTLED: &str = "guichet.retain.unsettled";
 
 settings! {
@@ -27,6 +30,15 @@ settings! {
         /// How many records of one partition the workers may hold at once.
         max_in_flight: usize = ("share.partition.max.record.locks", "2000", Int(1, 10_000_000))
             .bounded().declared("100000").field("maxInFlightPerPartition", Plain);
+        /// How many records the workers may hold at once, over all partitions and brokers.
+        group_max_in_flight: Option<u64> = ("guichet.max.in.flight", "-1", Count(1_000_000_000))
+            .since(FeatureLevel::V2, "-1").field("maxInFlight", Plain);
+        /// How many deliveries the group may have in any one period, over all partitions and brokers.
+        rate_limit_records: Option<u64> = (RATE_LIMIT_RECORDS, "-1", Count(1_000_000_000))
+            .since(FeatureLevel::V2, "-1").field("rateLimit.records", Plain);
+        /// The period of the rate limit.
+        rate_limit_per_ms: u64 = (RATE_LIMIT_PER, "1000", Int(1000, HOUR_MS))
+            .since(FeatureLevel::V2, "1000").field("rateLimit.per", Duration);
         /// Whether workers may renew their locks.
         renew_enabled: bool = ("share.renew.acknowledge.enable", "true", Bool);
         /// How long a share group's member may be silent.
@@ -75,6 +87,13 @@ settings! {
     facts {
         /// There are no transactions, so both levels read the same records.
         ("share.isolation.level", "read_uncommitted", OneOf(&["read_committed", "read_uncommitted"]));
+    }
+}
+
+impl GroupSettings {
+    /// Whether it has a limit that spans brokers.
+    pub fn is_limited(&self) -> bool {
+        self.group_max_in_flight.is_some() || self.rate_limit_records.is_some()
     }
 }
 

@@ -20,7 +20,7 @@ use guichet_model::FeatureLevel;
 
 pub use broker::{BrokerSettings, UndeclaredGroups};
 pub use group::{DEAD_LETTER_TOPIC, GroupSettings, Ordering, StartFrom};
-pub(crate) use group::{RETAIN_UNSETTLED, START_FROM};
+pub(crate) use group::{RATE_LIMIT_PER, RATE_LIMIT_RECORDS, RETAIN_UNSETTLED, START_FROM};
 pub use table::{FieldType, Scope, Setting};
 pub use topic::{CleanupPolicy, TimestampType, TopicSettings};
 pub use values::Values;

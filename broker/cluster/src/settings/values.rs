@@ -8,6 +8,8 @@ pub enum Values {
     /// From the first to the second, both included.
     Int(i32, i32),
     Long(i64, i64),
+    /// From 1 to this, or -1 for no limit. Not 0, which could be taken for either extreme.
+    Count(i32),
     Double(f64, f64),
     OneOf(&'static [&'static str]),
     /// Separated by commas.
@@ -46,6 +48,7 @@ impl Values {
             Self::Bool => one_of(&["true", "false"], value).map(Into::into),
             Self::Int(min, max) => within(value, min, max),
             Self::Long(min, max) => within(value, min, max),
+            Self::Count(max) => within(value, 1, max).or_else(|| within(value, -1, -1)),
             Self::Double(min, max) => within(value, min, max),
             Self::OneOf(words) => one_of(words, value).map(Into::into),
             Self::ListOf(words) => {
@@ -68,6 +71,7 @@ impl fmt::Display for Values {
             Self::Long(min, i64::MAX) => write!(f, "a whole number from {min}"),
             Self::Int(min, max) => write!(f, "a whole number from {min} to {max}"),
             Self::Long(min, max) => write!(f, "a whole number from {min} to {max}"),
+            Self::Count(max) => write!(f, "a whole number from 1 to {max}, or -1 for no limit"),
             Self::Double(min, max) => write!(f, "a number from {min} to {max}"),
             Self::OneOf(words) => f.write_str(&words.join(" or ")),
             Self::ListOf(words) => write!(f, "a list of {}", words.join(" and ")),

@@ -3,6 +3,7 @@
 mod classic;
 mod consumer;
 mod jobs;
+mod lending;
 mod offsets;
 mod share;
 mod simulation;

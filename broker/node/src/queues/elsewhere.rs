@@ -46,7 +46,7 @@ pub(super) async fn await_work(queues: &Queues, group: Name) -> u64 {
     count_records(queues, &group, ready).0
 }
 
-/// Of the queues that a session here reads, and of the others.
+/// Of the queues that a session here reads, as far as the group's limits allow, and of the others.
 fn count_records(queues: &Queues, group: &Name, ready: Vec<(LogId, bool)>) -> (u64, u64) {
     let (mut read, mut unread) = (0, 0);
     for (shard, ready) in queues.shards.slices(ready, |(log, _)| *log) {
@@ -58,7 +58,7 @@ fn count_records(queues: &Queues, group: &Name, ready: Vec<(LogId, bool)>) -> (u
             }
         });
     }
-    (read, unread)
+    (read.min(queues.shards.sessions.with(group, |it| it.room(group))), unread)
 }
 
 pub(super) async fn keep_asking_peers(queues: Arc<Queues>, group: Name) {

@@ -15,6 +15,7 @@ use tokio::sync::oneshot;
 use tokio::task::consume_budget;
 use tokio::time::{Instant, timeout_at};
 
+use super::permit::FetchPermit;
 use super::{PartitionReply, Queues, elsewhere};
 
 /// A fetch with a failed partition waits no longer, so that its client soon finds the new leader.
@@ -37,6 +38,8 @@ pub(super) struct RunningFetch<'a> {
     wants: Wants,
     arrived: Moment,
     grants: Vec<Grant>,
+    /// For the grants, if the group has a limit.
+    permit: Option<FetchPermit<'a>>,
     refusals: Vec<(TopicPartition, Refusal)>,
     /// Where the latest scan found records that were still on the disk.
     loading: Vec<TopicPartition>,
@@ -81,6 +84,7 @@ impl<'a> RunningFetch<'a> {
             wants,
             arrived,
             grants,
+            permit: None,
             refusals,
             loading,
             passed_over: None,
@@ -133,6 +137,11 @@ impl<'a> RunningFetch<'a> {
         for grant in &mut self.grants {
             confirmed.push((&mut grant.confirmed).await.is_ok());
         }
+        let sent = self.grants.iter().zip(&confirmed).filter(|(_, confirmed)| **confirmed);
+        let records = sent.map(|(grant, _)| grant.delivery.records).sum();
+        if self.permit.take().is_some_and(|permit| !permit.spend(records)) {
+            self.give_back();
+        }
         for (partition, refusal) in self.refusals.drain(..) {
             replies.entry(partition).or_default().fetched = Err(refusal);
         }
@@ -148,11 +157,15 @@ impl<'a> RunningFetch<'a> {
 
     async fn scan(&mut self) {
         self.loading.clear();
-        let (mut cursor, unchecked) = self.with_session(|fetches, fetch| {
+        let queues = self.queues;
+        let (mut cursor, unchecked, mut permit) = self.with_session(|fetches, fetch| {
             let (scan, unchecked) = fetches.begin_scan(fetch);
             let mut cursor = Cursor { scan, candidates: Vec::new(), step: FIRST_CANDIDATES };
             cursor.look_up(fetches, &fetch.worker);
-            (cursor, unchecked)
+            let (worker, now) = (&fetch.worker, || queues.process.now());
+            let first = cursor.candidates.last();
+            let permit = first.and_then(|it| fetches.permit(&worker.group, it.readers, now));
+            (cursor, unchecked, permit.map(|it| FetchPermit::new(queues, worker, it)))
         });
         self.refusals = unchecked.map_or_else(Vec::new, |partitions| self.check_led(&partitions));
         if self.wants.min_bytes > 1 && !self.has_min_bytes(cursor.clone()).await {
@@ -173,6 +186,7 @@ impl<'a> RunningFetch<'a> {
                 readers,
                 is_contended,
                 ready_partitions,
+                permitted: permit.as_ref().map(FetchPermit::records),
             };
             let (id, holder) = (self.queue_id(log), self.fetch.holder());
             match self
@@ -184,6 +198,7 @@ impl<'a> RunningFetch<'a> {
                 Acquisition::Granted(grant) => {
                     (records, bytes) =
                         (records + grant.delivery.records, bytes + grant.delivery.bytes);
+                    permit.iter_mut().for_each(|it| it.note_taken(records));
                     let is_last = grant.is_last;
                     self.grants.push(grant);
                     if is_last {
@@ -196,6 +211,7 @@ impl<'a> RunningFetch<'a> {
                 Acquisition::Enough => break,
             }
         }
+        self.permit = permit.and_then(FetchPermit::filled);
     }
 
     async fn has_min_bytes(&mut self, mut cursor: Cursor) -> bool {

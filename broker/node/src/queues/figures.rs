@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Queues;
 use super::holes::estimate_records;
+use super::leases::note_limit;
 use super::oldest::oldest_ms;
 use super::routing::forwarding;
 use super::routing::{RETRY_PAUSE, queues_client};
@@ -163,6 +164,7 @@ pub(super) async fn describe_led_queues(
             );
             consume_budget().await;
         }
+        note_limit(queues, group, rows.iter_mut().filter_map(|it| it.figures.as_mut()));
         described.push(GroupQueues {
             group_id: group.id.to_string(),
             queues: rows,
@@ -265,6 +267,7 @@ fn summarize(metadata: &Metadata, group: &Group, rows: Vec<Queue>) -> GroupQueue
 fn add(sum: QueueFigures, more: &QueueFigures) -> QueueFigures {
     let oldest = sum.oldest_unsettled_unix_ms.into_iter().chain(more.oldest_unsettled_unix_ms);
     QueueFigures {
+        limited_by: sum.limit().max(more.limit()).map(|it| it.name().into()),
         backlog: sum.backlog + more.backlog,
         oldest_unsettled_unix_ms: oldest.min(),
         available: sum.available + more.available,

@@ -6,9 +6,11 @@ mod elsewhere;
 mod fetch;
 mod figures;
 mod holes;
+mod leases;
 mod losses;
 mod oldest;
 mod on_call;
+mod permit;
 mod redrive;
 mod requests;
 mod rewind;
@@ -26,7 +28,7 @@ use std::sync::{Arc, Weak};
 use guichet_admin::proto::{DescribeQueuesRequest, GroupQueues};
 use guichet_cluster::TopicLosses;
 use guichet_model::{Offset, Refusal, TopicId};
-use guichet_queue::{ConnectionId, Departure, Worker};
+use guichet_queue::{ConnectionId, Departure, Name, Worker};
 use guichet_shard::QueueTask;
 use guichet_shard::queues::QueueId;
 use tonic::{Request, Status};
@@ -181,6 +183,14 @@ impl Queues {
             QueueTask::Survey { epoch } => survey::keep_surveying(self, id, epoch).await,
             QueueTask::WriteLetters { epoch } => dead_letters::write_letters(self, id, epoch).await,
         }
+    }
+
+    pub(crate) async fn keep_borrowing(&self, group: Name) {
+        leases::keep_borrowing(self, group).await
+    }
+
+    pub(crate) async fn return_leases(&self) {
+        leases::return_leases(self).await
     }
 
     fn shared(&self) -> Arc<Self> {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use guichet_replication::shell::MAX_PEER_MESSAGE_BYTES;
 use tonic::{Request, Response, Status};
 
-use super::{Queues, elsewhere};
+use super::{Queues, elsewhere, leases};
 use crate::proto::shares_server::{Shares, SharesServer};
 use crate::proto::{
-    AppendLettersRequest, AwaitWorkRequest, LettersAppended, TakeBackRequest, TakenBack, Work,
+    AppendLettersRequest, AwaitWorkRequest, BorrowReply, BorrowRequest, LettersAppended,
+    TakeBackRequest, TakenBack, Work,
 };
 
 type Answer<T> = Result<Response<T>, Status>;
@@ -31,6 +32,11 @@ impl Shares for Service {
         request: Request<AppendLettersRequest>,
     ) -> Answer<LettersAppended> {
         self.0.call(request).await.map(Response::new)
+    }
+
+    async fn renew_lease(&self, request: Request<BorrowRequest>) -> Answer<BorrowReply> {
+        let reply = leases::answer(&self.0, request.into_inner()).await;
+        reply.map(Response::new).ok_or_else(|| Status::unavailable("not the group's lender"))
     }
 
     async fn take_back(&self, request: Request<TakeBackRequest>) -> Answer<TakenBack> {

@@ -17,6 +17,7 @@ use guichet_shard::{
     Coordinators, Effect, Layout, MetadataMachine, Partitions, Shard, ShardId, StateMachines, Task,
 };
 use tokio::sync::{Notify, mpsc};
+use uuid::Uuid;
 
 use crate::Process;
 use lock::ShardLock;
@@ -216,6 +217,12 @@ impl Shards {
             Effect::Readiness { queue, partition, is_ready } => {
                 let group = Arc::clone(&queue.group);
                 self.sessions.with(&group, |it| it.note_readiness(queue, partition, is_ready));
+            }
+            Effect::Limit(group, news) => {
+                let (new_id, now) = (|| Uuid::new_v4().as_u64_pair().1, self.process.now());
+                if self.sessions.with(&group, |it| it.note_limit_news(&group, news, new_id, now)) {
+                    self.signal(Signal::Task(Task::Borrow(group)));
+                }
             }
             Effect::Resigned(partition) => {
                 self.sessions.with_each(|it| it.note_resigned(partition))

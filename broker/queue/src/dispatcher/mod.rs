@@ -140,6 +140,11 @@ impl Dispatcher {
         self.locks.record_count() == 0 && self.committing.is_empty()
     }
 
+    /// How many records workers hold.
+    pub fn held_count(&self) -> u64 {
+        self.locks.record_count()
+    }
+
     pub fn has_change(&self) -> bool {
         self.change_count() > 0
     }

@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use guichet_admin::Limit;
 use guichet_admin::proto::{Cluster, GroupQueues, QueueFigures};
 use guichet_model::LogId;
 use guichet_node::Broker;
@@ -109,6 +110,11 @@ fn write_groups(groups: &[GroupQueues], unix_ms: i64, page: &mut Page) {
         each(read).map(move |(name, count)| ([name, label("state", state)].concat(), count))
     });
     page.gauges("group_records", "The backlog, by state", states);
+    let limited = known.iter().flat_map(|(name, figures)| {
+        let cause = |limit: Limit| ([name.clone(), label("cause", limit.name())].concat(), 1);
+        figures.limit().map(cause)
+    });
+    page.gauges("group_limited", "1 while a limit keeps workers from available records", limited);
     let ages = known.iter().map(|(name, figures)| {
         let age_ms = figures.oldest_unsettled_unix_ms.map_or(0, |written| unix_ms - written);
         (name.clone(), age_ms.max(0) as u64 / 1000)
@@ -154,6 +160,16 @@ mod tests {
                 r#"guichet_cluster_groups_left_out{reason="limit"} 2"#,
                 r#"guichet_cluster_groups_left_out{reason="unanswered"} 1"#,
             ]
+        );
+    }
+
+    #[test]
+    fn only_a_group_that_is_held_up_has_a_series_for_its_limit() {
+        let limited = QueueFigures { limited_by: Some("rate_limit".into()), ..Default::default() };
+        let groups = [group("free", Some(QueueFigures::default())), group("slow", Some(limited))];
+        assert_eq!(
+            samples(&groups, "group_limited"),
+            [r#"guichet_group_limited{group="slow",cause="rate_limit"} 1"#]
         );
     }
 

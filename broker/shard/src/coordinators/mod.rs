@@ -2,6 +2,7 @@
 //! timers, and holds replies back until what they depend on is committed.
 
 mod catalog;
+mod lending;
 mod term;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use tokio::sync::oneshot;
 use crate::timers::Timers;
 use crate::{Logs, StateMachines, Task, Unreadable, restore};
 pub use catalog::MetadataCatalog;
+pub use lending::LeaseRequest;
 pub use term::Term;
 
 const RETRY_MS: u64 = 50;
@@ -47,6 +49,7 @@ impl Coordinators {
     /// Does what is due. Also for when the leadership or the metadata has changed.
     pub fn run(&mut self, logs: &mut Logs, log: LogId, now: Now) {
         let interval_ms = logs.metadata.settings().offsets_retention_check_interval_ms;
+        self.end_loans(logs, log);
         self.flush(logs, log, now);
         // A refusal means that it does not lead, or will be run again when it can serve.
         let _ = self.serve(logs, log, now, |active, term| {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::Bytes;
 use guichet_groups::classic::{Answer, Ticket};
 use guichet_groups::consumer::JobId;
+use guichet_groups::lending::Lender;
 use tokio::sync::oneshot;
 
 use crate::Effect;
@@ -14,6 +15,10 @@ use crate::Effect;
 pub struct Term {
     pub(super) number: u64,
     pub(super) offsets_expired_at: u64,
+    pub(super) began_at: u64,
+    pub(super) lenders: BTreeMap<String, Lender>,
+    /// The index of the metadata that the lenders were last compared with.
+    pub(super) loans_checked_at: u64,
     /// Decided, but the log had no room yet.
     pub(super) unproposed: VecDeque<Bytes>,
     /// How many changes were decided, and how many of those are applied.
@@ -29,7 +34,7 @@ pub struct Term {
 
 impl Term {
     pub(super) fn new(number: u64, uptime_ms: u64) -> Self {
-        Self { number, offsets_expired_at: uptime_ms, ..Self::default() }
+        Self { number, offsets_expired_at: uptime_ms, began_at: uptime_ms, ..Self::default() }
     }
 
     pub fn issue_ticket(&mut self) -> (Ticket, oneshot::Receiver<Answer>) {

@@ -33,6 +33,10 @@ impl Line {
         ids.map(|(_, id)| (*id, &self.waiters[id].worker))
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (FetchId, &Worker)> {
+        self.waiters.iter().map(|(id, waiter)| (*id, &waiter.worker))
+    }
+
     pub fn join(&mut self, id: FetchId, waiter: Waiter, visits_in_turn: bool) {
         self.by_topic.extend(waiter.topics.iter().map(|&topic| (topic, id)));
         self.visitors.extend(visits_in_turn.then_some(id));

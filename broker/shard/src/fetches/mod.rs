@@ -6,6 +6,7 @@
 //! - A woken fetch wakes the next when it is done, if the queue still counts as ready.
 //! - A fetch does not begin to wait if any queue of its group has spoken since its scan began.
 
+mod limits;
 mod line;
 mod ready;
 #[cfg(test)]
@@ -19,6 +20,8 @@ use guichet_queue::{Closed, ConnectionId, Holder, Name, Pace, Sessions, Worker};
 use tokio::sync::oneshot;
 
 use crate::queues::QueueId;
+use limits::Account;
+pub use limits::Borrowing;
 use line::{Line, Waiter};
 use ready::Ready;
 pub use ready::Scan;
@@ -43,6 +46,8 @@ pub struct Fetches {
     pub sessions: Sessions,
     pub wakes: Vec<(oneshot::Sender<Wake>, Wake)>,
     groups: BTreeMap<Name, Group>,
+    /// Of the groups that have a `rateLimit` or a `maxInFlight`.
+    accounts: BTreeMap<Name, Account>,
     /// Numbers the fetches, and the news that they must not miss.
     clock: u64,
     /// When this broker last lost a partition, or may have.
@@ -345,6 +350,9 @@ impl Fetches {
 
     /// Also for a [`Wake::Ready`] whose fetch had gone before it could be sent.
     pub fn wake_next(&mut self, name: &Name, partition: TopicPartition, from: FetchId) {
+        if self.room(name) == 0 {
+            return;
+        }
         let Some(group) = self.groups.get_mut(name).filter(|it| it.ready.contains_key(&partition))
         else {
             return;

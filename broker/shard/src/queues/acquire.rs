@@ -47,6 +47,8 @@ pub struct Demand {
     pub is_contended: bool,
     /// The group's partitions on this broker that have records.
     pub ready_partitions: usize,
+    /// How many records its group's limits let it have, if it knows of any.
+    pub permitted: Option<u64>,
 }
 
 pub enum Acquisition {
@@ -95,6 +97,7 @@ impl Queues<'_> {
         if queue.paced {
             most = most.min(demand.pace.allowance(lock_ms, queue.commit_ms));
         }
+        most = most.min(queue.limit.most_records(demand));
         let enough = most.min(wants.max_records);
         if records >= enough {
             return Acquisition::Enough;
@@ -110,6 +113,7 @@ impl Queues<'_> {
         };
         let log = |offset| cached(self.cache, id.log, offset);
         let delivery = queue.dispatcher.acquire(ledger, holder, limits, log, now);
+        queue.limit.note_acquired(demand, delivery.records);
         // Unless something changed, the queue would announce itself to this fetch for ever.
         if delivery.records > 0 || delivery.passed_runs > 0 {
             self.table.mark(id);

@@ -5,6 +5,7 @@
 //! tells its group's fetches whether it has records, and sets its timer.
 
 mod acquire;
+mod limit;
 mod queue;
 mod table;
 mod tracking;
@@ -18,6 +19,7 @@ use tokio::sync::oneshot;
 use crate::partitions::{BatchCache, Partition};
 use crate::{Effect, Logs, PartitionEntry, QueueTask, Task, not_leader};
 pub use acquire::{Acquisition, Demand, Grant, Wants};
+pub use limit::LimitNews;
 use queue::{Announced, Proposal};
 pub use queue::{Queue, QueueId, QueueMut};
 pub(crate) use table::QueueTable;
@@ -141,9 +143,11 @@ impl<'a> Queues<'a> {
     }
 
     fn remove(&mut self, id: &QueueId) {
-        let Some(Queue { dispatcher, partition, announced, .. }) = self.table.remove(id) else {
+        let Some(Queue { dispatcher, partition, announced, limit, .. }) = self.table.remove(id)
+        else {
             return;
         };
+        self.logs.effects.extend(limit.last_news(id, dispatcher.held_count()));
         if announced != Announced::Empty {
             self.logs.effects.push(Effect::Readiness {
                 queue: id.clone(),
@@ -170,6 +174,7 @@ impl<'a> Queues<'a> {
         queue.is_dirty = false;
         queue.dispatcher.advance(ledger, log, now);
         logs.effects.extend(queue.dispatcher.take_garbage().map(Effect::Drop));
+        logs.effects.extend(queue.limit.news(id, queue.dispatcher.held_count()));
 
         if queue.proposal.is_none()
             && let Some(change) = queue.dispatcher.take_change(ledger)

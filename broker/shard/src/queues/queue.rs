@@ -8,6 +8,8 @@ use guichet_model::{LogId, Offset, TopicPartition};
 use guichet_queue::{Dispatcher, Ledger, LogView, Name};
 use tokio::sync::oneshot;
 
+use super::limit::QueueLimit;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueId {
     pub log: LogId,
@@ -36,6 +38,7 @@ pub struct Queue {
     pub(super) partition: TopicPartition,
     /// Whether each worker's share follows its pace, as in a declared group.
     pub(super) paced: bool,
+    pub(super) limit: QueueLimit,
     pub(super) is_dirty: bool,
     pub(super) announced: Announced,
     /// Who waits for each of the changes that the dispatcher has yet to give.
@@ -81,6 +84,7 @@ impl Queue {
             letter_trouble: None,
             partition,
             paced: false,
+            limit: QueueLimit::default(),
             is_dirty: false,
             announced: Announced::Empty,
             awaiting: VecDeque::new(),

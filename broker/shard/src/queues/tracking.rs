@@ -106,6 +106,7 @@ impl Queues<'_> {
         let queue = self.table.by_id.entry(id.clone()).or_insert_with(new);
         queue.dispatcher.set_policy(policy);
         queue.paced = paced;
+        queue.limit.applies = self.logs.metadata.group_settings(&id.group).is_limited();
         if !std::mem::replace(&mut queue.backfilling, backfilling) && backfilling {
             self.logs.start(Task::Queue(id.clone(), QueueTask::Backfill));
         }

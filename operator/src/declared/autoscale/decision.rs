@@ -1,6 +1,6 @@
 //! How many workers a group should have. All that it remembers is in the group's status.
 
-use guichet_admin::proto::QueueFigures;
+use guichet_admin::{Limit, proto::QueueFigures};
 use guichet_crds::{Autoscale, AutoscaleStatus, ScaleDown};
 use k8s_openapi::jiff::Timestamp;
 
@@ -12,6 +12,15 @@ pub struct Load<'a> {
     /// Records were settled since the last look, though none may be in sight now.
     pub has_worked: bool,
     pub is_paused: bool,
+    pub limits: Limits,
+}
+
+/// The group's `maxInFlight` and `rateLimit`, and the workers that share them.
+#[derive(Clone, Copy, Default)]
+pub struct Limits {
+    pub max_in_flight: Option<u64>,
+    pub has_rate: bool,
+    pub members: u64,
 }
 
 /// Up at once. Down after the delay, and only to the most that was needed during it.
@@ -24,7 +33,7 @@ pub fn decide(
 ) -> AutoscaleStatus {
     let settled =
         |replicas| AutoscaleStatus { replicas, needed_replicas: replicas, surplus_since: None };
-    let needed = needed(autoscale, load);
+    let needed = needed(autoscale, load, current);
     if needed >= current {
         return settled(needed);
     }
@@ -42,14 +51,30 @@ pub fn decide(
     AutoscaleStatus { replicas: current, needed_replicas: peak, surplus_since: Some(since) }
 }
 
-fn needed(autoscale: &Autoscale, Load { figures, has_worked, is_paused }: Load) -> i32 {
+fn needed(autoscale: &Autoscale, load: Load, current: i32) -> i32 {
+    let Load { figures, has_worked, is_paused, .. } = load;
     let deliverable =
         if is_paused { 0 } else { figures.available.saturating_sub(figures.unexamined) };
     let for_backlog = (figures.acquired.saturating_add(deliverable))
-        .div_ceil(autoscale.backlog_per_replica.get().into());
+        .div_ceil(autoscale.backlog_per_replica.get().into())
+        .min(most_fed(load, current.unsigned_abs().into()));
     let keeps_one = figures.available > 0 || figures.retry_pending || has_worked;
     let (min, max) = (autoscale.min_replicas.get(), autoscale.max_replicas.get());
     for_backlog.max(keeps_one.into()).max(min.into()).min(max.into()) as i32
+}
+
+/// The most replicas that the group's limits are known to leave work for.
+fn most_fed(Load { figures, limits, .. }: Load, current: u64) -> u64 {
+    let members_each = limits.members.checked_div(current).unwrap_or(1).max(1);
+    let for_places = limits.max_in_flight.map_or(u64::MAX, |it| it.div_ceil(members_each));
+    let for_rate = match figures.limit() {
+        Some(Limit::Rate | Limit::LostLocks | Limit::Coordinator) => current,
+        _ if !limits.has_rate => u64::MAX,
+        // Nothing says what rate a replica can do. So they are added in steps, each once the last is at work.
+        _ if limits.members < current => current,
+        _ => 2 * current,
+    };
+    for_places.min(for_rate).max(1)
 }
 
 #[cfg(test)]
@@ -73,7 +98,7 @@ mod tests {
     }
 
     fn load(figures: &QueueFigures) -> Load<'_> {
-        Load { figures, has_worked: false, is_paused: false }
+        Load { figures, has_worked: false, is_paused: false, limits: Limits::default() }
     }
 
     /// The replicas after each look, one a minute, at so many available and acquired records.
@@ -116,8 +141,31 @@ mod tests {
     }
 
     #[test]
+    fn it_wants_no_more_workers_than_may_hold_a_record() {
+        let needed = |current, members| {
+            let limits = Limits { max_in_flight: Some(6), has_rate: false, members };
+            needed(&autoscale(json!({})), Load { limits, ..load(&figures(9000, 6)) }, current)
+        };
+        assert_eq!([needed(0, 0), needed(10, 10), needed(1, 4)], [6, 6, 2]);
+    }
+
+    #[test]
+    fn under_a_rate_limit_it_doubles_the_workers_that_have_joined_until_one_waits() {
+        let needed = |current, members, limit: Option<Limit>| {
+            let limited_by = limit.map(|it| it.name().into());
+            let figures = QueueFigures { limited_by, ..figures(9000, 0) };
+            let limits = Limits { max_in_flight: None, has_rate: true, members };
+            needed(&autoscale(json!({})), Load { limits, ..load(&figures) }, current)
+        };
+        assert_eq!([needed(0, 0, None), needed(2, 2, None), needed(4, 2, None)], [1, 4, 4]);
+        for limit in [Limit::Rate, Limit::LostLocks, Limit::Coordinator] {
+            assert_eq!(needed(4, 4, Some(limit)), 4);
+        }
+    }
+
+    #[test]
     fn only_work_that_can_be_done_counts_but_any_sign_of_work_keeps_one() {
-        let needed = |load: Load| needed(&autoscale(json!({})), load);
+        let needed = |load: Load| needed(&autoscale(json!({})), load, 1);
         let delayed = QueueFigures { delayed: 9000, ..figures(0, 0) };
         assert_eq!(needed(load(&delayed)), 0);
         assert_eq!(needed(Load { has_worked: true, ..load(&delayed) }), 1);

@@ -11,7 +11,7 @@ use kube::{
 };
 use serde_json::json;
 
-use self::decision::{Load, decide};
+use self::decision::{Limits, Load, decide};
 use super::{Pass, groups_beside};
 use crate::{
     conditions::{Reason, sentence},
@@ -52,7 +52,13 @@ pub async fn run(context: &Context, group: &ShareGroup, pass: Pass<'_, ShareGrou
             |status: &ShareGroupStatus| status.records.as_ref().map(|records| records.acknowledged);
         let has_worked = acknowledged(pass.old_status)
             .is_some_and(|then| Some(then) != acknowledged(pass.status));
-        let load = Load { figures, has_worked, is_paused: group.settings().paused };
+        let settings = group.settings();
+        let limits = Limits {
+            max_in_flight: settings.group_max_in_flight,
+            has_rate: settings.rate_limit_records.is_some(),
+            members: pass.after.members.unwrap_or(0).into(),
+        };
+        let load = Load { figures, has_worked, is_paused: settings.paused, limits };
         let next =
             decide(autoscale, load, current, pass.old_status.autoscale.as_ref(), Timestamp::now());
         if next.needed_replicas != current {

@@ -5,6 +5,7 @@ pub mod deposed_leader;
 pub mod duplicates;
 pub mod durability;
 pub mod flipped_length;
+pub mod limits;
 pub mod rejection;
 pub mod restore;
 pub mod unreachable_letters;
@@ -83,6 +84,11 @@ impl Scenario {
     /// Whether [`duplicates`] follows the random faults, in a cluster whose level allows it.
     pub fn ends_with_duplicates(self) -> bool {
         matches!(self, Self::Plain | Self::WakeUps | Self::DeposedLeader)
+    }
+
+    /// The same for [`limits`].
+    pub fn ends_with_limits(self) -> bool {
+        matches!(self, Self::Durability | Self::WipedVoter)
     }
 
     pub fn has_small_disks(self) -> bool {

@@ -109,7 +109,7 @@ fn config_type(values: Values) -> i8 {
     match values {
         Values::Bool | Values::OneOf(["false"]) => 1,
         Values::OneOf(_) | Values::Text(..) => 2,
-        Values::Int(..) => 3,
+        Values::Int(..) | Values::Count(_) => 3,
         Values::Long(..) => 5,
         Values::Double(..) => 6,
         Values::ListOf(_) => 7,

@@ -1,0 +1,66 @@
+"""`rateLimit` and `maxInFlight` hold for a whole group, over three brokers and through a kill."""
+
+from itertools import accumulate
+
+import pytest
+
+from harness.client import GROUP
+from harness.errors import Error, KafkaError
+from harness.ledger import Ledger
+from harness.workers import jobs
+
+WORK_MS = 200
+
+
+def times(seen: Ledger) -> list[int]:
+    return sorted(each.at_ms for each in seen.all_deliveries())
+
+
+def most_at_once(starts: list[int], span_ms: int) -> int:
+    changes = sorted([(at, 1) for at in starts] + [(at + span_ms, -1) for at in starts])
+    return max(accumulate(change for _, change in changes))
+
+
+@pytest.mark.parametrize(("client", "backlogs"), [("go", 1), ("python", 3)])
+def test_a_rate_is_reached_and_holds_when_its_coordinator_is_killed(
+    declare, cluster, client, backlogs
+):
+    queue = declare(partitions=3, rateLimit={"records": 50, "per": "1s"})
+    for partition in range(backlogs):
+        queue.write(2000, partition, first=2000 * partition)
+    workers = queue.workers(client, count=3)
+    seen = queue.crew.until("a steady flow", lambda seen: len(times(seen)) > 300)
+    # The same place in two bursts, four seconds apart at the full rate.
+    steady = times(seen)
+    assert steady[300] - steady[100] <= 4000 / 0.9
+    assert len(seen.per_worker()) == 3
+    assert queue.figures()["limitedBy"] == "rate_limit"
+    assert "at its rateLimit" in cluster.guichet("top", "--once", "--interval", "100ms")
+
+    cluster.coordinator(queue.group).kill()
+    before = len(times(queue.crew.ledger))
+    seen = queue.crew.until("the flow to go on", lambda seen: len(times(seen)) > before + 110)
+    # A worker reports a job a little after its broker sent it, so the span is a little shorter.
+    assert most_at_once(times(seen), 1500) <= 100
+
+    queue.change(rateLimit=None)
+    queue.await_figures(backlog=0, limitedBy=None)
+    workers.finish()
+
+
+def test_max_in_flight_is_shared_by_all_workers_and_holds_through_a_kill(declare, cluster):
+    queue = declare(partitions=3, maxInFlight=2, lockDuration="2s")
+    queue.crew.produce("python", queue.topic, jobs(300, partitions=3))
+    workers = queue.workers("go", count=4, work_ms=WORK_MS)
+
+    def is_spread(seen: Ledger) -> bool:
+        partitions = {each.position.partition for each in seen.all_deliveries()}
+        return len(partitions) == 3 and len(seen.per_worker()) == 4
+
+    queue.crew.until("every partition and worker to have had a turn", is_spread)
+    queue.await_figures(limitedBy="max_in_flight")
+    cluster.coordinator(queue.group).kill()
+    before = len(times(queue.crew.ledger))
+    seen = queue.crew.until("the flow to go on", lambda seen: len(times(seen)) > before + 10)
+    workers.kill()
+    assert most_at_once(times(seen), WORK_MS) == 2
