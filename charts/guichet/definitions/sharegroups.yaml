@@ -186,6 +186,13 @@ spec:
                 x-kubernetes-validations:
                 - message: must be between 1s and 12h
                   rule: '!self.contains(''d'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''12h'')'
+              maxInFlight:
+                description: How many records the workers may hold at once, over all partitions and brokers. By default Unlimited.
+                format: int32
+                maximum: 1000000000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               maxInFlightPerPartition:
                 default: 100000
                 description: How many records of one partition the workers may hold at once.
@@ -204,6 +211,27 @@ spec:
                 default: false
                 description: Stops delivery. Acknowledgements still count.
                 type: boolean
+              rateLimit:
+                description: How fast records are delivered, to all workers together.
+                nullable: true
+                properties:
+                  per:
+                    description: The period of the rate limit. From 1s to 1h. By default 1s.
+                    maxLength: 60
+                    nullable: true
+                    pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be between 1s and 1h
+                      rule: '!self.contains(''d'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''1h'')'
+                  records:
+                    description: How many deliveries the group may have in any one period, over all partitions and brokers. By default Unlimited.
+                    format: int32
+                    maximum: 1000000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
               retainUnsettled:
                 default: true
                 description: Whether retention and compaction spare what the group has not settled.
@@ -334,6 +362,10 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              limited:
+                description: Why `rateLimit` or `maxInFlight` keeps workers from available records, while it does.
+                nullable: true
+                type: string
               losses:
                 description: The rises of `records.lost`.
                 nullable: true

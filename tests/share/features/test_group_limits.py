@@ -4,9 +4,9 @@ from itertools import accumulate
 
 import pytest
 
-from harness.client import GROUP
-from harness.errors import Error, KafkaError
+from harness.errors import Error
 from harness.ledger import Ledger
+from harness.share import ACCEPT, RECORD_LIMIT, Queue
 from harness.workers import jobs
 
 WORK_MS = 200
@@ -35,7 +35,7 @@ def test_a_rate_is_reached_and_holds_when_its_coordinator_is_killed(
     assert steady[300] - steady[100] <= 4000 / 0.9
     assert len(seen.per_worker()) == 3
     assert queue.figures()["limitedBy"] == "rate_limit"
-    assert "at its rateLimit" in cluster.guichet("top", "--once", "--interval", "100ms")
+    assert "at its rateLimit" in cluster.guichet("top", "--once", "--interval", "100ms").stdout
 
     cluster.coordinator(queue.group).kill()
     before = len(times(queue.crew.ledger))
@@ -64,3 +64,20 @@ def test_max_in_flight_is_shared_by_all_workers_and_holds_through_a_kill(declare
     seen = queue.crew.until("the flow to go on", lambda seen: len(times(seen)) > before + 10)
     workers.kill()
     assert most_at_once(times(seen), WORK_MS) == 2
+
+
+def test_kafkas_tools_set_change_and_remove_a_limit_while_records_are_out(make_cluster):
+    queue = Queue.create(make_cluster(1).client, "mail", 100)
+    holder, other = queue.member(), queue.member()
+    exactly = {"ShareAcquireMode": RECORD_LIMIT}
+    assert str(holder.take(5, MaxRecords=5, **exactly)) == "0-4#1"
+
+    queue.configure({"guichet.max.in.flight": 3})
+    assert not other.drain()
+    assert holder.ack((0, 3, ACCEPT)) == Error.NONE
+    assert len(other.take(2) | other.drain()) == 2
+
+    queue.configure({"guichet.max.in.flight": 10})
+    assert len(other.take(7) | other.drain()) == 7
+    queue.configure({"guichet.max.in.flight": None})
+    assert len(other.take(86)) == 86

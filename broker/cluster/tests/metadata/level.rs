@@ -1,5 +1,6 @@
 //! The rules that start at level 2, each on both sides of the rise.
 
+use guichet_cluster::settings::{Edit, Resource};
 use guichet_model::ErrorCode;
 
 use crate::groups::billing;
@@ -54,6 +55,19 @@ fn deduplication_is_off_and_cannot_be_set_until_the_rise() {
     assert_eq!(window_ms(&cluster), 300_000);
     cluster.declare(with_window()).unwrap();
     assert_eq!(window_ms(&cluster), 1_000);
+}
+
+#[test]
+fn a_group_can_be_limited_only_after_the_rise() {
+    for name in ["guichet.max.in.flight", "guichet.rate.limit.records"] {
+        let mut cluster = Cluster::at(FeatureLevel::V1, 3);
+        let refusal = cluster.edit(Resource::Group("g"), name, Edit::Set("5")).unwrap_err();
+        assert!(refusal.message.contains("needs feature level 2"), "{refusal}");
+        cluster.raise(3).unwrap();
+        assert!(!cluster.group_settings("g").is_limited());
+        cluster.edit(Resource::Group("g"), name, Edit::Set("5")).unwrap();
+        assert!(cluster.group_settings("g").is_limited());
+    }
 }
 
 #[test]

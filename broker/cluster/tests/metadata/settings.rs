@@ -4,7 +4,7 @@ use guichet_model::ErrorCode;
 use crate::*;
 
 impl Cluster {
-    fn edit(
+    pub fn edit(
         &mut self,
         resource: Resource<'_>,
         name: &str,
@@ -75,6 +75,11 @@ fn a_bad_setting_is_refused_by_name() {
         (Resource::Group("g"), "share.heartbeat.interval.ms", Edit::Set("45000")),
         (Resource::Group("g"), "share.auto.offset.reset", Edit::Set("by_duration:-PT1H")),
         (Resource::Group("g"), "share.auto.offset.reset", Edit::Set("by_duration:P1M")),
+        (Resource::Group("g"), "guichet.max.in.flight", Edit::Set("0")),
+        (Resource::Group("g"), "guichet.rate.limit.records", Edit::Set("-2")),
+        (Resource::Group("g"), "guichet.rate.limit.per.ms", Edit::Set("999")),
+        // Valid, but not without a number of records.
+        (Resource::Group("g"), "guichet.rate.limit.per.ms", Edit::Set("60000")),
         (Resource::Cluster, "default.replication.factor", Edit::Set("0")),
     ] {
         let refusal = cluster.edit(resource, name, edit).unwrap_err();

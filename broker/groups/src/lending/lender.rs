@@ -191,10 +191,10 @@ impl Lender {
         }
         let (Loan { report, places, .. }, lent) =
             (&self.loans[at], self.loans.iter().map(|it| it.places).sum::<u64>());
-        let share = if report.held > even[at] { even[at] } else { divide(pool, &claims)[at] };
+        let most = if report.held > even[at] { even[at] } else { divide(pool, &claims)[at] };
         let is_suspended = self.lends_places_from.is_some_and(|from| now_ms < from);
-        let free = limit.saturating_sub(lent - places + report.lost);
-        Offer { share, free: if is_suspended { 0 } else { free }, is_suspended }
+        let free = most.min(limit.saturating_sub(lent - places + report.lost));
+        Offer { share: most.max(even[at]), free: if is_suspended { 0 } else { free }, is_suspended }
     }
 
     fn offer_tokens(&mut self, window: Window, at: usize, now_ms: u64) -> Offer {

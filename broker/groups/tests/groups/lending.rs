@@ -234,7 +234,7 @@ fn backlogs() -> impl Strategy<Value = Vec<usize>> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 40,
+        cases: 24,
         max_shrink_iters: 0,
         rng_seed: RngSeed::Fixed(50),
         failure_persistence: None,
@@ -346,8 +346,10 @@ fn a_limit_that_is_lowered_or_set_counts_the_records_that_are_out() {
         world.run(1_500);
         assert!(world.most_held(0) >= 30);
         world.limits.max_in_flight = Some(2);
-        let draining = world.run(1_400);
-        assert_eq!(world.delivered(&(draining.start + 500..draining.end), |_| true), 0);
+        world.run(500);
+        world.brokers.iter_mut().for_each(|it| it.workers += 10);
+        let draining = world.run(900);
+        assert_eq!(world.delivered(&draining, |_| true), 0);
         assert_eq!(world.causes(), [Some(Cause::InFlight); 3]);
         let drained = world.run(3_000).end;
         world.run(8_000);

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::page::{Page, label};
 use crate::admin::describe_cluster;
 
-/// Clients can make groups, and each is some 18 series.
+/// Clients can make groups, and each is some 19 series.
 const MAX_GROUPS: usize = 1_000;
 const CONFIRMATION: Duration = Duration::from_secs(1);
 
@@ -110,9 +110,9 @@ fn write_groups(groups: &[GroupQueues], unix_ms: i64, page: &mut Page) {
         each(read).map(move |(name, count)| ([name, label("state", state)].concat(), count))
     });
     page.gauges("group_records", "The backlog, by state", states);
-    let limited = known.iter().flat_map(|(name, figures)| {
-        let cause = |limit: Limit| ([name.clone(), label("cause", limit.name())].concat(), 1);
-        figures.limit().map(cause)
+    let limited = known.iter().map(|(name, figures)| {
+        let cause = label("cause", figures.limit().map_or("none", Limit::name));
+        ([name.clone(), cause].concat(), figures.limit().is_some().into())
     });
     page.gauges("group_limited", "1 while a limit keeps workers from available records", limited);
     let ages = known.iter().map(|(name, figures)| {
@@ -164,12 +164,15 @@ mod tests {
     }
 
     #[test]
-    fn only_a_group_that_is_held_up_has_a_series_for_its_limit() {
+    fn a_group_that_a_limit_holds_up_has_the_cause() {
         let limited = QueueFigures { limited_by: Some("rate_limit".into()), ..Default::default() };
         let groups = [group("free", Some(QueueFigures::default())), group("slow", Some(limited))];
         assert_eq!(
             samples(&groups, "group_limited"),
-            [r#"guichet_group_limited{group="slow",cause="rate_limit"} 1"#]
+            [
+                r#"guichet_group_limited{group="free",cause="none"} 0"#,
+                r#"guichet_group_limited{group="slow",cause="rate_limit"} 1"#
+            ]
         );
     }
 
