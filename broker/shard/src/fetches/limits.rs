@@ -16,6 +16,8 @@ use crate::queues::LimitNews;
 
 /// How far down the line, or the ready partitions, one decision looks.
 const LOOK_AHEAD: usize = 64;
+/// How seldom the members that have left are forgotten.
+const REPORTS_PER_PRUNING: u64 = 64;
 
 pub(super) struct Account {
     borrower: Borrower,
@@ -156,12 +158,13 @@ impl Fetches {
             account.reports_at = until.unwrap_or(u64::MAX);
             return Borrowing::Wait { until, or_notified: Arc::clone(&account.report_wanted) };
         }
-        if served_at.len() > LOOK_AHEAD + 2 * self.sessions.of_group(name).count() {
+        let report = borrower.report(lock_ms, has_records, is_leaving, now.uptime_ms);
+        if report.sequence.is_multiple_of(REPORTS_PER_PRUNING) {
             let worker = |member: &Name| Worker { group: name.clone(), member: member.clone() };
             served_at.retain(|member, _| self.sessions.get(&worker(member)).is_some());
         }
         account.reports_at = 0;
-        Borrowing::Report(borrower.report(lock_ms, has_records, is_leaving, now.uptime_ms))
+        Borrowing::Report(report)
     }
 
     /// See [`Borrower::answered`].
@@ -217,8 +220,9 @@ impl Fetches {
         let waiting = group.into_iter().flat_map(move |group| {
             group.line.all().filter_map(move |(id, worker)| {
                 let session = self.sessions.get(worker)?;
-                let mut scan = Scan::new(session.progress.next_partition);
-                Some((id, worker, scan.next(&group.ready, session.partitions())?.0))
+                let (wanted, starts) = (session.partitions(), &session.progress.next_partitions);
+                let (place, _) = Scan::new(None, false).next(&group.ready, wanted, starts)?;
+                Some((id, worker, place.partition))
             })
         });
         waiting.take(LOOK_AHEAD)
@@ -227,7 +231,7 @@ impl Fetches {
     /// A ready partition for which a peer could send a worker.
     fn wanted_by_peer(&self, name: &Name) -> Option<TopicPartition> {
         let group = self.groups.get(name).filter(|it| !it.questions.is_empty())?;
-        let mut ready = group.ready.keys().copied().take(LOOK_AHEAD);
+        let mut ready = group.ready.iter().map(|(partition, _)| *partition).take(LOOK_AHEAD);
         ready.find(|partition| self.sessions.readers(name, *partition) > 0)
     }
 }

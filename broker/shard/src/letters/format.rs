@@ -44,6 +44,7 @@ impl Notes {
         let message = match failed.failure.cause {
             Cause::Rejected => "Offset rejected by client.",
             Cause::Exhausted => "Offset delivery count exceeded the threshold.",
+            Cause::Expired => "Offset expired before it was processed.",
         };
         let mut notes = vec![
             (TOPIC, origin.topic.clone()),
@@ -91,6 +92,10 @@ pub struct DeadLetter<'a> {
     pub redrives: u16,
     /// The record as it was.
     pub original: Option<CopiedRecord<'a>>,
+}
+
+pub fn is_letter(record: &Record<'_>) -> bool {
+    record.header(TOPIC).is_some()
 }
 
 /// `None` if the record is no dead letter.
