@@ -9,6 +9,7 @@ from harness.ledger import Ledger
 from harness.share import ACCEPT, RECORD_LIMIT, Queue
 from harness.workers import jobs
 
+RATE, PER_MS = 49, 3000
 WORK_MS = 200
 
 
@@ -25,23 +26,26 @@ def most_at_once(starts: list[int], span_ms: int) -> int:
 def test_a_rate_is_reached_and_holds_when_its_coordinator_is_killed(
     declare, cluster, client, backlogs
 ):
-    queue = declare(partitions=3, rateLimit={"records": 50, "per": "1s"})
+    # It does not divide, so each period begins with a burst, and is longer than a failover.
+    queue = declare(partitions=3, rateLimit={"records": RATE, "per": f"{PER_MS}ms"})
     for partition in range(backlogs):
-        queue.write(2000, partition, first=2000 * partition)
+        queue.write(1000, partition, first=1000 * partition)
     workers = queue.workers(client, count=3)
-    seen = queue.crew.until("a steady flow", lambda seen: len(times(seen)) > 300)
-    # The same place in two bursts, four seconds apart at the full rate.
-    steady = times(seen)
-    assert steady[300] - steady[100] <= 4000 / 0.9
-    assert len(seen.per_worker()) == 3
-    assert queue.figures()["limitedBy"] == "rate_limit"
+
+    def is_reached(seen: Ledger) -> bool:
+        at = times(seen)
+        return any(b - a <= PER_MS / 0.9 for a, b in zip(at, at[RATE:], strict=False))
+
+    queue.crew.until("nine tenths of the rate", is_reached)
+    queue.await_figures(limitedBy="rate_limit")
     assert "at its rateLimit" in cluster.guichet("top", "--once", "--interval", "100ms").stdout
 
     cluster.coordinator(queue.group).kill()
     before = len(times(queue.crew.ledger))
-    seen = queue.crew.until("the flow to go on", lambda seen: len(times(seen)) > before + 110)
-    # A worker reports a job a little after its broker sent it, so the span is a little shorter.
-    assert most_at_once(times(seen), 1500) <= 100
+    seen = queue.crew.until("the flow to go on", lambda seen: len(times(seen)) >= before + RATE)
+    # Workers report their jobs late. The simulation checks the whole period, as the brokers see it.
+    assert most_at_once(times(seen), PER_MS // 2) <= RATE
+    assert len(seen.per_worker()) == 3
 
     queue.change(rateLimit=None)
     queue.await_figures(backlog=0, limitedBy=None)
@@ -49,7 +53,7 @@ def test_a_rate_is_reached_and_holds_when_its_coordinator_is_killed(
 
 
 def test_max_in_flight_is_shared_by_all_workers_and_holds_through_a_kill(declare, cluster):
-    queue = declare(partitions=3, maxInFlight=2, lockDuration="2s")
+    queue = declare(partitions=3, maxInFlight=2, lockDuration="3s")
     queue.crew.produce("python", queue.topic, jobs(300, partitions=3))
     workers = queue.workers("go", count=4, work_ms=WORK_MS)
 

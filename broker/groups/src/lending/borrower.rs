@@ -35,6 +35,7 @@ pub struct Borrower {
     reserved_places: u64,
     reserved_tokens: u64,
     spent: u64,
+    spent_at: u64,
     used: RecentUse,
     waiting: u64,
     hungry_until: u64,
@@ -116,9 +117,9 @@ impl Borrower {
         self.advance(now_ms);
         self.reserved_tokens -= permit.records;
         let is_valid = permit.lapses == self.lapses;
-        if is_valid {
+        if is_valid && records > 0 {
             self.lease.tokens = self.lease.tokens.map(|it| it.saturating_sub(records));
-            self.spent += records;
+            (self.spent, self.spent_at) = (self.spent + records, now_ms);
             self.used.spent[0] += records;
         }
         is_valid
@@ -200,6 +201,8 @@ impl Borrower {
             held: self.taken(),
             lost,
             spent: self.spent,
+            // Both times are rounded down.
+            spent_ago_ms: now_ms.saturating_sub(self.spent_at + 1),
             kept_places: self.lease.places.unwrap_or(0),
             kept_tokens: self.lease.tokens.unwrap_or(0).max(self.reserved_tokens),
             wanted_places,

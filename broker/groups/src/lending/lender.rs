@@ -173,7 +173,8 @@ impl Lender {
         (loan.report, loan.heard_at) = (report, now_ms);
         loan.places = report.kept_places.max(report.held + report.lost);
         loan.tokens = report.kept_tokens;
-        limits.rate.inspect(|window| self.spent.add(report.spent, now_ms, *window));
+        let spent_at = now_ms.saturating_sub(report.spent_ago_ms);
+        limits.rate.inspect(|window| self.spent.add(report.spent, spent_at, *window));
         Some(at)
     }
 

@@ -46,6 +46,8 @@ pub struct Report {
     pub lost: u64,
     /// Deliveries that no lender is known to have heard of.
     pub spent: u64,
+    /// How long ago the last of them was.
+    pub spent_ago_ms: u64,
     /// The most that it will use until it has the answer.
     pub kept_places: u64,
     pub kept_tokens: u64,

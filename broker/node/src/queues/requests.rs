@@ -73,7 +73,9 @@ pub(super) async fn share(queues: &Queues, request: ShareRequest) -> Result<Shar
     let arrived = queues.shards.counters.next_moment();
     let (finished, commits) = acknowledge(queues, &request).await;
     let settings = metadata.group_settings(&worker.group);
-    let (mut lock_ms, is_ordered) = (settings.lock_duration_ms, settings.ordering == Ordering::Key);
+    let mut lock_ms = settings.lock_duration_ms;
+    let acks_free_records =
+        settings.ordering == Ordering::Key || settings.group_max_in_flight.is_some();
     let mut longest_wait = Duration::MAX;
     drop(metadata);
     if request.epoch == CLOSING_EPOCH {
@@ -89,7 +91,7 @@ pub(super) async fn share(queues: &Queues, request: ShareRequest) -> Result<Shar
             if let Some(session) = fetches.sessions.get_mut(worker) {
                 session.pace.finished(finished, lock_ms, now);
                 session.held.finish(finished.records, lock_ms, now);
-                let wait_ms = session.held.longest_wait_ms(now).filter(|_| is_ordered);
+                let wait_ms = session.held.longest_wait_ms(now).filter(|_| acks_free_records);
                 longest_wait = wait_ms.map_or(longest_wait, Duration::from_millis);
             }
         });
