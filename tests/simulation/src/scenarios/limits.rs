@@ -28,6 +28,7 @@ const CAPPED: &str = "capped";
 /// It does not divide, so its window is longer than a failover.
 const RATE: (i64, i64) = (11, 3_000);
 const LOCK_MS: i64 = 4_000;
+const REACHED_WITHIN_MS: i64 = 20_000;
 /// The brokers' clocks are this far apart, since they are stepped in turn.
 const SLACK_MS: i64 = 2 * STEP.as_millis() as i64;
 
@@ -123,18 +124,19 @@ async fn until_delivery(group: &str) {
     }
 }
 
-/// Without faults, both groups reach their limits.
+/// Without faults, both groups reach their limits. A coordinator may yet move back after the last.
 async fn check_progress(max_in_flight: i64) {
-    until_delivery(METERED).await;
-    let ms = (2 * RATE.1) as u64;
-    random::pause(ms..ms + 1).await;
-    let delivered: i64 = counted(METERED).iter().map(|(_, records)| records).sum();
-    assert!(delivered * 10 >= 2 * RATE.0 * 9, "under the rateLimit: {delivered} in two periods");
-    let most = most_at_once(CAPPED).0;
-    assert!(
-        most >= max_in_flight,
-        "under maxInFlight: at most {most} of {max_in_flight} were held"
-    );
+    let deadline_ms = now_ms() + REACHED_WITHIN_MS;
+    let is_rate_reached = || {
+        let each = |(span, records): (Range<i64>, i64)| vec![span.start; records as usize];
+        let times: Vec<_> = counted(METERED).into_iter().flat_map(each).collect();
+        times.windows(RATE.0 as usize + 1).any(|it| (it[it.len() - 1] - it[0]) * 9 <= RATE.1 * 10)
+    };
+    while !is_rate_reached() || most_at_once(CAPPED).0 < max_in_flight {
+        let (times, most) = (counted(METERED), most_at_once(CAPPED).0);
+        assert!(now_ms() < deadline_ms, "under a limit: {most} of {max_in_flight} held; {times:?}");
+        random::pause(100..200).await;
+    }
 }
 
 fn check(group: &str, limit: i64, broken: &str) {
