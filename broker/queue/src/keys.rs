@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use guichet_model::Offset;
 
@@ -7,7 +7,7 @@ use crate::paged::{First, PagedQueue, Pages, Waiting};
 use crate::{Lane, Ledger, Offsets};
 
 /// Stands for a record's key. Two keys that collide merely take turns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct KeyHash(pub u64);
 
 impl KeyHash {
@@ -25,9 +25,11 @@ pub struct Keys {
     /// The records that have their turn, which lasts through retries.
     turns: BTreeMap<Offset, KeyHash>,
     /// Their keys, and those in `freed` and `loading`.
-    taken: BTreeSet<KeyHash>,
+    taken: HashSet<KeyHash>,
+    /// A record below this may have its turn from before it was read again.
+    kept_end: Offset,
     blocked: OffsetSet,
-    lines: BTreeMap<KeyHash, PagedQueue>,
+    lines: HashMap<KeyHash, PagedQueue>,
     /// Apart from the lines, as they come late and belong early.
     redriven: BTreeSet<(KeyHash, Offset)>,
     /// Keys whose next record is yet to be looked for.
@@ -53,14 +55,19 @@ impl Keys {
     pub fn with_only(&self, kept: impl Iterator<Item = Offsets>) -> Self {
         let turns = kept.flat_map(|offsets| self.turns.range(offsets));
         let turns: BTreeMap<_, _> = turns.map(|(&offset, &key)| (offset, key)).collect();
-        Self { taken: turns.values().copied().collect(), turns, ..Self::default() }
+        Self::keeping(turns.values().copied().collect(), turns)
     }
 
     /// Empty lines, and all of the turns, which this loses.
     pub fn take_turns(&mut self) -> Self {
         let (turns, mut taken) = (std::mem::take(&mut self.turns), std::mem::take(&mut self.taken));
         self.freed.iter().chain(&self.loading).for_each(|key| _ = taken.remove(key));
-        Self { turns, taken, ..Self::default() }
+        Self::keeping(taken, turns)
+    }
+
+    fn keeping(taken: HashSet<KeyHash>, turns: BTreeMap<Offset, KeyHash>) -> Self {
+        let kept_end = turns.last_key_value().map_or(0, |(offset, _)| offset + 1);
+        Self { turns, taken, kept_end, ..Self::default() }
     }
 
     /// Returns whether the record has its turn.
@@ -84,7 +91,7 @@ impl Keys {
     fn ask_for_turn(&mut self, offset: Offset, key: KeyHash) -> bool {
         if self.taken.insert(key) {
             self.turns.insert(offset, key);
-        } else if !self.turns.contains_key(&offset) {
+        } else if offset >= self.kept_end || !self.turns.contains_key(&offset) {
             self.blocked.insert(offset..offset + 1);
             return false;
         }
@@ -123,38 +130,45 @@ impl Keys {
         ledger: &Ledger,
         pages: &mut Pages,
     ) -> First<(Offset, Lane)> {
-        let in_line = match self.first_in_line(key, ledger, pages) {
+        let Self { lines, blocked, redriven, .. } = self;
+        let mut line = lines.get_mut(&key);
+        let first =
+            line.as_mut().map_or(First::Empty, |line| first_blocked(line, blocked, ledger, pages));
+        let in_line = match first {
             First::Is(entry) => Some((entry.offsets().start, entry.lane)),
             First::Loading => return First::Loading,
             First::Empty => None,
         };
         let earlier = (key, 0)..(key, in_line.map_or(Offset::MAX, |(offset, _)| offset));
-        let redriven = self.redriven.extract_if(earlier, |_| true).find_map(|(_, offset)| {
-            let record = ledger.redriven.get(&offset).filter(|_| self.blocked.contains(offset))?;
+        let next_redriven = redriven.extract_if(earlier, |_| true).find_map(|(_, offset)| {
+            let record = ledger.redriven.get(&offset).filter(|_| blocked.contains(offset))?;
             Some((offset, record.lane))
         });
-        redriven.or(in_line).map_or(First::Empty, First::Is)
-    }
-
-    /// Drops the entries before it, whose records are no longer blocked.
-    fn first_in_line(
-        &mut self,
-        key: KeyHash,
-        ledger: &Ledger,
-        pages: &mut Pages,
-    ) -> First<Waiting> {
-        let Some(line) = self.lines.get_mut(&key) else { return First::Empty };
-        let is_live =
-            |offset| self.blocked.contains(offset) && ledger.redriven.get(&offset).is_none();
-        while !self.blocked.is_empty() {
-            match line.first(pages) {
-                First::Is(entry) if !is_live(entry.offsets().start) => line.pop(),
-                First::Empty => break,
-                first => return first,
+        match line {
+            Some(line) if in_line.is_none() => {
+                line.clear(pages);
+                lines.remove(&key);
             }
+            Some(line) if next_redriven.is_none() => line.pop(),
+            _ => {}
         }
-        line.clear(pages);
-        self.lines.remove(&key);
-        First::Empty
+        next_redriven.or(in_line).map_or(First::Empty, First::Is)
     }
+}
+
+/// Drops the entries before it, whose records are no longer blocked.
+fn first_blocked(
+    line: &mut PagedQueue,
+    blocked: &OffsetSet,
+    ledger: &Ledger,
+    pages: &mut Pages,
+) -> First<Waiting> {
+    let is_live = |offset| blocked.contains(offset) && ledger.redriven.get(&offset).is_none();
+    while !blocked.is_empty() {
+        match line.first(pages) {
+            First::Is(entry) if !is_live(entry.offsets().start) => line.pop(),
+            first => return first,
+        }
+    }
+    First::Empty
 }

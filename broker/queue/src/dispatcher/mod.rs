@@ -205,6 +205,7 @@ impl Dispatcher {
         match (change, applied) {
             (Change::Settle { settlements, .. }, Applied::Settled) => {
                 settlements.iter().for_each(|settlement| self.follow(ledger, settlement, now));
+                self.pass_turns(ledger, now);
             }
             (_, Applied::Reopened) => {
                 if let Change::Replay { start, .. } = *change {
@@ -230,7 +231,6 @@ impl Dispatcher {
         self.expiries.forget(offsets.clone());
         // Not before now: a failover would have brought the earlier record back.
         self.keys.leave(offsets.clone());
-        self.pass_turns(ledger, now);
     }
 
     /// The records that are held, or whose settlement is being committed.

@@ -96,7 +96,11 @@ impl OffsetSet {
     }
 
     pub fn contains(&self, offset: Offset) -> bool {
-        self.first_within(offset..offset.saturating_add(1)).is_some()
+        let first = block_of(offset).start;
+        match self.bitmaps.get(&first) {
+            Some(bitmap) => bitmap.count_within(offset - first..offset - first + 1) > 0,
+            None => self.runs.contains(offset),
+        }
     }
 
     /// The start of the run that has no end, if there is one.
@@ -119,14 +123,14 @@ impl OffsetSet {
     fn set(&mut self, offsets: Offsets, is_member: bool) -> u64 {
         let (mut rest, before) = (offsets, self.offset_count());
         while !rest.is_empty() {
-            let next = self.bitmaps_around(rest.clone()).next().map_or(rest.end, |it| it.0);
-            if rest.start < next {
-                self.set_in_runs(rest.start..next, is_member);
-                rest.start = next;
-            } else {
-                self.set_in_bitmap(next, in_block(next, &rest), is_member);
-                rest.start = next + BLOCK_OFFSETS;
+            let block = block_of(rest.start);
+            if self.set_in_bitmap(block.start, in_block(block.start, &rest), is_member) {
+                rest.start = block.end;
+                continue;
             }
+            let next = self.bitmaps_around(rest.clone()).next().map_or(rest.end, |it| it.0);
+            self.set_in_runs(rest.start..next, is_member);
+            rest.start = next;
         }
         self.offset_count().abs_diff(before)
     }
@@ -150,8 +154,9 @@ impl OffsetSet {
         }
     }
 
-    fn set_in_bitmap(&mut self, first: Offset, part: Offsets, is_member: bool) {
-        let bitmap = Arc::make_mut(self.bitmaps.get_mut(&first).expect("it was just found"));
+    /// Returns whether the block has one.
+    fn set_in_bitmap(&mut self, first: Offset, part: Offsets, is_member: bool) -> bool {
+        let Some(bitmap) = self.bitmaps.get_mut(&first).map(Arc::make_mut) else { return false };
         let changed = bitmap.set(part, is_member);
         self.in_bitmaps =
             if is_member { self.in_bitmaps + changed } else { self.in_bitmaps - changed };
@@ -161,6 +166,7 @@ impl OffsetSet {
             self.in_bitmaps -= bitmap.count();
             bitmap.runs().for_each(|run| self.runs.insert(first + run.start..first + run.end, ()));
         }
+        true
     }
 
     fn bitmaps_around(&self, bounds: Offsets) -> impl Iterator<Item = (Offset, &Bitmap)> {
