@@ -6,6 +6,7 @@ from collections import Counter
 
 from harness import wait
 from harness.batches import Record
+from harness.share import RECORD_LIMIT, Member
 from harness.workers import CLIENTS, Job
 
 PRIORITY, TENANT, TTL = "guichet-priority", "guichet-tenant", "guichet-ttl"
@@ -67,6 +68,21 @@ def test_an_urgent_job_is_a_brokers_first_also_after_a_failover(declare, cluster
     write_urgent("later", [0])
     queues["go"].kill_leader(0)
     check_that_they_come_first("later", [0])
+
+
+def test_a_plain_job_does_not_wait_behind_a_low_one_of_its_partition(declare, cluster):
+    queue, client = declare(partitions=6), cluster.client
+    leaders = [cluster.leader("orders", partition) for partition in range(6)]
+    leader = max(leaders, key=leaders.count)
+    busy, low, *_ = (partition for partition in range(6) if leaders[partition] == leader)
+    client.produce("orders", [record("busy", priority=1)] * 50, busy)
+    client.produce("orders", [record("low", priority=0)], low)
+    queue.await_figures(availableByPriority={"1": 50, "0": 1})
+    # Reading the figures now would make the queue look at its log.
+    client.produce("orders", [record("plain")], low)
+    member = Member(client, queue.group, client.topic("orders", 6), at=leader.address).join()
+    reply = member.next([busy, low], MaxRecords=1, ShareAcquireMode=RECORD_LIMIT)
+    assert reply.acquired == {low: {1: 1}}
 
 
 def test_an_urgent_job_passes_other_keys_and_no_earlier_job_of_its_own(declare):
