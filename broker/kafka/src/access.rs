@@ -10,14 +10,15 @@ static NO_RIGHTS: Rights = Rights::none();
 static ALL_RIGHTS: Rights = Rights::all();
 
 // Kafka's `AclOperation`s, as the bits of an `authorized_operations`.
-const READ: i32 = 1 << 3;
-const WRITE: i32 = 1 << 4;
+pub(crate) const ALL: i32 = 1 << 2;
+pub(crate) const READ: i32 = 1 << 3;
+pub(crate) const WRITE: i32 = 1 << 4;
 const CREATE: i32 = 1 << 5;
 const DELETE: i32 = 1 << 6;
 const ALTER: i32 = 1 << 7;
-const DESCRIBE: i32 = 1 << 8;
+pub(crate) const DESCRIBE: i32 = 1 << 8;
 const CLUSTER_ACTION: i32 = 1 << 9;
-const DESCRIBE_CONFIGS: i32 = 1 << 10;
+pub(crate) const DESCRIBE_CONFIGS: i32 = 1 << 10;
 const ALTER_CONFIGS: i32 = 1 << 11;
 const IDEMPOTENT_WRITE: i32 = 1 << 12;
 /// For a client that did not ask about operations.

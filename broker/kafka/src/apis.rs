@@ -18,6 +18,7 @@ pub(crate) use row::{Reply, ReplyFuture, encode_reply};
 
 // A row is: request: its largest size, pace, handler.
 apis! {
+    SERVED:
     ApiVersionsRequestData: SMALL, Brief, api_versions::handle;
     SaslHandshakeRequestData: SMALL, Brief, sasl::handshake;
     SaslAuthenticateRequestData: SMALL, Brief, sasl::authenticate;
@@ -69,8 +70,35 @@ apis! {
     ElectLeadersRequestData: LISTS, Brief, admin::elect_leaders::handle;
     AlterPartitionReassignmentsRequestData: LISTS, Brief, admin::reassignments::alter;
     ListPartitionReassignmentsRequestData: LISTS, Brief, admin::reassignments::list;
+
+    // Users.
+    DescribeAclsRequestData: SMALL, Brief, admin::acls::describe;
+    CreateAclsRequestData: LISTS, Brief, admin::acls::create;
+    DeleteAclsRequestData: SMALL, Brief, admin::acls::delete;
+    DescribeUserScramCredentialsRequestData: SMALL, Brief, admin::credentials::describe;
+    AlterUserScramCredentialsRequestData: SMALL, Brief, admin::credentials::alter;
+    DescribeClientQuotasRequestData: SMALL, Brief, admin::quotas::describe;
+    AlterClientQuotasRequestData: SMALL, Brief, admin::quotas::alter;
+}
+
+// Consoles offer a page for each advertised API, so these are not. Some clients send them anyway.
+apis! {
+    DECLINED:
+    AlterReplicaLogDirsRequestData: LISTS, Brief, admin::declined::alter_log_dirs;
+    CreateDelegationTokenRequestData: LISTS, Brief, admin::declined::create_token;
+    RenewDelegationTokenRequestData: LISTS, Brief, admin::declined::renew_token;
+    ExpireDelegationTokenRequestData: LISTS, Brief, admin::declined::expire_token;
+    DescribeDelegationTokenRequestData: LISTS, Brief, admin::declined::describe_tokens;
+    DescribeQuorumRequestData: LISTS, Brief, admin::declined::describe_quorum;
+    UpdateFeaturesRequestData: LISTS, Brief, admin::declined::update_features;
+    UnregisterBrokerRequestData: LISTS, Brief, admin::declined::unregister_broker;
+    AddRaftVoterRequestData: LISTS, Brief, admin::declined::add_voter;
+    RemoveRaftVoterRequestData: LISTS, Brief, admin::declined::remove_voter;
+    DescribeProducersRequestData: LISTS, Brief, admin::declined::describe_producers;
+    DescribeTransactionsRequestData: LISTS, Brief, admin::declined::describe_transactions;
+    ListTransactionsRequestData: LISTS, Brief, admin::declined::list_transactions;
 }
 
 pub fn find(key: i16) -> Option<&'static Api> {
-    SERVED.iter().find(|api| api.key as i16 == key)
+    SERVED.iter().chain(DECLINED).find(|api| api.key as i16 == key)
 }

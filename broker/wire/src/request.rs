@@ -97,4 +97,31 @@ requests! {
         => AlterPartitionReassignmentsResponseData) 0..=1;
     ListPartitionReassignments(ListPartitionReassignmentsRequestData
         => ListPartitionReassignmentsResponseData) 0..=0;
+
+    // Users.
+    DescribeAcls(DescribeAclsRequestData => DescribeAclsResponseData) 1..=3;
+    CreateAcls(CreateAclsRequestData => CreateAclsResponseData) 1..=3;
+    DeleteAcls(DeleteAclsRequestData => DeleteAclsResponseData) 1..=3;
+    DescribeUserScramCredentials(DescribeUserScramCredentialsRequestData
+        => DescribeUserScramCredentialsResponseData) 0..=0;
+    AlterUserScramCredentials(AlterUserScramCredentialsRequestData
+        => AlterUserScramCredentialsResponseData) 0..=0;
+    DescribeClientQuotas(DescribeClientQuotasRequestData => DescribeClientQuotasResponseData) 0..=1;
+    AlterClientQuotas(AlterClientQuotasRequestData => AlterClientQuotasResponseData) 0..=1;
+
+    // Answered, and not advertised.
+    AlterReplicaLogDirs(AlterReplicaLogDirsRequestData => AlterReplicaLogDirsResponseData) 1..=2;
+    CreateDelegationToken(CreateDelegationTokenRequestData => CreateDelegationTokenResponseData) 1..=3;
+    RenewDelegationToken(RenewDelegationTokenRequestData => RenewDelegationTokenResponseData) 1..=2;
+    ExpireDelegationToken(ExpireDelegationTokenRequestData => ExpireDelegationTokenResponseData) 1..=2;
+    DescribeDelegationToken(DescribeDelegationTokenRequestData
+        => DescribeDelegationTokenResponseData) 1..=3;
+    DescribeQuorum(DescribeQuorumRequestData => DescribeQuorumResponseData) 0..=2;
+    UpdateFeatures(UpdateFeaturesRequestData => UpdateFeaturesResponseData) 0..=2;
+    UnregisterBroker(UnregisterBrokerRequestData => UnregisterBrokerResponseData) 0..=0;
+    AddRaftVoter(AddRaftVoterRequestData => AddRaftVoterResponseData) 0..=1;
+    RemoveRaftVoter(RemoveRaftVoterRequestData => RemoveRaftVoterResponseData) 0..=0;
+    DescribeProducers(DescribeProducersRequestData => DescribeProducersResponseData) 0..=0;
+    DescribeTransactions(DescribeTransactionsRequestData => DescribeTransactionsResponseData) 0..=0;
+    ListTransactions(ListTransactionsRequestData => ListTransactionsResponseData) 0..=2;
 }

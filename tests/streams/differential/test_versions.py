@@ -400,6 +400,46 @@ def _(side, name, call):
     return call(GroupId=name, Topics=[{"TopicName": name}])
 
 
+ANY_ACL = {"ResourceTypeFilter": 1, "PatternTypeFilter": 1, "Operation": 1, "PermissionType": 1}
+
+
+@exercise("DescribeAcls")
+def _(side, name, call):
+    return call(**ANY_ACL)
+
+
+@exercise("CreateAcls")
+def _(side, name, call):
+    acl = {"ResourceType": 2, "ResourceName": name, "ResourcePatternType": 3, "Host": "*"}
+    return call(Creations=[acl | {"Principal": "User:a", "Operation": 3, "PermissionType": 3}])
+
+
+@exercise("DeleteAcls")
+def _(side, name, call):
+    return call(Filters=[ANY_ACL])
+
+
+@exercise("DescribeUserScramCredentials")
+def _(side, name, call):
+    return call(Users=[{"Name": name}])
+
+
+@exercise("AlterUserScramCredentials")
+def _(side, name, call):
+    return call(Deletions=[{"Name": name, "Mechanism": 1}])
+
+
+@exercise("DescribeClientQuotas")
+def _(side, name, call):
+    return call(Components=[{"EntityType": "user", "MatchType": 0, "Match": name}])
+
+
+@exercise("AlterClientQuotas")
+def _(side, name, call):
+    user = [{"EntityType": "user", "EntityName": name}]
+    return call(Entries=[{"Entity": user, "Ops": [{"Key": "producer_byte_rate", "Remove": True}]}])
+
+
 def test_each_advertised_api_has_an_exercise(guichet):
     assert advertised_by(guichet).keys() == EXERCISES.keys()
 

@@ -80,8 +80,8 @@ pub(crate) fn encode_reply(
 }
 
 macro_rules! apis {
-    ($($request:ty: $max_request_bytes:expr, $pace:ident, $handler:path;)*) => {
-        pub static SERVED: &[Api] = &[$(
+    ($table:ident: $($request:ty: $max_request_bytes:expr, $pace:ident, $handler:path;)*) => {
+        pub static $table: &[Api] = &[$(
             Api {
                 key: <$request>::KEY,
                 versions: <$request>::VERSIONS,

@@ -1,20 +1,25 @@
-//! The APIs by which Kafka's admin clients and tools manage topics, settings and placement.
+//! The APIs by which Kafka's admin clients and tools manage topics, settings, placement and users.
 
+pub(crate) mod acls;
 pub(crate) mod alter_configs;
 pub(crate) mod create_partitions;
 pub(crate) mod create_topics;
+pub(crate) mod credentials;
+pub(crate) mod declined;
 pub(crate) mod delete_topics;
 pub(crate) mod describe_cluster;
 pub(crate) mod describe_configs;
 pub(crate) mod describe_log_dirs;
 pub(crate) mod describe_topic_partitions;
 pub(crate) mod elect_leaders;
+pub(crate) mod quotas;
 pub(crate) mod reassignments;
 mod resources;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use guichet_cluster::Users;
 use guichet_model::{BrokerId, ErrorCode, Refusal};
 
 use crate::convert::millis;
@@ -49,4 +54,15 @@ fn broker_ids(ids: &[i32]) -> Result<Vec<BrokerId>, Refusal> {
         ErrorCode::InvalidReplicaAssignment.because(format!("broker {id} is not in the cluster"))
     };
     ids.iter().map(|&id| id.try_into().map(BrokerId).map_err(|_| unknown(id))).collect()
+}
+
+/// Says where a change to a user is made instead.
+fn edit_the_resource(users: &Users, name: Option<&str>) -> String {
+    match name.and_then(|name| users.get(name)) {
+        Some(user) => format!(
+            "user {} is declared by a BrokerUser ({}): change that resource instead",
+            user.name, user.owner.name
+        ),
+        None => "users and their rights come from BrokerUser resources: apply one instead".into(),
+    }
 }

@@ -9,6 +9,8 @@ const TOPIC: i8 = 2;
 pub(super) async fn try_it(t: &mut Trial<'_>) -> bool {
     let (name, timeout_ms) = (t.topic.name(), 10_000);
     let (setting, value) = (text("retention.ms"), Some(text("86400000")));
+    let unchangeable =
+        if t.with_rights { ErrorCode::PolicyViolation } else { ErrorCode::SecurityDisabled } as i16;
     match t.key {
         ApiKey::CreateTopics => {
             let num_partitions = if t.is_sound { 1 } else { 0 };
@@ -122,6 +124,44 @@ pub(super) async fn try_it(t: &mut Trial<'_>) -> bool {
         }
         ApiKey::ListPartitionReassignments => {
             t.send(data!(ListPartitionReassignmentsRequestData { topics: None, timeout_ms })).await;
+        }
+        ApiKey::DescribeAcls => {
+            let request = data!(DescribeAclsRequestData {
+                resource_type_filter: 1,
+                resource_name_filter: None,
+                pattern_type_filter: 1,
+                principal_filter: None,
+                host_filter: None,
+                operation: 1,
+                permission_type: 1
+            });
+            let code = if t.with_rights { 0 } else { ErrorCode::SecurityDisabled as i16 };
+            assert_eq!(t.send_expecting(request, code).await.resources.is_empty(), !t.with_rights);
+        }
+        ApiKey::CreateAcls => {
+            let request = data!(CreateAclsRequestData { creations: vec![Default::default()] });
+            t.send_expecting(request, unchangeable).await;
+        }
+        ApiKey::DeleteAcls => {
+            let request = data!(DeleteAclsRequestData { filters: vec![Default::default()] });
+            t.send_expecting(request, unchangeable).await;
+        }
+        ApiKey::DescribeUserScramCredentials => {
+            t.send(data!(DescribeUserScramCredentialsRequestData { users: None })).await;
+        }
+        ApiKey::AlterUserScramCredentials => {
+            let upsertions = vec![Default::default()];
+            let request = data!(AlterUserScramCredentialsRequestData { upsertions });
+            t.send_expecting(request, ErrorCode::PolicyViolation as i16).await;
+        }
+        ApiKey::DescribeClientQuotas => {
+            t.send(DescribeClientQuotasRequestData::default()).await;
+        }
+        ApiKey::AlterClientQuotas => {
+            let entry =
+                data!(alter_client_quotas_request::EntryData { ops: vec![Default::default()] });
+            let request = data!(AlterClientQuotasRequestData { entries: vec![entry] });
+            t.send_expecting(request, ErrorCode::InvalidRequest as i16).await;
         }
         _ => return false,
     }

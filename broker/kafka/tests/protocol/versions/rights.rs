@@ -71,7 +71,14 @@ pub(super) fn users_of(key: ApiKey) -> (&'static str, Vec<(&'static str, ErrorCo
         | DescribeLogDirs
         | ElectLeaders
         | AlterPartitionReassignments
-        | ListPartitionReassignments => admin(CLUSTER),
+        | ListPartitionReassignments
+        | DescribeAcls
+        | CreateAcls
+        | DeleteAcls
+        | DescribeUserScramCredentials
+        | AlterUserScramCredentials
+        | DescribeClientQuotas
+        | AlterClientQuotas => admin(CLUSTER),
         _ => panic!("{key:?} is advertised: say here who may send it"),
     }
 }
