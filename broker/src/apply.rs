@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use guichet_admin::proto::DescribeRequest;
 use guichet_admin::{AdminClient, AdminError};
 use guichet_crds::manifest::Manifests;
-use guichet_crds::{ShareGroup, Topic};
+use guichet_crds::{ShareGroup, Topic, Warning};
 use tokio::time::{Instant, sleep};
 
 use crate::output::say;
@@ -123,11 +123,15 @@ pub async fn declare(
         persist(deadline, || admin.declare_settings(cluster.declaration())).await.with_context(
             || format!("{}: spec.config", origin(manifests, "BrokerCluster", name)),
         )?;
+        warn(&origin(manifests, "BrokerCluster", name), cluster.warnings());
     }
+    let defaults = &persist(deadline, || admin.describe_cluster()).await?.settings;
     stream::iter(&manifests.topics)
         .map(|topic| async move {
-            let outcome = declare_topic(admin, topic, deadline).await;
-            outcome.with_context(|| origin(manifests, "Topic", topic.topic_name()))
+            let origin = origin(manifests, "Topic", topic.topic_name());
+            declare_topic(admin, topic, deadline).await.with_context(|| origin.clone())?;
+            warn(&origin, topic.warnings(defaults));
+            anyhow::Ok(())
         })
         .buffered(AT_ONCE)
         .try_collect::<()>()
@@ -140,6 +144,12 @@ pub async fn declare(
         .buffered(AT_ONCE)
         .try_collect()
         .await
+}
+
+fn warn(origin: &str, warnings: Vec<Warning>) {
+    for Warning { note, .. } in warnings {
+        eprintln!("warning: {origin}: {note}");
+    }
 }
 
 /// How an error names a resource.

@@ -21,6 +21,7 @@ mod topic;
 mod unknown_fields;
 mod upgrade;
 pub mod values;
+mod warnings;
 
 pub use autoscale::*;
 pub use broker_cluster::*;
@@ -35,6 +36,7 @@ pub use share_group::*;
 pub use topic::*;
 pub use unknown_fields::first_dropped_field;
 pub use upgrade::*;
+pub use warnings::Warning;
 
 pub const GROUP: &str = "guichet.dev";
 pub const API_VERSION: &str = "guichet.dev/v1";

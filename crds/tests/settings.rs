@@ -6,8 +6,6 @@ use guichet_crds::manifest::{Manifests, Problem};
 use guichet_crds::{BrokerClusterSpec, ShareGroupSpec, definitions};
 use serde_json::{Value, json};
 
-const DAY_MS: i64 = 86_400_000;
-
 struct Kind {
     name: &'static str,
     scope: Scope,
@@ -88,11 +86,9 @@ fn samples(values: Values, type_: FieldType) -> Vec<(Value, String)> {
     match (type_, values) {
         (_, Values::Int(min, max)) => samples(Values::Long(min.into(), max.into()), type_),
         (FieldType::Duration, Values::Long(-1, _)) => pairs(&[("Unlimited", "-1"), ("0s", "0")]),
-        (FieldType::Duration, Values::Long(min, max)) => around(min, max)
-            // No rule of a schema can count days, so the brokers judge those.
-            .filter(|ms| max < DAY_MS || (min..=max).contains(ms))
-            .map(|ms| (json!(format!("{ms}ms")), ms.to_string()))
-            .collect(),
+        (FieldType::Duration, Values::Long(min, max)) => {
+            around(min, max).map(|ms| (json!(format!("{ms}ms")), ms.to_string())).collect()
+        }
         (FieldType::Size, _) => pairs(&[("1", "1"), ("8192Pi", &i64::MAX.to_string())]),
         (FieldType::StartFrom, _) => {
             pairs(&[("Latest", "latest"), ("1m", "by_duration:PT60.000S"), ("Soon", "soon")])

@@ -24,21 +24,41 @@ fn group_fields() -> String {
 fn broker_settings() -> String {
     let others = || Scope::Topic.settings().chain(Scope::Group.settings());
     let rows = (Scope::Broker.settings())
-        .filter(|row| !others().any(|other| broker_names(other).contains(&&row.name)))
+        .filter(|row| !others().any(|other| broker_names(other).contains(&&*row.name)))
         .map(|row| [code(&row.name), default(row), row.values.to_string(), row.doc.clone()]);
     table(["Setting", "Default", "Values", "Meaning"], rows)
 }
 
-fn settings(scope: Scope) -> String {
-    let rows = scope.settings().map(|row| {
-        let broker: Vec<_> = broker_names(row).into_iter().map(|name| code(name)).collect();
+fn settings(scope: Scope, has_effect: bool) -> String {
+    let rows = scope.settings().filter(|row| row.has_effect == has_effect).map(|row| {
+        let broker: Vec<_> = broker_names(row).into_iter().map(code).collect();
         [code(&row.name), default(row), row.values.to_string(), row.doc.clone(), broker.join(", ")]
     });
     table(["Setting", "Default", "Values", "Meaning", "Broker settings"], rows)
 }
 
-fn broker_names(row: &Setting) -> Vec<&String> {
-    row.broker_name.iter().chain(row.bounded_by.iter().flatten()).collect()
+/// Those that take only some values.
+fn restricted_broker_settings() -> String {
+    let rows = (Scope::Broker.settings_without_default().filter(|row| !row.doc.is_empty()))
+        .map(|row| [code(&row.name), row.values.to_string(), row.doc.clone()]);
+    table(["Setting", "Values", "Why"], rows)
+}
+
+/// The others, by their first word.
+fn free_broker_settings() -> String {
+    let rows = Scope::Broker.settings_without_default().filter(|row| row.doc.is_empty());
+    let names: Vec<_> = rows.map(|row| row.name.split_once('.').unwrap()).collect();
+    let families = names.chunk_by(|a, b| a.0 == b.0).map(|family| {
+        let rests: Vec<_> = family.iter().map(|(_, rest)| code(rest)).collect();
+        [code(&format!("{}.", family[0].0)), rests.join(", ")]
+    });
+    table(["Start of the name", "The rest"], families)
+}
+
+fn broker_names(row: &Setting) -> Vec<&str> {
+    let synonyms = row.synonyms.iter().map(|synonym| synonym.name);
+    let bounds = row.bounded_by.iter().flatten().map(String::as_str);
+    row.broker_name.as_deref().into_iter().chain(synonyms).chain(bounds).collect()
 }
 
 fn default(row: &Setting) -> String {
@@ -61,8 +81,11 @@ fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String;
 fn the_tables_of_settings_are_current() {
     for (page, name, table) in [
         ("compatibility.md", "broker settings", broker_settings()),
-        ("compatibility.md", "topic settings", settings(Scope::Topic)),
-        ("compatibility.md", "group settings", settings(Scope::Group)),
+        ("compatibility.md", "topic settings", settings(Scope::Topic, true)),
+        ("kafka-settings.md", "topic settings", settings(Scope::Topic, false)),
+        ("kafka-settings.md", "restricted broker settings", restricted_broker_settings()),
+        ("kafka-settings.md", "free broker settings", free_broker_settings()),
+        ("compatibility.md", "group settings", settings(Scope::Group, true)),
         ("queues.md", "fields and settings", group_fields()),
     ] {
         let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page);

@@ -84,6 +84,12 @@ pub struct Notice {
     pub about: Option<ObjectReference>,
 }
 
+impl From<guichet_crds::Warning> for Notice {
+    fn from(warning: guichet_crds::Warning) -> Self {
+        Self::warning(warning.reason, warning.note)
+    }
+}
+
 impl Notice {
     pub fn normal(reason: impl Into<String>, note: impl Into<String>) -> Self {
         Self { reason: reason.into(), note: note.into(), is_warning: false, about: None }

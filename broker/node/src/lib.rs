@@ -35,7 +35,7 @@ pub use guichet_shard::partitions::{Appended, Bounds, Produced};
 pub use guichet_shard::queues::Wants;
 pub use guichet_shard::room::Measurement;
 pub use hosting::Membership;
-pub use partitions::{Fetched, Partitions};
+pub use partitions::{Acks, Fetched, Partitions};
 pub use process::{ClientTls, Config, Denials, Meters, Process, StartError};
 pub use queues::{
     PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, ShareFetch, ShareReply,

@@ -37,7 +37,7 @@ impl DedupIds {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{BatchBuilder, NewRecord, RecordHeader, Rules, validate};
+    use crate::{BatchBuilder, Compression, NewRecord, Producer, RecordHeader, Rules, validate};
 
     #[test]
     fn the_last_header_counts_and_an_unusable_one_is_only_counted() {
@@ -61,6 +61,27 @@ mod tests {
         assert_eq!(ids[0], (1, 0xba7816bf_8f01cfea_414140de_5dae2223_u128.to_be_bytes()));
         assert_eq!((ids.len(), ids[1].0, unchecked), (2, 5, 3));
         assert!(!validated.has_own_headers);
+    }
+
+    #[test]
+    fn a_batch_keeps_its_ids_its_records_and_its_producer_in_another_codec() {
+        let producer = Producer { id: 7, epoch: 1, base_sequence: 5 };
+        let headers = [RecordHeader { key: DEDUP_ID_HEADER.as_bytes(), value: Some(b"abc") }];
+        let sent_in = |codec| {
+            let mut batch = BatchBuilder::new().producer(producer).compression(codec);
+            batch.push(NewRecord { value: Some(&[0; 500]), ..NewRecord::default() });
+            batch.push(NewRecord { headers: &headers, ..NewRecord::default() });
+            batch.finish()
+        };
+        for (sent, stored) in
+            Compression::ALL.into_iter().flat_map(|a| Compression::ALL.map(|b| (a, b)))
+        {
+            let rules = Rules { compression: Some(stored), ..Rules::default() };
+            let validated = validate(sent_in(sent).into_bytes(), &rules).unwrap();
+            let direct = validate(sent_in(stored).into_bytes(), &rules).unwrap();
+            assert_eq!((validated.batch, validated.dedup_ids.ids.len()), (direct.batch, 1));
+            assert_eq!(validated.dedup_ids, direct.dedup_ids);
+        }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Kafka record batches (format v2): validation, reading, cutting and building.
 //!
-//! A batch is checked once, by [`validate`], and from then on travels as the bytes that the client
-//! sent. Most code needs only its [`Header`]. [`Batch::open`] gives the records.
+//! A batch is checked once, by [`validate`], and from then on travels as the bytes that this
+//! returns. Most code needs only its [`Header`]. [`Batch::open`] gives the records.
 
 mod batch;
 mod build;

@@ -59,6 +59,12 @@ impl Opened {
         Records::new(self.header(), &self.records)
     }
 
+    /// The same records under the same header.
+    pub(crate) fn with_compression(&self, compression: Compression) -> Batch {
+        let (header, records) = (&self.batch.bytes()[..HEADER_BYTES], &self.records);
+        Batch::assemble(header, compression, records.len(), |to| to.write_all(records))
+    }
+
     pub(crate) fn without_compression(&self) -> Batch {
         let mut bytes = [&self.batch.bytes()[..HEADER_BYTES], &self.records].concat();
         set_compression(&mut bytes, Compression::None);

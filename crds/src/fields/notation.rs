@@ -9,8 +9,8 @@ use serde_json::{Error, Value, json};
 
 use crate::values::{Duration, InvalidValue, Size, StartFrom, TimeLimit};
 
-/// CEL's durations have no days, so a rule can hold a field only to bounds below this. The brokers
-/// refuse what is beyond longer ones.
+/// CEL's durations have no days, so a rule can hold a field only to bounds below this. Longer ones
+/// are checked only when the resource is read.
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 pub(super) enum Notation {
@@ -49,7 +49,7 @@ impl Notation {
         })
     }
 
-    /// Gives the verdict of [`Self::schema`], and the value for the brokers.
+    /// Gives the value for the brokers. It refuses all that [`Self::schema`] does.
     pub fn read(&self, value: &Value) -> Result<String, Error> {
         Ok(match self {
             Self::Boolean => bool::deserialize(value)?.to_string(),
@@ -61,10 +61,9 @@ impl Notation {
                 let index = choices.iter().position(|choice| *choice == given);
                 words[index.ok_or_else(|| invalid(given, choices.join(" or ")))?].into()
             }
-            Self::Duration(range) if *range.end() < DAY => {
+            Self::Duration(range) => {
                 within(range, Duration::deserialize(value)?)?.as_millis().to_string()
             }
-            Self::Duration(_) => Duration::deserialize(value)?.as_millis().to_string(),
             Self::TimeLimit => match TimeLimit::deserialize(value)? {
                 TimeLimit::Unlimited => "-1".into(),
                 TimeLimit::For(duration) => duration.as_millis().to_string(),

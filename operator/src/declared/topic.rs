@@ -4,13 +4,14 @@ use guichet_admin::{
     AdminClient,
     proto::{self, DeclareTopicRequest, DescribeRequest, Owner, ReleaseRequest, Sample},
 };
-use guichet_crds::{DeletionPolicy, Ordering, Topic, TopicStatus};
+use guichet_crds::{BrokerCluster, DeletionPolicy, Ordering, Topic, TopicStatus};
 
 use super::{Answer, Declared, Pass, changed_settings, groups_beside, updated};
 use crate::{
     conditions::{Reason, Report},
     context::Context,
     links::Brokers,
+    watched::Watched,
     writes::{Notice, announce},
 };
 
@@ -144,6 +145,17 @@ impl Declared for Topic {
     }
 
     async fn follow_up(&self, context: &Context, pass: Pass<'_, Self>) -> kube::Result<()> {
+        if pass
+            .before
+            .is_none_or(|it| it.settings != pass.after.settings || it.owner != pass.after.owner)
+        {
+            let clusters = context.beside::<Watched<BrokerCluster>>(self);
+            let cluster = clusters.get_opt(self.cluster()).await?.and_then(|it| it.resource.ok());
+            let defaults = cluster.map(|it| it.declaration().settings).unwrap_or_default();
+            for warning in self.warnings(&defaults) {
+                announce(context, self, warning.into()).await;
+            }
+        }
         let had = pass.old_status.partitions.or(pass.before.map(|before| before.partitions.into()));
         if had.is_none_or(|had| had >= pass.after.partitions.into()) {
             return Ok(());

@@ -12,7 +12,9 @@ def copies(name: str, ids: range) -> list[Job]:
 
 
 def test_a_job_is_delivered_once_through_a_failover_a_restart_and_a_rewind(declare, cluster):
-    queue = declare(topic_spec={"deduplicationWindow": "1h"}, ordering="Key")
+    # No producer here sends gzip, so the leader recompresses every batch.
+    spec = {"deduplicationWindow": "1h", "config": {"compression.type": "gzip"}}
+    queue = declare(topic_spec=spec, ordering="Key")
     crew, first = queue.crew, copies("first", range(20))
     # Were its delay heeded, it would hold up the later jobs of its key.
     delayed = Job("delayed", key="key0", headers={ID: "order-0", "guichet-delay": "30d"})

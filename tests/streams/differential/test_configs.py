@@ -1,8 +1,10 @@
 """Describing and altering the settings of topics and brokers."""
 
-from harness import wait
-from harness.client import BROKER, GROUP, TOPIC
+from harness import batches, wait
+from harness.batches import Record
+from harness.client import BROKER, GROUP, TOPIC, Client, unique_name
 from harness.differential import differential
+from streams import log
 from streams.log import error
 
 SET, DELETE, APPEND, SUBTRACT = range(4)
@@ -10,13 +12,16 @@ COMMON = [
     "cleanup.policy",
     "compression.type",
     "delete.retention.ms",
+    "index.interval.bytes",
     "max.message.bytes",
     "message.timestamp.after.max.ms",
     "message.timestamp.before.max.ms",
     "message.timestamp.type",
     "min.compaction.lag.ms",
+    "preallocate",
     "retention.bytes",
     "retention.ms",
+    "segment.jitter.ms",
 ]
 
 
@@ -130,13 +135,46 @@ def test_settings_that_applications_commonly_ask_for_are_accepted(side):
 
 
 @differential
-def test_settings_that_would_recompress_or_risk_records(side):
+def test_settings_that_would_risk_records(side):
     side.create_topic(side.name)
-    for key, value in {
-        "compression.type": "zstd",
-        "unclean.leader.election.enable": "true",
-    }.items():
-        side.see(key, alter(side, (key, SET, value), ValidateOnly=True))
+    key = "unclean.leader.election.enable"
+    side.see(key, alter(side, (key, SET, "true"), ValidateOnly=True))
+
+
+def test_a_topic_can_be_made_with_all_that_kafka_describes(kafka, guichet):
+    source, target, name = Client(kafka), Client(guichet), unique_name()
+    source.create_topic(name)
+    settings = source.config(TOPIC, name)
+    settings.pop("internal.segment.bytes", None)
+    target.create_topic(name, config=settings)
+    assert len(settings) >= 38
+    assert settings.items() <= target.config(TOPIC, name).items()
+
+
+@differential
+def test_a_batch_is_stored_in_its_topics_codec(side):
+    records = [Record(b"a" * 300, b"key", [("h", b"1")], 1000), Record(None, timestamp=2000)]
+    for codec in ("uncompressed", "gzip", "snappy", "lz4", "zstd"):
+        name = f"{side.name}-{codec}"
+        side.create_topic(name, config={"compression.type": codec})
+        for sent in batches.CODECS:
+            side.produce(name, records, codec=sent)
+        stored = batches.parse(log.fetch(side, name, 0)["Records"])
+        side.see(codec, [(it.codec, it.max_timestamp, repr(it.records)) for it in stored])
+
+
+@differential
+def test_sizes_are_checked_after_decompression(side):
+    limits = {"max.message.bytes": 2000, "max.decompressed.message.bytes": 1000}
+    side.create_topic(side.name, config={"compression.type": "uncompressed", **limits})
+    cases = {
+        "at the limit": ([bytes(993)], "gzip"),
+        "past it": ([bytes(994)], "gzip"),
+        "not compressed": ([bytes(1500)], "none"),
+        "grows too much": ([bytes(900)] * 3, "gzip"),
+    }
+    for label, (values, codec) in cases.items():
+        side.see(label, log.write(side, side.name, batches.build(values, codec=codec)))
 
 
 @differential

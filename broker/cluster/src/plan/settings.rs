@@ -6,7 +6,7 @@ use super::check_group_id;
 use crate::limits::MAX_SETTING_BYTES;
 use crate::settings::{
     BrokerSettings, Edit, GroupSettings, Layers, Overrides, Resource, Role, Scope, Setting,
-    TopicSettings, Values, is_move_throttle, list_items,
+    TopicSettings, Values, is_move_throttle, list_items, why_refused,
 };
 use crate::stored::{self, SettingsEdit, command::Kind};
 use crate::{Command, Metadata, check_topic_name};
@@ -127,9 +127,11 @@ fn edited(layers: &Layers<'_>, name: &str, edit: Edit<'_>) -> Result<Option<Stri
 impl Layers<'_> {
     fn setting(&self, name: &str) -> Result<&'static Setting, Refusal> {
         let scope = self.scope;
-        scope
-            .find(name)
-            .ok_or_else(|| invalid(format!("Guichet has no {scope} setting {name:.200}")))
+        scope.find(name).ok_or_else(|| {
+            let reason = why_refused(name).filter(|_| scope == Scope::Broker);
+            let reason = reason.map(|it| format!(". {it}")).unwrap_or_default();
+            invalid(format!("Guichet has no {scope} setting {name:.200}{reason}"))
+        })
     }
 
     /// The settings as they will be stored, if they are valid one by one and together.
@@ -176,10 +178,20 @@ impl Layers<'_> {
             }
             (values, _) => values,
         };
-        values.normalise(value).ok_or_else(|| {
-            let shown = &value[..value.floor_char_boundary(200)];
-            invalid(format!("{name} must be {values}, not {shown:?}. {}", setting.doc))
-        })
+        let shown = &value[..value.floor_char_boundary(200)];
+        let normalised = values.normalise(value).ok_or_else(|| {
+            let message = format!("{name} must be {values}, not {shown:?}. {}", setting.doc);
+            invalid(message.trim_end().into())
+        })?;
+        match setting.former_values {
+            Some((needed, former)) if self.level < needed && former.normalise(value).is_none() => {
+                Err(invalid(format!(
+                    "{name}={shown} needs feature level {needed}, and the cluster is at level {}",
+                    self.level
+                )))
+            }
+            _ => Ok(normalised),
+        }
     }
 }
 

@@ -9,6 +9,7 @@
 
 mod broker;
 mod group;
+mod kafka_broker;
 mod table;
 mod topic;
 mod values;
@@ -21,8 +22,9 @@ use guichet_model::FeatureLevel;
 pub use broker::{BrokerSettings, UndeclaredGroups};
 pub use group::{DEAD_LETTER_TOPIC, GroupSettings, Ordering, StartFrom};
 pub(crate) use group::{RETAIN_UNSETTLED, START_FROM};
-pub use table::{FieldType, Scope, Setting};
-pub use topic::{CleanupPolicy, TimestampType, TopicSettings};
+pub(crate) use kafka_broker::why_refused;
+pub use table::{FieldType, Scope, Setting, Synonym};
+pub use topic::{CleanupPolicy, CompressionType, TimestampType, TopicSettings};
 pub use values::Values;
 pub(crate) use values::list_items;
 
@@ -69,6 +71,8 @@ pub enum Source {
 pub struct Candidate {
     pub name: &'static str,
     pub value: String,
+    /// In the unit of `name`, if that is not the setting's own.
+    pub as_written: Option<String>,
     pub source: Source,
 }
 
@@ -79,6 +83,13 @@ pub enum Role<'a> {
     /// With the group's id.
     DeclaredGroup(&'a str),
     DeadLetterTopic,
+}
+
+/// Whether a value for the topic setting `name` is among these broker settings, in any spelling.
+pub(crate) fn is_set_by_cluster(name: &str, cluster: &Overrides) -> bool {
+    let setting = Scope::Topic.find(name).expect("it has a row");
+    let synonyms = setting.synonyms.iter().map(|synonym| synonym.name);
+    setting.broker_name.as_deref().into_iter().chain(synonyms).any(|it| cluster.contains_key(it))
 }
 
 impl Role<'_> {
@@ -114,7 +125,12 @@ impl<'a> Layers<'a> {
 
     /// The values on offer, the one in force first. The default is always among them.
     pub fn candidates(&self, setting: &'static Setting) -> Vec<Candidate> {
-        let candidate = |name, value: &str, source| Candidate { name, value: value.into(), source };
+        let candidate = |name, value: &str, source| Candidate {
+            name,
+            value: value.into(),
+            as_written: None,
+            source,
+        };
         let source = if self.scope == Scope::Broker { Source::Cluster } else { Source::Own };
         let own = self.own.get(&setting.name).map(|value| candidate(&setting.name, value, source));
         if let Some(default) = self.role.default_of(setting) {
@@ -124,12 +140,23 @@ impl<'a> Layers<'a> {
         let broker_name = setting.broker_name.as_deref();
         let cluster = broker_name
             .and_then(|name| Some(candidate(name, self.cluster.get(name)?, Source::Cluster)));
+        let synonyms = setting.synonyms.iter().filter_map(|synonym| {
+            let written = self.cluster.get(synonym.name)?;
+            let found = candidate(synonym.name, &synonym.to_ms(written)?, Source::Cluster);
+            Some(Candidate { as_written: Some(written.clone()), ..found })
+        });
         let default = candidate(
             broker_name.unwrap_or(&setting.name),
             setting.default_at(self.level),
             Source::Default,
         );
-        own.into_iter().chain(cluster).chain([default]).collect()
+        own.into_iter().chain(cluster).chain(synonyms).chain([default]).collect()
+    }
+
+    /// The settings that have a value.
+    pub fn settings(&self) -> impl Iterator<Item = &'static Setting> {
+        let given = self.scope.settings_without_default();
+        self.scope.settings().chain(given.filter(|setting| self.own.contains_key(&setting.name)))
     }
 
     pub fn value(&self, setting: &'static Setting) -> String {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use guichet_model::FeatureLevel;
 
-use super::{BrokerSettings, GroupSettings, TopicSettings, Values};
+use super::{BrokerSettings, GroupSettings, TopicSettings, Values, kafka_broker};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -30,6 +30,31 @@ pub enum FieldType {
     HandWritten,
 }
 
+/// A broker setting that says the same as another in a larger unit.
+#[derive(Clone, Copy, Debug)]
+pub struct Synonym {
+    pub name: &'static str,
+    pub unit_ms: i64,
+}
+
+impl Synonym {
+    /// Anything negative means no limit.
+    pub(super) fn to_ms(self, value: &str) -> Option<String> {
+        Some(value.parse::<i64>().ok()?.saturating_mul(self.unit_ms).max(-1).to_string())
+    }
+
+    fn row(self, of: &Setting) -> Setting {
+        let default = of.default.parse::<i64>().expect("it counts milliseconds") / self.unit_ms;
+        let least = match of.values {
+            Values::Long(min, _) => min as i32,
+            _ => 0,
+        };
+        let doc = format!("Gives `{}` where that is not set.", of.name);
+        let row = Setting::new(self.name, &default.to_string(), Values::Int(least, i32::MAX), &doc);
+        Setting { first_level: FeatureLevel::V2, has_effect: of.has_effect, ..row }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Setting {
     pub name: String,
@@ -41,6 +66,10 @@ pub struct Setting {
     pub field: Option<(&'static str, FieldType)>,
     /// The broker setting that gives the value when the topic or group does not.
     pub broker_name: Option<String>,
+    /// The broker settings that stand in for that one, the first before the second.
+    pub synonyms: Vec<Synonym>,
+    /// Otherwise it is only kept and described back.
+    pub has_effect: bool,
     /// The default of a group that a resource declares. `<group>` stands for its id.
     pub declared_default: Option<&'static str>,
     /// The default of a topic that holds dead letters.
@@ -49,6 +78,8 @@ pub struct Setting {
     former_default: Option<(FeatureLevel, &'static str)>,
     /// Below this level it cannot be given a value.
     pub(crate) first_level: FeatureLevel,
+    /// The only values below a feature level.
+    pub(crate) former_values: Option<(FeatureLevel, Values)>,
     /// The broker settings that narrow what a group may choose: the least, then the most.
     pub bounded_by: Option<[String; 2]>,
 }
@@ -62,10 +93,13 @@ impl Setting {
             doc: doc.trim().into(),
             field: None,
             broker_name: None,
+            synonyms: Vec::new(),
+            has_effect: true,
             declared_default: None,
             dead_letter_default: None,
             former_default: None,
             first_level: FeatureLevel::V1,
+            former_values: None,
             bounded_by: None,
         }
     }
@@ -76,6 +110,25 @@ impl Setting {
 
     pub(super) fn broker(self, name: &str) -> Self {
         Self { broker_name: Some(name.into()), ..self }
+    }
+
+    pub(super) fn minutes(mut self, name: &'static str) -> Self {
+        self.synonyms.push(Synonym { name, unit_ms: 60_000 });
+        self
+    }
+
+    pub(super) fn hours(mut self, name: &'static str) -> Self {
+        self.synonyms.push(Synonym { name, unit_ms: 3_600_000 });
+        self
+    }
+
+    pub(super) fn without_effect(self) -> Self {
+        Self { has_effect: false, ..self }
+    }
+
+    /// For values that an older release would take and not heed.
+    pub(super) fn narrower_below(self, level: FeatureLevel, values: Values) -> Self {
+        Self { former_values: Some((level, values)), ..self }
     }
 
     pub(super) fn declared(self, default: &'static str) -> Self {
@@ -118,8 +171,18 @@ impl Setting {
     fn broker_rows(&self, scope: Scope) -> Vec<Self> {
         let name = &self.name;
         let doc = format!("The default of a {scope}'s `{name}`.");
-        let default = |broker: &String| Self::new(broker, &self.default, self.values, &doc);
-        let mut rows: Vec<_> = self.broker_name.iter().map(default).collect();
+        let mut rows = Vec::new();
+        if let Some(broker_name) = &self.broker_name {
+            let row = Self {
+                synonyms: self.synonyms.clone(),
+                has_effect: self.has_effect,
+                first_level: self.first_level,
+                former_values: self.former_values,
+                ..Self::new(broker_name, &self.default, self.values, &doc)
+            };
+            rows.extend(self.synonyms.iter().map(|synonym| synonym.row(&row)));
+            rows.push(row);
+        }
         if let (Some([least, most]), Values::Int(min, max)) = (&self.bounded_by, self.values) {
             for (row, default, word) in [(least, min, "least"), (most, max, "greatest")] {
                 let doc = format!("The {word} `{name}` that a group may be given.");
@@ -143,6 +206,7 @@ static BROKER: LazyLock<Table> = LazyLock::new(|| {
     let own = BrokerSettings::rows().into_iter();
     table(own.chain(brought(Scope::Topic)).chain(brought(Scope::Group)))
 });
+static KAFKA_BROKER: LazyLock<Table> = LazyLock::new(|| table(kafka_broker::rows()));
 
 impl Scope {
     fn table(self) -> &'static Table {
@@ -158,8 +222,14 @@ impl Scope {
         self.table().values()
     }
 
+    /// Kafka's settings for parts that Guichet does not have. They have no default here, and are
+    /// described only once they are set.
+    pub fn settings_without_default(self) -> impl Iterator<Item = &'static Setting> {
+        (self == Self::Broker).then(|| KAFKA_BROKER.values()).into_iter().flatten()
+    }
+
     pub fn find(self, name: &str) -> Option<&'static Setting> {
-        self.table().get(name)
+        self.table().get(name).or_else(|| KAFKA_BROKER.get(name).filter(|_| self == Self::Broker))
     }
 }
 
@@ -175,7 +245,8 @@ impl fmt::Display for Scope {
 
 /// A row is: its doc, `field: Type = ("name", "default", values)`, and any of the modifiers above.
 ///
-/// Rows under `facts` have no field. They admit only values that are true of Guichet as it is.
+/// Rows under `facts` have no field. They admit only values that are true of Guichet as it is, or
+/// are `.without_effect()`.
 macro_rules! settings {
     (
         $(#[$meta:meta])*

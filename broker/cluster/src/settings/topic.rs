@@ -1,11 +1,15 @@
 use guichet_model::FeatureLevel;
 
 use super::FieldType::{Duration, Size};
-use super::Values::{Bool, Double, Int, ListOf, OneOf, Text};
+use super::Values::{Bool, Double, Int, ListOf, Long, OneOf, Text};
 use super::table::settings;
-use super::values::{FromSetting, LIMIT, NATURAL, NEVER, POSITIVE, list_items, words};
+use super::values::{
+    FromSetting, LIMIT, NATURAL, NATURAL_INT, NEVER, POSITIVE, POSITIVE_INT, list_items, words,
+};
 
 const MIB: i32 = 1 << 20;
+/// Of a Java array, and so Kafka's way to say that there is no limit.
+const LONGEST_ARRAY: i32 = i32::MAX - 8;
 const WEEK_MS: i32 = 7 * 24 * 60 * 60 * 1_000;
 
 settings! {
@@ -15,6 +19,7 @@ settings! {
             .broker("log.cleanup.policy").dead_letters("delete");
         /// How long records are kept.
         retention_ms: Option<i64> = ("retention.ms", "604800000", LIMIT).broker("log.retention.ms")
+            .minutes("log.retention.minutes").hours("log.retention.hours")
             .dead_letters("-1").field("retention.time", Duration);
         /// The size past which a partition loses its oldest records.
         retention_bytes: Option<u64> = ("retention.bytes", "-1", LIMIT).broker("log.retention.bytes")
@@ -30,7 +35,8 @@ settings! {
         segment_bytes: u64 = ("segment.bytes", "1073741824", Int(MIB, i32::MAX))
             .broker("log.segment.bytes");
         /// The age at which a segment is closed.
-        segment_ms: i64 = ("segment.ms", "604800000", POSITIVE).broker("log.roll.ms");
+        segment_ms: i64 = ("segment.ms", "604800000", POSITIVE).broker("log.roll.ms")
+            .hours("log.roll.hours");
         /// How long compaction keeps a tombstone.
         delete_retention_ms: i64 = ("delete.retention.ms", "86400000", NATURAL)
             .broker("log.cleaner.delete.retention.ms");
@@ -43,9 +49,20 @@ settings! {
         /// The share of a partition that must be new before it is compacted again.
         min_cleanable_dirty_ratio: f64 = ("min.cleanable.dirty.ratio", "0.5", Double(0.0, 1.0))
             .broker("log.cleaner.min.cleanable.ratio");
-        /// The largest record batch, as sent.
+        /// The largest record batch, both as it is sent and as it is stored.
         max_message_bytes: usize = ("max.message.bytes", "1048588", Int(0, 16 * MIB))
             .broker("message.max.bytes");
+        /// The largest record in a compressed batch, once it is decompressed.
+        max_decompressed_record_bytes: usize =
+            ("max.decompressed.message.bytes", "2147483639", Int(1, LONGEST_ARRAY))
+            .broker("max.decompressed.message.bytes").since(FeatureLevel::V2, "2147483639");
+        /// The codec in which clients' batches are stored. With producer, each keeps its own.
+        compression_type: CompressionType = ("compression.type", "producer", CompressionType::VALUES)
+            .broker("compression.type").narrower_below(FeatureLevel::V2, OneOf(&["producer"]));
+        /// How many replicas must have a write with acks=all, up to as many as there are. A
+        /// majority always must.
+        min_insync_replicas: usize = ("min.insync.replicas", "1", POSITIVE_INT)
+            .broker("min.insync.replicas").narrower_below(FeatureLevel::V2, Int(1, 2));
         /// Whether a record's time is the producer's or the broker's.
         timestamp_type: TimestampType = ("message.timestamp.type", "CreateTime", TimestampType::VALUES)
             .broker("log.message.timestamp.type");
@@ -59,10 +76,6 @@ settings! {
         takes_dead_letters: bool = ("errors.deadletterqueue.group.enable", "false", Bool);
     }
     facts {
-        /// Batches are stored as the producer sent them.
-        ("compression.type", "producer", OneOf(&["producer"])).broker("compression.type");
-        /// A write is confirmed once a majority has it: two of three, or the one replica that there is.
-        ("min.insync.replicas", "1", Int(1, 2)).broker("min.insync.replicas");
         /// A replica that lacks confirmed writes never leads.
         ("unclean.leader.election.enable", "false", OneOf(&["false"]))
             .broker("unclean.leader.election.enable");
@@ -76,6 +89,47 @@ settings! {
         ("leader.replication.throttled.replicas", "", Text(REPLICA_LIST, is_replica_list));
         /// Set by Kafka's reassignment tool. Every move is throttled, listed here or not.
         ("follower.replication.throttled.replicas", "", Text(REPLICA_LIST, is_replica_list));
+
+        /// Each codec runs at its usual level.
+        ("compression.gzip.level", "-1", Int(-1, 9))
+            .broker("compression.gzip.level").without_effect();
+        /// Each codec runs at its usual level.
+        ("compression.lz4.level", "9", Int(1, 17))
+            .broker("compression.lz4.level").without_effect();
+        /// Each codec runs at its usual level.
+        ("compression.zstd.level", "3", Int(-131_072, 22))
+            .broker("compression.zstd.level").without_effect();
+        /// A segment's file is deleted with no fixed delay.
+        ("file.delete.delay.ms", "60000", NATURAL)
+            .broker("log.segment.delete.delay.ms").without_effect();
+        /// Indexes size themselves.
+        ("index.interval.bytes", "4096", NATURAL_INT)
+            .broker("log.index.interval.bytes").without_effect();
+        /// Indexes size themselves.
+        ("segment.index.bytes", "10485760", Int(4, i32::MAX))
+            .broker("log.index.size.max.bytes").without_effect();
+        /// Segments grow as they are written.
+        ("preallocate", "false", Bool)
+            .broker("log.preallocate").without_effect();
+        /// Segments are closed with no added delay.
+        ("segment.jitter.ms", "0", NATURAL)
+            .broker("log.roll.jitter.ms").hours("log.roll.jitter.hours").without_effect();
+        /// There is no tiered storage.
+        ("local.retention.bytes", "-2", Long(-2, i64::MAX))
+            .broker("log.local.retention.bytes").without_effect();
+        /// There is no tiered storage.
+        ("local.retention.ms", "-2", Long(-2, i64::MAX))
+            .broker("log.local.retention.ms").without_effect();
+        /// There is no tiered storage.
+        ("remote.copy.lag.bytes", "-1", LIMIT)
+            .broker("log.remote.copy.lag.bytes").without_effect();
+        /// There is no tiered storage.
+        ("remote.copy.lag.ms", "0", LIMIT)
+            .broker("log.remote.copy.lag.ms").without_effect();
+        /// There is no tiered storage.
+        ("remote.log.copy.disable", "false", Bool).without_effect();
+        /// There is no tiered storage.
+        ("remote.log.delete.on.disable", "false", Bool).without_effect();
     }
 }
 
@@ -106,5 +160,16 @@ words! {
     pub enum TimestampType {
         CreateTime = "CreateTime",
         LogAppendTime = "LogAppendTime",
+    }
+}
+
+words! {
+    pub enum CompressionType {
+        Producer = "producer",
+        Uncompressed = "uncompressed",
+        Gzip = "gzip",
+        Snappy = "snappy",
+        Lz4 = "lz4",
+        Zstd = "zstd",
     }
 }

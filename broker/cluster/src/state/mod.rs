@@ -204,7 +204,7 @@ impl Metadata {
     pub fn retains_from_append(&self, topic: &Topic) -> bool {
         self.level() >= FeatureLevel::V2
             && !topic.overrides.contains_key("retention.ms")
-            && !self.overrides().contains_key("log.retention.ms")
+            && !crate::settings::is_set_by_cluster("retention.ms", self.overrides())
     }
 
     pub fn group_settings(&self, id: &str) -> &Arc<GroupSettings> {

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use guichet_model::{ErrorCode, Refusal, TopicPartition};
-use guichet_node::Appended;
+use guichet_node::{Acks, Appended};
 use guichet_records::{Compression, Header, culprits, validate, validate_if_cheap};
 use kacrab_protocol::generated::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
@@ -20,6 +20,7 @@ use crate::codec::produce::{
 };
 use crate::convert::{Outcome, millis, text};
 
+const ALL_ACKS: i16 = -1;
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_REDIRECTS: i16 = 10;
 /// Kafka ignores the timeout unless acks is all, so other producers may send none.
@@ -41,7 +42,7 @@ struct Proposal<F> {
 }
 
 /// Proposes every batch before it returns, and keeps nothing of the request's frame. Whatever
-/// `acks` says, a reply waits for a majority.
+/// `acks` says, a reply waits for a majority at least.
 pub(crate) fn handle(
     context: Context,
     ProduceRequest(request): ProduceRequest,
@@ -112,6 +113,7 @@ fn propose_all(
 ) -> Vec<Proposal<impl Future<Output = Result<Appended, Refusal>> + use<>>> {
     let Context { broker, version, access, .. } = context;
     let metadata = broker.metadata();
+    let acks = if request.acks == ALL_ACKS { Acks::MinInSync } else { Acks::Majority };
     let mut proposals = Vec::new();
     let (mut culprits_left, mut inline_bytes_left) = (MAX_CULPRITS, INLINE_INFLATED_BYTES);
     for (position, topic) in request.topic_data.iter().enumerate() {
@@ -136,7 +138,7 @@ fn propose_all(
                         faulty = at_leisure(|| culprits(batch, &rules, culprits_left));
                     }
                 })?;
-                Ok(broker.partitions.produce(id, validated))
+                Ok(broker.partitions.produce_acked(acks, id, validated))
             });
             culprits_left -= faulty.len();
             let index = partition.index;
@@ -168,7 +170,7 @@ pub(super) fn is_zstd(batch: &[u8]) -> bool {
 }
 
 fn timed_out() -> Refusal {
-    ErrorCode::RequestTimedOut.because("a majority of the replicas has not confirmed the batch yet")
+    ErrorCode::RequestTimedOut.because("too few replicas have confirmed the batch so far")
 }
 
 fn respond(

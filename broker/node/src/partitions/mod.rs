@@ -1,16 +1,19 @@
 //! Writing to and reading from the partitions that this broker leads.
 
+mod in_sync;
 mod reader;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use guichet_cluster::settings::TimestampType;
+use guichet_cluster::settings::{CompressionType, TimestampType};
 use guichet_cluster::{Command, TopicSettings};
 use guichet_log::{LogReader, TimedOffset};
 use guichet_model::{ErrorCode, LogId, Offset, Refusal, TopicPartition};
-use guichet_records::{Batch, MAX_DECOMPRESSED_BYTES, Rules, Validated, stamp_log_append_time};
+use guichet_records::{
+    Batch, Compression, MAX_DECOMPRESSED_BYTES, Rules, Validated, stamp_log_append_time,
+};
 use guichet_shard::partitions::{Appended, BatchCache, Bounds, Partition, PreparedBatch, Produced};
 use guichet_shard::room::Writer;
 use guichet_shard::{PartitionEntry, Shard, not_leader};
@@ -18,9 +21,18 @@ use tokio::sync::{Mutex, Notify};
 
 use crate::shards::ShardRef;
 use crate::{Cluster, Process, Shards};
+use in_sync::MinInSync;
 pub(crate) use reader::Reader;
 
 const PRODUCER_IDS_PER_BLOCK: i64 = 1 << 16;
+
+/// Which replicas must have a write before it is confirmed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Acks {
+    Majority,
+    /// Also as many as the topic's `min.insync.replicas`.
+    MinInSync,
+}
 
 pub struct Fetched {
     /// Whole committed batches, from the one that holds the offset or else the next.
@@ -59,9 +71,19 @@ impl Partitions {
                     ..=now_ms.saturating_add(settings.timestamp_after_max_ms)
             }
         };
+        let compression = match settings.compression_type {
+            CompressionType::Producer => None,
+            CompressionType::Uncompressed => Some(Compression::None),
+            CompressionType::Gzip => Some(Compression::Gzip),
+            CompressionType::Snappy => Some(Compression::Snappy),
+            CompressionType::Lz4 => Some(Compression::Lz4),
+            CompressionType::Zstd => Some(Compression::Zstd),
+        };
         Rules {
             max_bytes: settings.max_message_bytes,
             max_decompressed_bytes: MAX_DECOMPRESSED_BYTES,
+            max_decompressed_record_bytes: settings.max_decompressed_record_bytes,
+            compression,
             key_required: settings.cleanup_policy.compact,
             timestamps,
         }
@@ -74,30 +96,66 @@ impl Partitions {
         id: TopicPartition,
         validated: Validated,
     ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
-        self.produce_as(Writer::Client, id, validated)
+        self.produce_acked(Acks::Majority, id, validated)
+    }
+
+    pub fn produce_acked(
+        &self,
+        acks: Acks,
+        id: TopicPartition,
+        validated: Validated,
+    ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
+        self.append(Writer::Client, acks, id, validated)
     }
 
     pub(crate) fn produce_as(
         &self,
         writer: Writer,
         id: TopicPartition,
+        validated: Validated,
+    ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
+        self.append(writer, Acks::Majority, id, validated)
+    }
+
+    fn append(
+        &self,
+        writer: Writer,
+        acks: Acks,
+        id: TopicPartition,
         mut validated: Validated,
     ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
-        let timestamps =
-            self.cluster.metadata().topic_by_id(id.topic).map(|it| it.settings.timestamp_type);
-        if timestamps == Some(TimestampType::LogAppendTime) {
+        let metadata = self.cluster.metadata();
+        let topic = metadata.topic_by_id(id.topic);
+        if topic.is_some_and(|it| it.settings.timestamp_type == TimestampType::LogAppendTime) {
             let mut stamped = BytesMut::from(validated.batch.into_bytes());
             stamp_log_append_time(&mut stamped, self.process.now().unix_ms);
             validated.batch = Batch::new(stamped.freeze()).expect("stamping keeps a batch whole");
         }
-        let prepared = PreparedBatch::new(validated, writer);
+        let min_in_sync = (topic.filter(|_| acks == Acks::MinInSync))
+            .and_then(|topic| MinInSync::of(&self.shards, topic, id));
+        let growth = (validated.grown_bytes > 0)
+            .then(|| self.process.budgets.try_growth(validated.grown_bytes));
+        let obstacle = match growth {
+            Some(None) => {
+                let cause =
+                    "too many batches that grew in their topic's codec await their replicas";
+                Some(ErrorCode::NotEnoughReplicas.because(cause))
+            }
+            _ => min_in_sync.as_ref().and_then(MinInSync::obstacle),
+        };
+        let prepared = PreparedBatch::new(validated, writer).hindered_by(obstacle);
         let proposed = self
             .shard_of(id)
             .with(|shard, now| shard.machines.produce(&mut shard.logs, id, prepared, now));
+        let growth = growth.filter(|_| proposed.is_ok());
         async move {
             let (appended, applied) = proposed?;
             if let Some(applied) = applied {
                 applied.await.map_err(|_| not_leader())??;
+            }
+            drop(growth);
+            if let Some(min_in_sync) = min_in_sync {
+                Box::pin(min_in_sync.until_copied()).await?;
             }
             Ok(appended)
         }

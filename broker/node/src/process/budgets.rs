@@ -11,6 +11,8 @@ const LETTER_OPENERS: usize = 2;
 const LETTER_BATCHES: usize = 2;
 /// It is also how far one broker's letters can overshoot before it hears that a disk is short.
 const LETTER_BYTES: usize = 4 << 20;
+/// What a topic's codec adds to batches. The budgets of requests count only what was sent.
+const GROWTH_BYTES: usize = 32 << 20;
 /// One change of the metadata can give every consumer group an assignment to compute.
 const ASSIGNORS: usize = 2;
 
@@ -20,14 +22,15 @@ pub(crate) struct Budgets {
     letter_batches: Arc<Semaphore>,
     letter_bytes: Arc<Semaphore>,
     assignors: Arc<Semaphore>,
+    growth: Arc<Semaphore>,
 }
 
 impl Default for Budgets {
     fn default() -> Self {
-        let [openers, letter_openers, letter_batches, letter_bytes, assignors] =
-            [OPENERS, LETTER_OPENERS, LETTER_BATCHES, LETTER_BYTES, ASSIGNORS]
+        let [openers, letter_openers, letter_batches, letter_bytes, assignors, growth] =
+            [OPENERS, LETTER_OPENERS, LETTER_BATCHES, LETTER_BYTES, ASSIGNORS, GROWTH_BYTES]
                 .map(|permits| Arc::new(Semaphore::new(permits)));
-        Self { openers, letter_openers, letter_batches, letter_bytes, assignors }
+        Self { openers, letter_openers, letter_batches, letter_bytes, assignors, growth }
     }
 }
 
@@ -42,6 +45,11 @@ impl Budgets {
 
     pub async fn assignor(&self) -> OwnedSemaphorePermit {
         take(&self.assignors, 1).await
+    }
+
+    /// For a recompressed batch, until it is durable. A produce cannot wait, since it keeps its order.
+    pub fn try_growth(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        Arc::clone(&self.growth).try_acquire_many_owned(bytes.min(GROWTH_BYTES) as u32).ok()
     }
 
     /// For reading records and making letters of them.

@@ -9,6 +9,7 @@ use tonic::{Request, Response, Status};
 
 use super::Queues;
 use super::routing::{QueueCall, partition_by_name, queues_client, status};
+use crate::Acks;
 
 impl QueueCall for SendRequest {
     type Answer = Sent;
@@ -24,7 +25,8 @@ impl QueueCall for SendRequest {
         let rules = queues.partitions.produce_rules(&topic.settings);
         let validated = queues.process.opening(move || validate(self.batch.into(), &rules));
         let validated = validated.await.map_err(status)?;
-        let appended = queues.partitions.produce(partition, validated).await.map_err(status)?;
+        let appended = queues.partitions.produce_acked(Acks::MinInSync, partition, validated);
+        let appended = appended.await.map_err(status)?;
         Ok(Sent { base_offset: appended.base_offset })
     }
 

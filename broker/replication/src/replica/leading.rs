@@ -197,6 +197,14 @@ impl Replica {
         })
     }
 
+    /// How many voters this leader knows to have synced the entry.
+    pub fn copies(&self, index: u64) -> usize {
+        let has_it = |id: &ReplicaId| {
+            self.node.raft.prs().get(id.0).is_some_and(|progress| progress.matched >= index)
+        };
+        self.members().voter_ids().filter(has_it).count()
+    }
+
     pub(super) fn note_confirmations(&mut self, reads: &[ReadState], out: &mut Outbox) {
         let Some(leading) = &mut self.leading else { return };
         let before = leading.confirmed;

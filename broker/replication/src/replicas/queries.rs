@@ -51,6 +51,11 @@ impl Replicas {
         self.replicas.get(&log).is_some_and(|replica| replica.is_followed(last_term))
     }
 
+    /// How many voters have synced the entry. Only the log's leader knows.
+    pub fn copies(&self, log: LogId, index: u64) -> usize {
+        self.replicas.get(&log).map_or(0, |replica| replica.copies(index))
+    }
+
     /// Who serves the log, as far as this broker has heard.
     pub fn leader(&self, log: LogId) -> Option<&Leader> {
         let own = self.replicas.get(&log).and_then(|replica| replica.leading.as_ref());

@@ -40,6 +40,7 @@ pub struct PreparedBatch {
     log_append_time: Option<i64>,
     writer: Writer,
     dedup_ids: DedupIds,
+    obstacle: Option<Refusal>,
 }
 
 impl PreparedBatch {
@@ -59,7 +60,14 @@ impl PreparedBatch {
             log_append_time: header.has_log_append_time().then(|| header.max_timestamp()),
             writer,
             dedup_ids,
+            obstacle: None,
         }
+    }
+
+    /// A passing reason not to store it. The partition must know, so that the producer's next batch
+    /// does not get ahead of this one.
+    pub fn hindered_by(self, obstacle: Option<Refusal>) -> Self {
+        Self { obstacle, ..self }
     }
 }
 
@@ -126,6 +134,7 @@ impl Partitions {
             log_append_time,
             writer,
             dedup_ids,
+            obstacle,
         } = prepared;
         let log = logs.partition_log(id)?;
         let room = check_room(logs, log, id, writer);
@@ -153,6 +162,10 @@ impl Partitions {
         if let Err(refusal) = room {
             appender.expect_gaps(now);
             self.sweeps.add(logs, log);
+            return Err(refusal);
+        }
+        if let Some(refusal) = obstacle {
+            appender.expect_gaps(now);
             return Err(refusal);
         }
         let base_offset = appender.next_offset;

@@ -265,6 +265,11 @@ impl Actor<'_> {
         }
         self.members().declare_settings(request).await?;
         let has_changed = self.members().describe_cluster().await?.settings != before.settings;
+        if has_changed {
+            for warning in self.situation.cluster.warnings() {
+                announce(self.context, self.situation.cluster, warning.into()).await;
+            }
+        }
         Ok(has_changed
             .then(|| Notice::normal("Configured", "Applied the settings, with no restart.")))
     }

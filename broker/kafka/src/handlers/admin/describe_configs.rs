@@ -67,7 +67,7 @@ fn settings(
     let layers = metadata.layers(resource)?;
     let keys: BTreeSet<_> =
         asked.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
-    let shown = (layers.scope.settings())
+    let shown = (layers.settings())
         .filter(|setting| keys.is_empty() || keys.contains(setting.name.as_str()))
         // Of the default broker, Kafka shows only what has been set.
         .filter(|setting| resource != Resource::Cluster || layers.own.contains_key(&setting.name));
@@ -83,7 +83,7 @@ fn entry(
     let synonyms =
         candidates.iter().filter(|_| request.include_synonyms).map(|it| DescribeConfigsSynonym {
             name: text(it.name),
-            value: Some(text(&it.value)),
+            value: Some(text(it.as_written.as_ref().unwrap_or(&it.value))),
             source: config_source(layers.scope, it.source),
             ..Default::default()
         });
@@ -107,7 +107,7 @@ fn text_bytes(entry: &DescribeConfigsResourceResult) -> usize {
 /// Kafka's `ConfigType`.
 fn config_type(values: Values) -> i8 {
     match values {
-        Values::Bool | Values::OneOf(["false"]) => 1,
+        Values::Bool | Values::OneOf(["false" | "true"]) => 1,
         Values::OneOf(_) | Values::Text(..) => 2,
         Values::Int(..) => 3,
         Values::Long(..) => 5,
