@@ -34,7 +34,9 @@ def test_kafkas_tools_show_what_resources_grant(cluster):
     listed = set()
     for block in run("AclCommand", "--list").split("Current ACLs")[1:]:
         resource = re.search(r"resourceType=(\w+), name=(\S+), patternType=(\w+)", block).groups()
-        for user, operation in re.findall(r"User:(\w+), host=\*, operation=(\w+), \S+=ALLOW", block):
+        for user, operation in re.findall(
+            r"User:(\w+), host=\*, operation=(\w+), \S+=ALLOW", block
+        ):
             listed.add((user, operation, *resource))
     assert {each for each in listed if not each[1].startswith("DESCRIBE")} == {
         ("admin", "ALL", "CLUSTER", "kafka-cluster", "LITERAL"),
@@ -74,7 +76,9 @@ def test_filters_find_as_in_kafka_and_a_change_is_sent_to_the_resource(cluster):
         admin.alter_user_scram_credentials([UserScramCredentialUpsertion("shop", scram, b"new")]),
     ):
         [future] = futures.values()
-        with pytest.raises(KafkaException, match=r"POLICY_VIOLATION.*shop is declared by a BrokerU"):
+        with pytest.raises(
+            KafkaException, match=r"POLICY_VIOLATION.*shop is declared by a BrokerU"
+        ):
             future.result()
     assert ("shop", "orders") in found("orders", "literal")
 

@@ -78,7 +78,9 @@ def test_min_insync_replicas_can_ask_for_every_replica(cluster):
         follower.pause()
         request = log.produce_request("events", batches.build([b"two"]))
         outcome = log.outcome(connection.call("Produce", 11, **request))
-    stored = {Error.NOT_ENOUGH_REPLICAS_AFTER_APPEND: ["two"], Error.NOT_ENOUGH_REPLICAS: []}[outcome]
+    stored = {Error.NOT_ENOUGH_REPLICAS_AFTER_APPEND: ["two"], Error.NOT_ENOUGH_REPLICAS: []}[
+        outcome
+    ]
     assert log.write(cluster.client, "events", batches.build([b"no"])) == Error.NOT_ENOUGH_REPLICAS
     assert log.write(cluster.client, "events", batches.build([b"one"]), acks=1) == 1 + len(stored)
 

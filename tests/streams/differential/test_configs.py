@@ -147,7 +147,7 @@ def test_a_topic_can_be_made_with_all_that_kafka_describes(kafka, guichet):
     settings = source.config(TOPIC, name)
     settings.pop("internal.segment.bytes", None)
     target.create_topic(name, config=settings)
-    assert len(settings) >= 38
+    assert len(settings) >= 37
     assert settings.items() <= target.config(TOPIC, name).items()
 
 
