@@ -148,6 +148,18 @@ impl ActiveCoordinator<'_> {
         }
     }
 
+    /// For a consumer that joins. A classic one is told only the code, and Kafka's would blame other
+    /// members, where there may be none.
+    pub(crate) fn check_not_declared(&self, group_id: &str) -> Result<(), Refusal> {
+        if self.kind(group_id) == Some(Kind::Share) && self.catalog.is_declared(group_id) {
+            return Err(ErrorCode::InvalidGroupId.because(format!(
+                "Group {group_id} is declared by a ShareGroup, so only a share consumer can join it. \
+                 Use a client that has one, or give this consumer another group id."
+            )));
+        }
+        Ok(())
+    }
+
     /// The refusal for a request that needs a group of the `wanted` kind, and finds none.
     pub(crate) fn not_found(&self, group_id: &str, wanted: Kind) -> Refusal {
         ErrorCode::GroupIdNotFound.because(match self.kind(group_id) {

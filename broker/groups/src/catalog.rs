@@ -12,6 +12,8 @@ pub trait Catalog {
     fn tracks(&self, group_id: &str, topic: TopicId) -> bool;
     /// Whether the id is a share group's even before any member has joined.
     fn is_share_group(&self, group_id: &str) -> bool;
+    /// Whether a resource declares that share group.
+    fn is_declared(&self, group_id: &str) -> bool;
     fn settings(&self, group_id: &str) -> Settings;
 }
 

@@ -11,7 +11,7 @@ use crate::group::Group;
 use crate::limits::MAX_STORED_BYTES;
 use crate::store::Store;
 use crate::stored::{self, Checkpoint, FormatError};
-use crate::{ActiveCoordinator, Catalog};
+use crate::{ActiveCoordinator, Applied, Catalog};
 
 /// The groups of one coordinator log, on one replica.
 ///
@@ -83,6 +83,10 @@ impl Coordinator {
     pub fn snapshot(&self) -> impl FnOnce() -> Bytes + Send + use<> {
         let store = self.store.clone();
         move || stored::encode(&store.checkpoint())
+    }
+
+    pub fn applied(&self) -> Applied {
+        Applied(self.store.clone())
     }
 
     pub fn apply(&mut self, change: &[u8]) -> Result<(), FormatError> {

@@ -13,6 +13,7 @@
 //! [`AssignmentJob`](consumer::AssignmentJob) that the caller runs outside the lock.
 
 mod active;
+mod applied;
 mod catalog;
 pub mod classic;
 pub mod consumer;
@@ -28,6 +29,7 @@ mod store;
 mod stored;
 
 pub use active::ActiveCoordinator;
+pub use applied::{Applied, Progress};
 pub use catalog::{Catalog, Settings, Topic};
 pub use coordinator::{Coordinator, Output};
 pub use directory::{Kind, State, Summary};

@@ -32,6 +32,7 @@ impl ActiveCoordinator<'_> {
     fn try_join(&mut self, group_id: &str, join: Join, ticket: Ticket) -> Result<(), Refusal> {
         check_group_id(group_id)?;
         join.validate(&self.catalog.settings(group_id))?;
+        self.check_not_declared(group_id)?;
         if self.kind(group_id) == Some(Kind::Share) {
             let message = format!("Group {group_id} is a share group.");
             return Err(ErrorCode::InconsistentGroupProtocol.because(message));

@@ -54,7 +54,13 @@ impl ActiveCoordinator<'_> {
         match self.kind(group_id) {
             Some(Kind::Consumer) => {}
             None | Some(Kind::Classic) if heartbeat.epoch == JOIN => {}
-            _ => return Err(self.not_found(group_id, Kind::Consumer)),
+            _ => {
+                let declared = self.check_not_declared(group_id).err();
+                let refusal = self.not_found(group_id, Kind::Consumer);
+                return Err(
+                    declared.map_or(refusal, |it| ErrorCode::GroupIdNotFound.because(it.message))
+                );
+            }
         }
         self.step_or_create(group_id, Kind::Consumer, |group, step| match &mut group.membership {
             Membership::Consumer(members) => work(members, step),

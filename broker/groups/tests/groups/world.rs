@@ -46,6 +46,10 @@ impl Catalog for Cluster {
         self.tracked.contains(&topic)
     }
 
+    fn is_declared(&self, _: &str) -> bool {
+        false
+    }
+
     fn is_share_group(&self, _: &str) -> bool {
         self.declared
     }

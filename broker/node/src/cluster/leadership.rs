@@ -7,12 +7,10 @@ use futures::stream::FuturesUnordered;
 use guichet_model::{LogId, ReplicaId};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::peers::LOGS_PER_CALL;
 use super::{Cluster, Peers};
 use crate::Shards;
 use crate::proto::{PositionsReply, PositionsRequest};
-
-/// Keeps a reply well below the size of a message.
-const LOGS_PER_CALL: usize = 16_384;
 
 /// Those of `logs` that this broker is known, by the deadline, to have led at some time after this call.
 pub(crate) async fn confirm_leadership(

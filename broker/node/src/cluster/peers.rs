@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::join_all;
 use guichet_cluster::Placement;
-use guichet_model::{BrokerId, ErrorCode, LogId, Refusal};
+use guichet_model::{BrokerId, ErrorCode, LogId, Offset, Refusal};
 use guichet_replication::shell::{MAX_PEER_MESSAGE_BYTES, PeerChannel};
 use guichet_shard::{Shard, StateMachines as _};
 use tonic::{Response, Status};
@@ -23,6 +23,8 @@ use crate::proto::{
 const TIMEOUT: Duration = Duration::from_millis(1_500);
 /// The state of a deep queue takes a while to encode and to send.
 const STATE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Keeps a reply of positions well below the size of a message.
+pub(super) const LOGS_PER_CALL: usize = 16_384;
 const NEGLIGIBLE_BYTES: u64 = 1 << 20;
 
 pub struct Peers {
@@ -88,6 +90,28 @@ impl Peers {
         Ok(positions)
     }
 
+    /// The ends of those partitions whose leaders answer. It wakes none of them.
+    pub(crate) async fn end_offsets(&self, logs: BTreeSet<LogId>) -> BTreeMap<LogId, Offset> {
+        let mut by_leader = BTreeMap::<_, Vec<_>>::new();
+        for (log, leader) in self.cluster.view(&self.cluster.metadata(), logs).leaders {
+            by_leader.entry(leader.broker).or_default().push(log.0);
+        }
+        let mut calls = Vec::new();
+        for (&leader, logs) in &by_leader {
+            for logs in logs.chunks(LOGS_PER_CALL) {
+                let request = PositionsRequest { logs: logs.to_vec() };
+                calls.push(async move {
+                    if leader == self.cluster.process.id() {
+                        return self.local_positions(&request);
+                    }
+                    self.ask(leader, |mut peer| async move { peer.positions(request).await }).await
+                });
+            }
+        }
+        let positions = join_all(calls).await.into_iter().flatten().flat_map(|it| it.positions);
+        positions.filter_map(|it| Some((LogId(it.log), it.end_offset?))).collect()
+    }
+
     /// What the leader of a partition has applied.
     pub(crate) async fn leader_state(&self, leader: BrokerId, log: LogId) -> Option<Bytes> {
         let mut peer = ControlClient::new(self.cluster.peer_channel(leader)?)
@@ -149,10 +173,11 @@ impl Peers {
             let sparse =
                 partition.look(|it| it.partition(LogId(log)).map_or(0..0, |it| it.sparse()));
             let (start_offset, is_sparse) = (sparse.start, !sparse.is_empty());
+            let end_offset = partition.look(|it| Some(it.partition(LogId(log))?.end_offset));
             shards.of(LogId(log)).look(|shard| {
                 let (term, index) = shard.logs.replicas.position(LogId(log))?;
                 let replica = shard.logs.replicas.replica_id(LogId(log))?.0;
-                Some(Position { log, replica, term, index, start_offset, is_sparse })
+                Some(Position { log, replica, term, index, start_offset, is_sparse, end_offset })
             })
         };
         self.cluster.process.is_serving().then(|| PositionsReply {

@@ -3,6 +3,7 @@
 //! Events are counted as they happen, in [`guichet_node::Meters`]. Everything else is read at the scrape.
 
 mod cluster;
+mod consumer_groups;
 mod local;
 mod locks;
 mod page;
@@ -37,12 +38,17 @@ impl Exporter {
             return text.clone();
         }
         let broker = self.broker.clone();
-        let cluster = cluster::Figures::gather(&broker).await;
+        let (cluster, lags) = tokio::join!(
+            biased;
+            cluster::Figures::gather(&broker),
+            broker.groups.consumer_group_lags(&broker.peers),
+        );
         let rendering = self.broker.process.blocking(move || {
             let mut page = Page::default();
             broker.process.meters.register(page.registry());
             locks::write(&broker, &mut page);
             local::write(&broker, &mut page);
+            consumer_groups::write(&lags, &mut page);
             if let Some(cluster) = cluster {
                 cluster.write(&mut page);
             }

@@ -46,6 +46,10 @@ impl Catalog for MetadataCatalog<'_> {
         self.0.group(group_id).is_some_and(|group| group.is_share_group())
     }
 
+    fn is_declared(&self, group_id: &str) -> bool {
+        self.0.group(group_id).is_some_and(|group| group.owner.is_some())
+    }
+
     fn settings(&self, group_id: &str) -> Settings {
         let (broker, group) = (self.0.settings(), self.0.group_settings(group_id));
         Settings {

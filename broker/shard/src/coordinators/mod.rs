@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use guichet_cluster::Purpose;
 use guichet_groups::consumer::Assignment;
-use guichet_groups::{ActiveCoordinator, Coordinator, Output};
+use guichet_groups::{ActiveCoordinator, Applied, Coordinator, Output};
 use guichet_log::{Body, Entry};
 use guichet_model::{ErrorCode, LogId, Now, Refusal};
 use guichet_replication::{DecodedState, Deferred};
@@ -42,6 +42,12 @@ impl Coordinators {
         let hosted = self.by_log.get_mut(&log)?;
         (hosted.term.as_ref()?.number == term && hosted.machine.awaits_catalog())
             .then_some(&mut hosted.machine)
+    }
+
+    /// What the log has committed and the term in which this broker leads it, if it does.
+    pub fn applied(&self, log: LogId) -> Option<(Applied, u64)> {
+        let hosted = self.by_log.get(&log)?;
+        Some((hosted.machine.applied(), hosted.term.as_ref()?.number))
     }
 
     /// Does what is due. Also for when the leadership or the metadata has changed.

@@ -64,7 +64,15 @@ pub(crate) async fn join(context: Context, request: JoinGroupRequestData) -> Joi
     if let Err(refusal) = prepared.await {
         return refused(refusal.code, request.member_id);
     }
-    match groups.await_group(id, |groups, ticket| groups.join(id, join, ticket)).await {
+    let answer = groups.await_group(id, |groups, ticket| groups.join(id, join, ticket)).await;
+    if let Answer::Refused(refusal) = &answer
+        && refusal.code == ErrorCode::InvalidGroupId
+    {
+        // The answer has no room for the cause.
+        let (host, client_id) = (context.host, &*context.client_id);
+        tracing::warn!(%host, client_id, "refused a join: {}", refusal.message.escape_debug());
+    }
+    match answer {
         Answer::Joined(joined) => JoinGroupResponseData {
             generation_id: joined.generation,
             protocol_type: Some(text(joined.protocol_type)),
