@@ -21,7 +21,7 @@ pub use plan::{
 };
 pub use settings::{BrokerSettings, GroupSettings, TopicSettings};
 pub use state::{
-    Address, Backfill, Broker, BrokerSpec, Delta, Group, Metadata, Owner, Placement, Purpose,
-    Replication, Rights, Topic, Tracking, User, Users,
+    Address, Backfill, Broker, BrokerSpec, Delta, Group, Metadata, OffsetsTopic, Owner, Placement,
+    Purpose, Replication, Rights, Topic, Tracking, User, Users,
 };
 pub use stored::{Credential, DecodeError};

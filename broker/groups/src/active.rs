@@ -142,6 +142,15 @@ impl ActiveCoordinator<'_> {
         self.leader.output.changes.push(stored::encode(&change));
     }
 
+    /// Takes what [`Applied::groups_to_feed`](crate::Applied::groups_to_feed) gave. It needs feature
+    /// level 2.
+    pub fn feed(&mut self, group_ids: Vec<String>) {
+        for group_id in group_ids {
+            let change = Change { group_id, feeds: true, ..Change::default() };
+            self.leader.output.changes.push(stored::encode(&change));
+        }
+    }
+
     fn forget(&mut self, group_id: &str) {
         if let Some(at) = self.leader.groups.remove(group_id).and_then(|group| group.wake_at) {
             self.leader.timers.remove(&(at, group_id.to_owned()));

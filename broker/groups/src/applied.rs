@@ -2,6 +2,7 @@
 
 use guichet_model::{CowMap, Offset, TopicPartition};
 
+use crate::limits::SLICE_ITEMS;
 use crate::offsets::Committed;
 use crate::store::Store;
 
@@ -21,7 +22,51 @@ impl Progress<'_> {
     }
 }
 
+/// The last change of one committed offset.
+pub struct FeedRecord<'a> {
+    /// They rise, with gaps where a later change has replaced one.
+    pub number: Offset,
+    pub group_id: &'a str,
+    pub partition: TopicPartition,
+    /// `None` if it was removed.
+    pub committed: Option<&'a Committed>,
+}
+
 impl Applied {
+    /// The feed's next number. `None` until it has every stored offset.
+    pub fn feed_end(&self) -> Option<Offset> {
+        let feed = self.0.feed.as_ref()?;
+        (feed.live_count() == self.0.offset_count).then_some(feed.end)
+    }
+
+    /// While the feed has no end: the next slice for [`ActiveCoordinator::feed`](crate::ActiveCoordinator::feed).
+    pub fn groups_to_feed(&self) -> Vec<String> {
+        let (mut slice, mut items) = (Vec::new(), 0);
+        for (id, group) in self.0.groups.iter() {
+            let is_fed =
+                |it: &TopicPartition| self.0.feed.as_ref().is_some_and(|feed| feed.has(id, *it));
+            if !group.offsets.keys().all(is_fed) {
+                slice.push(id.clone());
+                items += group.offsets.len();
+            }
+            if items >= SLICE_ITEMS {
+                break;
+            }
+        }
+        // Any id starts the feed of a coordinator that has no offsets.
+        if slice.is_empty() { vec![String::new()] } else { slice }
+    }
+
+    pub fn feed_from(&self, first: Offset) -> impl Iterator<Item = FeedRecord<'_>> {
+        let records = self.0.feed.iter().flat_map(move |feed| feed.records.range(first..));
+        records.map(|(&number, (group_id, partition))| FeedRecord {
+            number,
+            group_id,
+            partition: *partition,
+            committed: self.0.groups.get(&**group_id).and_then(|it| it.offsets.get(partition)),
+        })
+    }
+
     pub fn progress(&self) -> impl Iterator<Item = Progress<'_>> {
         let with_offsets = self.0.groups.iter().filter(|(_, group)| !group.offsets.is_empty());
         with_offsets.map(|(group_id, group)| Progress {

@@ -7,6 +7,7 @@ use guichet_model::{ErrorCode, Now, Refusal};
 use crate::classic::{Answer, Ticket};
 use crate::consumer::AssignmentJob;
 use crate::expiry::Cursor;
+use crate::feed::Feed;
 use crate::group::Group;
 use crate::limits::MAX_STORED_BYTES;
 use crate::store::Store;
@@ -72,9 +73,11 @@ pub struct Output {
 impl Coordinator {
     pub fn restore(checkpoint: &[u8]) -> Result<Self, FormatError> {
         let mut store = Store::default();
-        for change in stored::decode::<Checkpoint>(checkpoint)?.groups {
+        let Checkpoint { groups, feed } = stored::decode(checkpoint)?;
+        for change in groups {
             store.apply(change);
         }
+        store.feed = feed.map(Feed::restore);
         Ok(Self { store, role: Role::Follower })
     }
 
@@ -87,6 +90,11 @@ impl Coordinator {
 
     pub fn applied(&self) -> Applied {
         Applied(self.store.clone())
+    }
+
+    /// Rises with each change that a reader of the feed would see.
+    pub fn feed_position(&self) -> Option<i64> {
+        self.store.feed.as_ref().map(|feed| feed.end)
     }
 
     pub fn apply(&mut self, change: &[u8]) -> Result<(), FormatError> {

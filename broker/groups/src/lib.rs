@@ -20,6 +20,7 @@ pub mod consumer;
 mod coordinator;
 mod directory;
 mod expiry;
+mod feed;
 mod group;
 pub mod limits;
 pub mod offsets;
@@ -29,7 +30,7 @@ mod store;
 mod stored;
 
 pub use active::ActiveCoordinator;
-pub use applied::{Applied, Progress};
+pub use applied::{Applied, FeedRecord, Progress};
 pub use catalog::{Catalog, Settings, Topic};
 pub use coordinator::{Coordinator, Output};
 pub use directory::{Kind, State, Summary};

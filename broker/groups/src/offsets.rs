@@ -24,7 +24,7 @@ pub struct Committed {
     #[prost(string, tag = "3")]
     pub metadata: String,
     #[prost(int64, tag = "4")]
-    committed_ms: i64,
+    pub committed_ms: i64,
     /// Old clients may choose a retention of their own.
     #[prost(uint64, optional, tag = "5")]
     retention_ms: Option<u64>,

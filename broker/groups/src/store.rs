@@ -5,6 +5,7 @@ use std::sync::Arc;
 use guichet_model::{CowMap, TopicPartition};
 use prost::Message;
 
+use crate::feed::Feed;
 use crate::offsets::Committed;
 use crate::stored::{Change, Checkpoint, Head, Member, OffsetChange};
 
@@ -17,8 +18,11 @@ pub(crate) struct Store {
     pub groups: CowMap<String, Arc<StoredGroup>>,
     /// The newest metadata that any change was based on.
     pub catalog_index: u64,
-    /// About the size of a checkpoint.
+    /// About the size of a checkpoint, without the feed.
     pub bytes: usize,
+    /// Of all groups.
+    pub offset_count: usize,
+    pub feed: Option<Feed>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,8 +36,15 @@ pub(crate) struct StoredGroup {
 impl Store {
     pub fn apply(&mut self, change: Change) {
         self.catalog_index = self.catalog_index.max(change.catalog_index);
+        self.update_feed(&change);
+        if change.feeds {
+            return;
+        }
         if change.deleted {
-            self.bytes -= self.groups.remove(&change.group_id).map_or(0, |group| group.bytes);
+            if let Some(group) = self.groups.remove(&change.group_id) {
+                self.bytes -= group.bytes;
+                self.offset_count -= group.offsets.len();
+            }
             return;
         }
         if self.groups.get(&change.group_id).is_none() {
@@ -42,8 +53,28 @@ impl Store {
         let group = self.groups.get_mut(&change.group_id).expect("the group was just made");
         let group = Arc::make_mut(group);
         self.bytes -= group.bytes;
+        self.offset_count -= group.offsets.len();
         group.apply(change);
         self.bytes += group.bytes;
+        self.offset_count += group.offsets.len();
+    }
+
+    fn update_feed(&mut self, change: &Change) {
+        if change.feeds {
+            self.feed.get_or_insert_default();
+        }
+        let Some(feed) = &mut self.feed else { return };
+        let id = &change.group_id;
+        if let Some(group) = self.groups.get(id).filter(|_| change.feeds || change.deleted) {
+            for &partition in group.offsets.keys() {
+                if change.deleted || !feed.has(id, partition) {
+                    feed.note(id, partition, change.deleted);
+                }
+            }
+        }
+        for offset in &change.offsets {
+            feed.note(id, offset.partition.into(), offset.committed.is_none());
+        }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
@@ -60,7 +91,7 @@ impl Store {
                 .collect(),
             ..Change::default()
         });
-        Checkpoint { groups: groups.collect() }
+        Checkpoint { groups: groups.collect(), feed: self.feed.as_ref().map(Feed::stored) }
     }
 }
 

@@ -40,6 +40,35 @@ pub(crate) fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, FormatErro
 pub(crate) struct Checkpoint {
     #[prost(message, repeated, tag = "1")]
     pub groups: Vec<Change>,
+    /// From feature level 2 on, once somebody has read it.
+    #[prost(message, optional, tag = "30")]
+    pub feed: Option<StoredFeed>,
+}
+
+#[derive(Message)]
+pub(crate) struct StoredFeed {
+    #[prost(int64, tag = "1")]
+    pub end: i64,
+    #[prost(message, repeated, tag = "2")]
+    pub groups: Vec<StoredFeedGroup>,
+}
+
+#[derive(Message)]
+pub(crate) struct StoredFeedGroup {
+    #[prost(string, tag = "1")]
+    pub group_id: String,
+    #[prost(message, repeated, tag = "2")]
+    pub records: Vec<StoredFeedRecord>,
+}
+
+#[derive(Message)]
+pub(crate) struct StoredFeedRecord {
+    #[prost(message, required, tag = "1")]
+    pub partition: Partition,
+    #[prost(int64, tag = "2")]
+    pub number: i64,
+    #[prost(bool, tag = "3")]
+    pub is_removal: bool,
 }
 
 /// One log entry: all that one request or timer did to one group.
@@ -60,6 +89,9 @@ pub(crate) struct Change {
     pub removed_members: Vec<String>,
     #[prost(message, repeated, tag = "7")]
     pub offsets: Vec<OffsetChange>,
+    /// Only starts the feed, and adds to it the group's older offsets. From feature level 2 on.
+    #[prost(bool, tag = "30")]
+    pub feeds: bool,
 }
 
 /// A group without its members and offsets.

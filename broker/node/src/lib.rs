@@ -29,7 +29,9 @@ pub mod proto {
 pub use broker::{Broker, Parts};
 pub use cluster::{Changes, Cluster, Peers, Planner, Readiness, Unready, View};
 pub use control::Control;
-pub use groups::{ConsumerGroupLag, GroupOffsets, GroupSize, Groups, Lag, ShareGroupCheck};
+pub use groups::{
+    ConsumerGroupLag, GroupOffsets, GroupSize, Groups, Lag, OffsetsFeed, ShareGroupCheck,
+};
 pub use guichet_replication::Leader;
 pub use guichet_shard::partitions::{Appended, Bounds, Produced};
 pub use guichet_shard::queues::Wants;

@@ -64,6 +64,7 @@ impl Producer {
 pub struct BatchBuilder {
     bytes: Vec<u8>,
     count: i32,
+    next_offset_delta: i32,
     base_offset: Offset,
     base_timestamp: Option<i64>,
     max_timestamp: i64,
@@ -82,6 +83,7 @@ impl BatchBuilder {
         Self {
             bytes: vec![0; HEADER_BYTES],
             count: 0,
+            next_offset_delta: 0,
             base_offset: 0,
             base_timestamp: None,
             max_timestamp: NO_TIMESTAMP,
@@ -105,6 +107,14 @@ impl BatchBuilder {
         Self { producer, ..self }
     }
 
+    /// Leaves the offsets before this one without a record, as compaction would. Returns false if
+    /// it is too far for one batch.
+    #[must_use]
+    pub fn skip_to(&mut self, offset: Offset) -> bool {
+        let delta = i32::try_from(offset - self.base_offset).ok().filter(|it| *it < i32::MAX);
+        delta.map(|delta| self.next_offset_delta = delta).is_some()
+    }
+
     pub fn push<'a>(&mut self, record: impl Into<CopiedRecord<'a>>) {
         self.admit(record.into()).write(&mut self.bytes).expect("writing into memory cannot fail");
     }
@@ -126,13 +136,17 @@ impl BatchBuilder {
         let mut encoded = Encoded([
             (Vec::new(), &[]),
             // Records have attributes, and none is defined.
-            (varints(&[0, delta, self.count.into(), length(rest.key)]), rest.key.unwrap_or(&[])),
+            (
+                varints(&[0, delta, self.next_offset_delta.into(), length(rest.key)]),
+                rest.key.unwrap_or(&[]),
+            ),
             (varints(&[length(rest.value)]), rest.value.unwrap_or(&[])),
             (varints(&[header_count as i64]), first_headers.0),
             (last_headers, &[]),
         ]);
         encoded.0[0].0 = varints(&[encoded.size_bytes() as i64]);
         self.count += 1;
+        self.next_offset_delta += 1;
         self.max_timestamp = self.max_timestamp.max(rest.timestamp);
         encoded
     }
@@ -160,7 +174,7 @@ impl BatchBuilder {
         let bytes = &mut self.bytes;
         header::place(bytes, self.base_offset, -1);
         put(bytes, at::MAGIC, [header::MAGIC]);
-        put(bytes, at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
+        put(bytes, at::LAST_OFFSET_DELTA, (self.next_offset_delta - 1).to_be_bytes());
         put(bytes, at::BASE_TIMESTAMP, self.base_timestamp.unwrap_or(NO_TIMESTAMP).to_be_bytes());
         put(bytes, at::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());
         put(bytes, at::PRODUCER_ID, self.producer.id.to_be_bytes());

@@ -9,7 +9,7 @@ use super::{Ownership, Surroundings, check_topic_name};
 use crate::limits::{MAX_PARTITIONS_PER_TOPIC, MAX_REPLICATION_FACTOR};
 use crate::settings::{Overrides, Scope};
 use crate::stored::{self, Assignment, NewPartitions, command::Kind};
-use crate::{Command, Metadata, Owner, Replication, Topic};
+use crate::{Command, Metadata, OffsetsTopic, Owner, Replication, Topic};
 
 /// By share group, the records that it has not settled, or has lost, in a topic that is to go.
 pub type TopicLosses = BTreeMap<String, u64>;
@@ -65,6 +65,11 @@ impl Metadata {
         around: &Surroundings,
     ) -> Result<Command, Refusal> {
         check_topic_name(&new.name)?;
+        if new.name == OffsetsTopic::NAME && self.offsets_topic().is_some() {
+            let cause =
+                format!("Topic '{}' already exists. It shows the committed offsets.", new.name);
+            return Err(ErrorCode::TopicAlreadyExists.because(cause));
+        }
         self.check_room_for_topic(&new.name)?;
         let settings = self.new_topic_layers(&Overrides::new()).checked(&new.settings)?;
         let (replication, partitions) = if let Some(first) = new.assignments.first() {

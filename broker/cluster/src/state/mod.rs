@@ -3,6 +3,7 @@
 mod broker;
 mod delta;
 mod group;
+mod offsets_topic;
 mod placement;
 mod topic;
 mod untrackings;
@@ -18,6 +19,7 @@ pub use broker::{Address, Broker, BrokerSpec};
 pub use delta::Delta;
 pub(crate) use group::Groups;
 pub use group::{Backfill, Group, Tracking};
+pub use offsets_topic::OffsetsTopic;
 pub use placement::Placement;
 pub(crate) use topic::Topics;
 pub use topic::{Replication, Topic};

@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::partitions::{Endpoint, Named, Redirects, check_leader_epoch};
 use super::produce::is_zstd;
+use super::readable::Readable;
 use crate::Context;
 use crate::access::Need;
 use crate::convert::{Outcome, millis};
@@ -108,10 +109,11 @@ impl<'a> Pass<'a> {
         for topic in &self.request.topics {
             let named = Named::new(by_id, &topic.topic, topic.topic_id);
             for wanted in &topic.partitions {
-                let read = match named.find(&metadata, wanted.partition, access, Need::Read) {
-                    Ok((_, id)) => (Some(id), self.read(id, wanted).await),
-                    Err(refusal) => (None, Err(refusal)),
-                };
+                let read =
+                    match named.find_readable(&metadata, wanted.partition, access, Need::Read) {
+                        Ok(id) => (Some(id), self.read(id, wanted).await),
+                        Err(refusal) => (None, Err(refusal)),
+                    };
                 self.is_final |= read.1.is_err();
                 self.reads.push(read);
             }
@@ -124,7 +126,8 @@ impl<'a> Pass<'a> {
         wanted: &FetchPartition,
     ) -> Result<Fetched, Refusal> {
         let broker = &self.context.broker;
-        let bounds = broker.partitions.bounds(id)?;
+        let partition = Readable::new(broker, id);
+        let bounds = partition.bounds().await?;
         check_leader_epoch(wanted.current_leader_epoch, bounds.leader_epoch)?;
         // The first batch of a reply goes out whatever its size, or it would block its reader.
         let is_first = self.bytes == 0;
@@ -135,7 +138,7 @@ impl<'a> Pass<'a> {
 
         let max_bytes = usize::try_from(wanted.partition_max_bytes).unwrap_or(0).min(self.room);
         let mut fetched =
-            broker.partitions.read(id, wanted.fetch_offset, max_bytes, Some(&self.changed)).await?;
+            partition.read(wanted.fetch_offset, max_bytes, Some(&self.changed)).await?;
         if self.context.version < FIRST_WITH_ZSTD && fetched.batches.iter().any(|it| is_zstd(it)) {
             return Err(
                 ErrorCode::UnsupportedCompressionType.because("zstd needs Fetch version 10")

@@ -10,6 +10,7 @@ use kacrab_protocol::generated::list_offsets_response::{
 use kacrab_protocol::generated::{ListOffsetsRequestData, ListOffsetsResponseData};
 
 use super::partitions::{Named, check_leader_epoch};
+use super::readable::Readable;
 use crate::Context;
 use crate::access::Need;
 use crate::convert::Outcome;
@@ -62,9 +63,12 @@ pub(crate) async fn handle(
     let mut look_ups = Vec::new();
     for (name, wanted) in wanted() {
         let id = match mentions[&(name, wanted.partition_index)] {
-            1 => Named::ByName(name)
-                .find(&metadata, wanted.partition_index, &context.access, Need::Describe)
-                .map(|(_, id)| id),
+            1 => Named::ByName(name).find_readable(
+                &metadata,
+                wanted.partition_index,
+                &context.access,
+                Need::Describe,
+            ),
             _ => Err(ErrorCode::InvalidRequest.because("the partition is named twice")),
         };
         look_ups.push((id, wanted.clone()));
@@ -89,10 +93,10 @@ async fn look_up(
     id: TopicPartition,
     wanted: &ListOffsetsPartition,
 ) -> Result<Option<Found>, Refusal> {
-    let broker = &context.broker;
+    let partition = Readable::new(&context.broker, id);
     let query = Query::parse(wanted.timestamp, context.version)?;
     // A deposed leader's answer would make offsets seem to go backwards.
-    let bounds = broker.partitions.confirmed_bounds(id).await?;
+    let bounds = partition.confirmed_bounds().await?;
     check_leader_epoch(wanted.current_leader_epoch, bounds.leader_epoch)?;
     let found = match query {
         Query::Latest => {
@@ -104,14 +108,12 @@ async fn look_up(
             }));
         }
         Query::Earliest => Some((bounds.start_offset, NO_TIMESTAMP)),
-        Query::HighestTimestamp => broker.partitions.record_with_highest_timestamp(id).await?,
-        Query::AtOrAfter(timestamp) => {
-            broker.partitions.first_record_at_or_after(id, timestamp).await?
-        }
+        Query::HighestTimestamp => partition.record_with_highest_timestamp().await?,
+        Query::AtOrAfter(timestamp) => partition.first_record_at_or_after(timestamp).await?,
         Query::Remote => None,
     };
     let Some((offset, timestamp)) = found else { return Ok(None) };
-    Ok(Some(Found { offset, timestamp, leader_epoch: broker.partitions.epoch_at(id, offset)? }))
+    Ok(Some(Found { offset, timestamp, leader_epoch: partition.epoch_at(offset)? }))
 }
 
 fn respond(

@@ -2,8 +2,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures::future::join_all;
-use guichet_cluster::{Metadata, NewTopic, Placement, Topic, check_topic_name};
-use guichet_model::{BrokerId, ErrorCode};
+use guichet_cluster::{Metadata, NewTopic, OffsetsTopic, Placement, Topic, check_topic_name};
+use guichet_model::{BrokerId, ErrorCode, TopicId};
 use guichet_node::Broker;
 use kacrab_protocol::KafkaString;
 use kacrab_protocol::generated::metadata_request::MetadataRequestTopic;
@@ -45,24 +45,33 @@ pub(crate) async fn handle(context: Context, request: MetadataRequestData) -> Me
         .collect();
     let operations = |asked, allowed| if asked { allowed } else { NOT_ASKED };
     let is_visible = |topic: &&Topic| access.allows(Need::Describe, &topic.name);
-    let describe = |topic: &Topic| MetadataResponseTopic {
-        name: Some(text(&*topic.name)),
-        topic_id: topic_uuid(topic.id),
-        partitions: topic
-            .placements()
-            .map(|(index, it)| partition(broker, &live, index, it))
-            .collect(),
-        topic_authorized_operations: operations(
-            request.include_topic_authorized_operations,
-            access.topic_operations(&topic.name),
-        ),
-        ..Default::default()
+    let entry = |name: &str,
+                 id: TopicId,
+                 placements: &mut dyn Iterator<Item = (i32, &Placement)>| {
+        MetadataResponseTopic {
+            name: Some(text(name)),
+            topic_id: topic_uuid(id),
+            is_internal: id == OffsetsTopic::ID,
+            partitions: placements.map(|(index, it)| partition(broker, &live, index, it)).collect(),
+            topic_authorized_operations: operations(
+                request.include_topic_authorized_operations,
+                access.topic_operations(name),
+            ),
+            ..Default::default()
+        }
+    };
+    let describe = |topic: &Topic| entry(&topic.name, topic.id, &mut topic.placements());
+    let find = |named: Named<'_>| match named.offsets_topic(&metadata, access, Need::Describe) {
+        Some(topic) => {
+            topic.map(|it| entry(OffsetsTopic::NAME, OffsetsTopic::ID, &mut it.placements()))
+        }
+        None => named.topic(&metadata, access, Need::Describe).map(describe),
     };
     let topics: Vec<_> = match wanted {
         None => metadata.topics().map(AsRef::as_ref).filter(is_visible).map(describe).collect(),
         Some(wanted) => (wanted.iter())
-            .map(|wanted| match named(wanted).topic(&metadata, access, Need::Describe) {
-                Ok(topic) => describe(topic),
+            .map(|wanted| match find(named(wanted)) {
+                Ok(topic) => topic,
                 Err(refusal) => missing(wanted, refusal.code, &refused, context.version),
             })
             .collect(),
@@ -117,6 +126,9 @@ fn named(wanted: &MetadataRequestTopic) -> Named<'_> {
 }
 
 fn is_unknown(metadata: &Metadata, access: &Access, wanted: &MetadataRequestTopic) -> bool {
+    if named(wanted).offsets_topic(metadata, access, Need::Describe).is_some() {
+        return false;
+    }
     let found = named(wanted).topic(metadata, access, Need::Describe);
     found.is_err_and(|refusal| refusal.code != ErrorCode::TopicAuthorizationFailed)
 }

@@ -10,8 +10,10 @@ pub(crate) mod init_producer_id;
 pub(crate) mod list_offsets;
 pub(crate) mod metadata;
 pub(crate) mod offset_for_leader_epoch;
+mod offsets_topic;
 pub(crate) mod partitions;
 pub(crate) mod produce;
+mod readable;
 
 // Share consumers.
 pub(crate) mod share;

@@ -12,6 +12,7 @@ use kacrab_protocol::generated::{
 };
 
 use super::partitions::{Named, check_leader_epoch};
+use super::readable::Readable;
 use crate::Context;
 use crate::access::Need;
 use crate::convert::Outcome;
@@ -20,35 +21,35 @@ pub(crate) async fn handle(
     context: Context,
     request: OffsetForLeaderEpochRequestData,
 ) -> OffsetForLeaderEpochResponseData {
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|wanted| {
-            let outcome = end_of_epoch(&context, &topic.topic, wanted);
+    let mut topics = Vec::new();
+    for topic in &request.topics {
+        let mut partitions = Vec::new();
+        for wanted in &topic.partitions {
+            let outcome = end_of_epoch(&context, &topic.topic, wanted).await;
             let error_code = outcome.error_code();
             let (leader_epoch, end_offset) = outcome.ok().flatten().unwrap_or((-1, -1));
-            EpochEndOffset {
+            partitions.push(EpochEndOffset {
                 error_code,
                 partition: wanted.partition,
                 leader_epoch,
                 end_offset,
                 ..Default::default()
-            }
-        });
-        OffsetForLeaderTopicResult {
-            topic: topic.topic.clone(),
-            partitions: partitions.collect(),
-            ..Default::default()
+            });
         }
-    });
-    OffsetForLeaderEpochResponseData { topics: topics.collect(), ..Default::default() }
+        let topic = topic.topic.clone();
+        topics.push(OffsetForLeaderTopicResult { topic, partitions, ..Default::default() });
+    }
+    OffsetForLeaderEpochResponseData { topics, ..Default::default() }
 }
 
-fn end_of_epoch(
+async fn end_of_epoch(
     Context { broker, access, .. }: &Context,
     topic: &KafkaString,
     wanted: &OffsetForLeaderPartition,
 ) -> Result<Option<(i32, Offset)>, Refusal> {
-    let (_, id) =
-        Named::ByName(topic).find(&broker.metadata(), wanted.partition, access, Need::Describe)?;
-    check_leader_epoch(wanted.current_leader_epoch, broker.partitions.bounds(id)?.leader_epoch)?;
-    broker.partitions.end_of_epoch(id, wanted.leader_epoch)
+    let named = Named::ByName(topic);
+    let id = named.find_readable(&broker.metadata(), wanted.partition, access, Need::Describe)?;
+    let partition = Readable::new(broker, id);
+    check_leader_epoch(wanted.current_leader_epoch, partition.bounds().await?.leader_epoch)?;
+    partition.end_of_epoch(wanted.leader_epoch).await
 }

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use guichet_cluster::{Metadata, Topic};
+use guichet_cluster::{Metadata, OffsetsTopic, Topic};
 use guichet_model::{BrokerId, ErrorCode, Refusal, TopicPartition};
 use guichet_node::Leader;
 use kacrab_protocol::{KafkaString, KafkaUuid};
@@ -45,6 +45,36 @@ impl<'a> Named<'a> {
         }
     }
 
+    /// `__consumer_offsets`, if that is the one named. It takes the same rights as any topic.
+    pub(crate) fn offsets_topic<'m>(
+        self,
+        metadata: &'m Metadata,
+        access: &Access,
+        need: Need<'_>,
+    ) -> Option<Result<OffsetsTopic<'m>, Refusal>> {
+        let is_named = match self {
+            Self::ByName(name) => name.as_str() == OffsetsTopic::NAME,
+            Self::ById(id) => topic_id(id) == OffsetsTopic::ID,
+        };
+        let topic = is_named.then(|| metadata.offsets_topic())??;
+        Some(access.check_topic(need, OffsetsTopic::NAME).map(|()| topic))
+    }
+
+    /// As [`Self::find`], but it also knows `__consumer_offsets`.
+    pub(crate) fn find_readable(
+        self,
+        metadata: &Metadata,
+        partition: i32,
+        access: &Access,
+        need: Need<'_>,
+    ) -> Result<TopicPartition, Refusal> {
+        let Some(topic) = self.offsets_topic(metadata, access, need) else {
+            return self.find(metadata, partition, access, need).map(|(_, id)| id);
+        };
+        let id = TopicPartition { topic: OffsetsTopic::ID, partition };
+        topic?.coordinator(id).map(|_| id).ok_or_else(unknown)
+    }
+
     pub(crate) fn find<'m>(
         self,
         metadata: &'m Metadata,
@@ -52,6 +82,10 @@ impl<'a> Named<'a> {
         access: &Access,
         need: Need<'_>,
     ) -> Result<(&'m Topic, TopicPartition), Refusal> {
+        if let Some(topic) = self.offsets_topic(metadata, access, need) {
+            topic?;
+            return Err(ErrorCode::InvalidTopic.because("__consumer_offsets can only be read"));
+        }
         let topic = self.topic(metadata, access, need)?;
         topic.partition(partition).ok_or_else(unknown)?;
         Ok((topic, TopicPartition { topic: topic.id, partition }))

@@ -1,6 +1,7 @@
 //! What request handlers ask of a coordinator. All of it is refused on any broker but the group's
 //! coordinator, with a code on which clients look for it again.
 
+mod feed;
 mod lag;
 mod offsets;
 mod size;
@@ -21,6 +22,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::cluster::METADATA_PATIENCE;
 use crate::proto::GroupSizeRequest;
 use crate::{Cluster, Process, Shards};
+pub use feed::OffsetsFeed;
 pub use lag::{ConsumerGroupLag, Lag};
 pub use offsets::GroupOffsets;
 pub use size::GroupSize;

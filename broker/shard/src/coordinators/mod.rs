@@ -14,7 +14,7 @@ use guichet_groups::{ActiveCoordinator, Applied, Coordinator, Output};
 use guichet_log::{Body, Entry};
 use guichet_model::{ErrorCode, LogId, Now, Refusal};
 use guichet_replication::{DecodedState, Deferred};
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use crate::timers::Timers;
 use crate::{Logs, StateMachines, Task, Unreadable, restore};
@@ -48,6 +48,13 @@ impl Coordinators {
     pub fn applied(&self, log: LogId) -> Option<(Applied, u64)> {
         let hosted = self.by_log.get(&log)?;
         Some((hosted.machine.applied(), hosted.term.as_ref()?.number))
+    }
+
+    /// `watcher` is notified once, when the feed of offsets grows or this broker stops leading.
+    pub fn watch_feed(&mut self, log: LogId, watcher: &Arc<Notify>) {
+        if let Some(Hosted { term: Some(term), .. }) = self.by_log.get_mut(&log) {
+            term.watch(watcher);
+        }
     }
 
     /// Does what is due. Also for when the leadership or the metadata has changed.
@@ -168,9 +175,13 @@ impl StateMachines for Coordinators {
         if let Body::Command(change) = Body::decode(&entry.data)?
             && let Some(Hosted { machine, term }) = self.by_log.get_mut(&log)
         {
+            let fed = machine.feed_position();
             machine.apply(&change)?;
             if let Some(term) = term {
                 term.note_applied(&mut logs.effects);
+                if machine.feed_position() != fed {
+                    term.wake_watchers(&mut logs.effects);
+                }
             }
         }
         Ok(Ok(()))
@@ -189,7 +200,9 @@ impl StateMachines for Coordinators {
     fn resign(&mut self, logs: &mut Logs, log: LogId) {
         if let Some(hosted) = self.by_log.get_mut(&log) {
             logs.drop_later(hosted.machine.resign());
-            hosted.term = None;
+            if let Some(mut term) = hosted.term.take() {
+                term.wake_watchers(&mut logs.effects);
+            }
         }
     }
 

@@ -1,11 +1,12 @@
 //! One spell as a coordinator's leader: what it has decided, and the replies that wait for that.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use guichet_groups::classic::{Answer, Ticket};
 use guichet_groups::consumer::JobId;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use crate::Effect;
 
@@ -25,6 +26,8 @@ pub struct Term {
     waiting: BTreeMap<Ticket, oneshot::Sender<Answer>>,
     /// The requests that wait for each running job.
     job_waiters: BTreeMap<JobId, Vec<oneshot::Sender<()>>>,
+    /// The fetches that wait for the feed of offsets.
+    watchers: Vec<Weak<Notify>>,
 }
 
 impl Term {
@@ -44,6 +47,17 @@ impl Term {
         let (reply, finished) = oneshot::channel();
         self.job_waiters.entry(job).or_default().push(reply);
         finished
+    }
+
+    pub(super) fn watch(&mut self, watcher: &Arc<Notify>) {
+        if self.watchers.len() == self.watchers.capacity() {
+            self.watchers.retain(|watcher| watcher.strong_count() > 0);
+        }
+        self.watchers.push(Arc::downgrade(watcher));
+    }
+
+    pub(super) fn wake_watchers(&mut self, effects: &mut Vec<Effect>) {
+        effects.extend(self.watchers.drain(..).filter_map(|it| it.upgrade()).map(Effect::Notify));
     }
 
     pub(super) fn note_finished(&mut self, job: JobId, effects: &mut Vec<Effect>) {

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
-use guichet_cluster::Placement;
-use guichet_model::{BrokerId, ErrorCode};
+use guichet_cluster::{Metadata, OffsetsTopic, Placement};
+use guichet_model::{BrokerId, ErrorCode, Refusal, TopicId};
 use guichet_node::View;
 use kacrab_protocol::generated::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
@@ -55,23 +55,25 @@ pub(crate) async fn handle(
             response.next_cursor = cursor(name, 0);
             break;
         }
-        let topic = match access
+        let (id, placements) = match access
             .check_topic(Need::Describe, name)
-            .and_then(|()| metadata.named_topic(name))
+            .and_then(|()| placements(&metadata, name))
         {
-            Ok(topic) => topic,
+            Ok(found) => found,
             Err(refusal) => {
                 response.topics.push(refused(name, refusal.error_code()));
                 continue;
             }
         };
         let from = if name == first_name { first_partition } else { 0 };
-        let page: Vec<_> = topic.placements().skip(from as usize).take(room as usize).collect();
+        let page: Vec<_> =
+            placements.iter().copied().skip(from as usize).take(room as usize).collect();
         let view =
             context.broker.cluster.view(&metadata, page.iter().map(|(_, placement)| placement.log));
         response.topics.push(DescribeTopicPartitionsResponseTopic {
             name: Some(text(name)),
-            topic_id: topic_uuid(topic.id),
+            topic_id: topic_uuid(id),
+            is_internal: id == OffsetsTopic::ID,
             partitions: page
                 .iter()
                 .map(|&(index, placement)| partition(&view, index, placement))
@@ -81,12 +83,24 @@ pub(crate) async fn handle(
         });
         room -= page.len() as i32;
         let next = from + page.len() as i32;
-        if next < topic.partition_count() {
+        if next < placements.len() as i32 {
             response.next_cursor = cursor(name, next);
             break;
         }
     }
     response
+}
+
+type Placements<'a> = Vec<(i32, &'a Placement)>;
+
+fn placements<'a>(
+    metadata: &'a Metadata,
+    name: &str,
+) -> Result<(TopicId, Placements<'a>), Refusal> {
+    match metadata.offsets_topic().filter(|_| name == OffsetsTopic::NAME) {
+        Some(topic) => Ok((OffsetsTopic::ID, topic.placements().collect())),
+        None => metadata.named_topic(name).map(|topic| (topic.id, topic.placements().collect())),
+    }
 }
 
 fn partition(
