@@ -76,7 +76,9 @@ def test_a_client_without_a_share_consumer_is_told_that_the_id_is_wrong(make_clu
 def test_kafkas_formatter_reads_the_offsets_topic(make_cluster):
     cluster = make_cluster(1)
     client = cluster.client
-    client.configure(BROKER, "", {"auto.create.topics.enable": "true", "group.initial.rebalance.delay.ms": 0})
+    client.configure(
+        BROKER, "", {"auto.create.topics.enable": "true", "group.initial.rebalance.delay.ms": 0}
+    )
     client.create_topic("events")
     assert not Group(client, "audit").commit("events", 4, metadata="é")
     formatter = "org.apache.kafka.tools.consumer.OffsetsMessageFormatter"

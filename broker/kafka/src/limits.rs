@@ -10,8 +10,10 @@ pub const SMALL: usize = 128 * KIB;
 /// The largest request of an API that lists topics, partitions, groups or members. A decoded
 /// list takes up to 50 times its size on the wire, which is why this is tight.
 pub const LISTS: usize = 2 * MIB;
-/// The largest request that carries records.
-pub const RECORDS: usize = 64 * MIB;
+/// The largest request that carries records: the largest batch, and room for what surrounds it.
+pub const RECORDS: usize = 65 * MIB;
+/// Topics that take larger batches than this are read in turns.
+pub(crate) const LARGE_BATCH: usize = 16 * MIB;
 /// A request keeps its share of the memory while it waits for records.
 pub const MAX_POLL_WAIT: Duration = Duration::from_secs(120);
 

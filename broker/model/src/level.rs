@@ -41,7 +41,7 @@ impl FeatureLevel {
                 "A record whose dead letter was written twice is redriven once.",
                 "In a declared share group, a worker that closes cleanly costs the jobs that it still holds no try, up to 30 times each.",
                 "A record that repeats a recent guichet-dedup-id is not delivered to share groups.",
-                "A topic may have a compression.type and a min.insync.replicas above 2, and a cluster may give times in minutes or hours.",
+                "A topic may have a compression.type, a min.insync.replicas above 2 and a max.message.bytes above 16 MiB, and a cluster may give times in minutes or hours.",
                 "Lag monitors can read __consumer_offsets, and no topic of that name can be created.",
             ],
             _ => &[],

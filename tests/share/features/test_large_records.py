@@ -1,11 +1,12 @@
-"""Small batches that decompress to 60 MB, on every path that opens one, and several at once."""
+"""Batches of 60 MB or more, compressed or not, on every path that opens one, and several at once."""
 
 import json
+import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from harness import wait
 from harness.batches import Record
@@ -73,6 +74,52 @@ def test_a_record_of_the_largest_size_has_a_letter_too(make_cluster, tmp_path):
         queue.workers("go")
         queue.await_figures(backlog=0, deadLettered=1, lost=0)
     assert consume(cluster, "billing-dead", 1) == [len(value)]
+
+
+def write_largest(cluster, topic, partitions):
+    """Batches of exactly 64 MiB that no codec can shrink, through librdkafka."""
+    value = b"job reject " + random.Random(0).randbytes(64 * MIB - 85)
+    settings = {"message.max.bytes": 65 * MIB, "request.timeout.ms": 120_000}
+    producer = Producer({"bootstrap.servers": cluster.bootstrap, **settings})
+    errors = []
+    for partition in partitions:
+        producer.produce(topic, value, None, partition, lambda error, _: errors.append(error))
+    assert producer.flush(4 * wait.DEADLINE_S) == 0
+    assert errors == [None] * len(partitions)
+    return len(value)
+
+
+def test_batches_of_the_largest_size_are_read_in_turns(make_cluster):
+    cluster = make_cluster(1)
+    cluster.client.create_topic("files", config={"max.message.bytes": 64 * MIB})
+    size = write_largest(cluster, "files", [0])
+    cluster.restart()
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(lambda _: consume(cluster, "files", 1), range(8))) == [[size]] * 8
+    print(f"{peak_mib(cluster.brokers[0])} MiB at most")
+    assert peak_mib(cluster.brokers[0]) < 512
+
+
+@pytest.mark.soak
+def test_batches_of_the_largest_size_are_replicated_fail_and_come_back(cluster, tmp_path):
+    spec = {"config": {"max.message.bytes": 64 * MIB}}
+    with Crew(tmp_path / "crew", cluster.bootstrap) as crew:
+        queue = Declared(cluster, crew, partitions=3, topic_spec=spec, lockDuration="5m")
+        size = write_largest(cluster, queue.topic, [0, 1, 2] * 2)
+        print("written:", [peak_mib(broker) for broker in cluster.brokers])
+        workers = queue.workers("go")
+        queue.await_figures(backlog=0, deadLettered=6, lost=0)
+        print("rejected:", [peak_mib(broker) for broker in cluster.brokers])
+        assert consume(cluster, "billing-dead", 1) == [size]
+        cluster.guichet("redrive", queue.group, "--yes", "--limit", "1")
+        queue.await_figures(backlog=0, deadLettered=7, lost=0)
+        workers.finish()
+    peaks = [peak_mib(broker) for broker in cluster.brokers]
+    print(f"{peaks} MiB at most")
+    assert max(peaks) < 1024
+    cluster.brokers[0].wipe()
+    cluster.brokers[0].restart()
+    cluster.await_in_sync()
 
 
 def test_compaction_thins_such_a_batch_without_a_second_copy(make_cluster):

@@ -50,8 +50,8 @@ settings! {
         min_cleanable_dirty_ratio: f64 = ("min.cleanable.dirty.ratio", "0.5", Double(0.0, 1.0))
             .broker("log.cleaner.min.cleanable.ratio");
         /// The largest record batch, both as it is sent and as it is stored.
-        max_message_bytes: usize = ("max.message.bytes", "1048588", Int(0, 16 * MIB))
-            .broker("message.max.bytes");
+        max_message_bytes: usize = ("max.message.bytes", "1048588", Int(0, 64 * MIB))
+            .broker("message.max.bytes").narrower_below(FeatureLevel::V2, Int(0, 16 * MIB));
         /// The largest record in a compressed batch, once it is decompressed.
         max_decompressed_record_bytes: usize =
             ("max.decompressed.message.bytes", "2147483639", Int(1, LONGEST_ARRAY))

@@ -146,6 +146,7 @@ fn what_an_older_release_would_not_heed_needs_level_2() {
         (Resource::Topic("t"), "compression.type", "lz4"),
         (Resource::Topic("t"), "min.insync.replicas", "3"),
         (Resource::Topic("t"), "max.decompressed.message.bytes", "100"),
+        (Resource::Topic("t"), "max.message.bytes", "50000000"),
         (Resource::Cluster, "compression.type", "lz4"),
         (Resource::Cluster, "log.retention.hours", "-1"),
     ] {

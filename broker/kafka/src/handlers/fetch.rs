@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use guichet_cluster::Topic;
 use guichet_model::{ErrorCode, Refusal, TopicPartition};
 use guichet_node::Fetched;
 use guichet_records::Header;
@@ -12,7 +13,7 @@ use kacrab_protocol::generated::fetch_response::{
     FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use kacrab_protocol::generated::{FetchRequestData, FetchResponseData};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, SemaphorePermit};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::partitions::{Endpoint, Named, Redirects, check_leader_epoch};
@@ -21,7 +22,7 @@ use super::readable::Readable;
 use crate::Context;
 use crate::access::Need;
 use crate::convert::{Outcome, millis};
-use crate::limits::MAX_POLL_WAIT;
+use crate::limits::{LARGE_BATCH, MAX_POLL_WAIT};
 
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -84,6 +85,8 @@ struct Pass<'a> {
     /// Waiting cannot improve on this: there is an error, or more records than fit.
     is_final: bool,
     changed: Arc<Notify>,
+    /// Held once the reply has a large batch.
+    large_read: Option<SemaphorePermit<'a>>,
 }
 
 impl<'a> Pass<'a> {
@@ -97,6 +100,7 @@ impl<'a> Pass<'a> {
             room,
             is_final: false,
             changed: Arc::default(),
+            large_read: None,
         }
     }
 
@@ -137,6 +141,13 @@ impl<'a> Pass<'a> {
         }
 
         let max_bytes = usize::try_from(wanted.partition_max_bytes).unwrap_or(0).min(self.room);
+        let takes_large = |topic: &Arc<Topic>| topic.settings.max_message_bytes > LARGE_BATCH;
+        let may_be_large = wanted.fetch_offset < bounds.end_offset
+            && broker.metadata().topic_by_id(id.topic).is_some_and(takes_large);
+        let turn = match may_be_large {
+            true => Some(self.context.budgets.large_read().await),
+            false => None,
+        };
         let mut fetched =
             partition.read(wanted.fetch_offset, max_bytes, Some(&self.changed)).await?;
         if self.context.version < FIRST_WITH_ZSTD && fetched.batches.iter().any(|it| is_zstd(it)) {
@@ -149,6 +160,10 @@ impl<'a> Pass<'a> {
 
         let bytes = fetched.batches.iter().map(Bytes::len).sum();
         if is_first || bytes <= max_bytes {
+            // It leaves no room, so this reply waits for no second turn.
+            if bytes > LARGE_BATCH {
+                self.large_read = turn;
+            }
             self.bytes += bytes;
             self.room = self.room.saturating_sub(bytes);
             if fetched.is_from_disk
@@ -173,7 +188,7 @@ impl<'a> Pass<'a> {
     }
 
     fn respond(self) -> FetchResponseData {
-        let Self { context, request, reads, .. } = self;
+        let Self { context, request, reads, large_read: _turn, .. } = self;
         let mut redirects = Redirects::default();
         let mut reads = reads.into_iter();
         let mut responses = Vec::with_capacity(request.topics.len());

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::future::select_all;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 use super::frames::BUFFERED_REQUEST_BYTES;
 use super::memory::{Pool, Reservation};
@@ -15,6 +15,7 @@ use crate::apis::{Api, Pace};
 /// Requests up to this size, which are served one at a time, are bounded by the connection limit
 /// alone. So heartbeats and acknowledgements never queue for memory.
 const UNMETERED_BYTES: usize = 4096;
+const LARGE_READS: usize = 2;
 
 pub(crate) struct Budgets {
     limits: Limits,
@@ -25,6 +26,7 @@ pub(crate) struct Budgets {
     unsent_reply_bytes: AtomicUsize,
     /// Replies have begun or ceased to overflow.
     overflow_changed: Notify,
+    large_reads: Semaphore,
 }
 
 impl Budgets {
@@ -41,6 +43,7 @@ impl Budgets {
             others: Pool::new(limits.other_request_bytes),
             unsent_reply_bytes: AtomicUsize::new(0),
             overflow_changed: Notify::new(),
+            large_reads: Semaphore::new(LARGE_READS),
         }
     }
 
@@ -76,6 +79,13 @@ impl Budgets {
     pub(crate) fn reply_allowance(&self) -> usize {
         let unsent = self.unsent_reply_bytes.load(Ordering::Relaxed);
         (self.limits.reply_bytes.saturating_sub(unsent) / 4).max(1)
+    }
+
+    /// For a read that may bring one batch far beyond its allowance, until that counts as a reply.
+    pub(crate) async fn large_read(&self) -> SemaphorePermit<'_> {
+        let turn = self.large_reads.acquire().await.expect("it is never closed");
+        self.until_replies_fit().await;
+        turn
     }
 
     pub(super) async fn until_replies_overflow(&self) {
