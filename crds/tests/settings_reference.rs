@@ -44,15 +44,11 @@ fn restricted_broker_settings() -> String {
     table(["Setting", "Values", "Why"], rows)
 }
 
-/// The others, by their first word.
+/// The others, in a line for each first letter.
 fn free_broker_settings() -> String {
     let rows = Scope::Broker.settings_without_default().filter(|row| row.doc.is_empty());
-    let names: Vec<_> = rows.map(|row| row.name.split_once('.').unwrap()).collect();
-    let families = names.chunk_by(|a, b| a.0 == b.0).map(|family| {
-        let rests: Vec<_> = family.iter().map(|(_, rest)| code(rest)).collect();
-        [code(&format!("{}.", family[0].0)), rests.join(", ")]
-    });
-    table(["Start of the name", "The rest"], families)
+    let names: Vec<_> = rows.map(|row| code(&row.name)).collect();
+    names.chunk_by(|a, b| a[..2] == b[..2]).map(|line| format!("- {}\n", line.join(", "))).collect()
 }
 
 fn broker_names(row: &Setting) -> Vec<&str> {

@@ -29,8 +29,9 @@ def test_an_unknown_setting_is_named_on_that_resource_alone(space):
     assert "retention.mss" in space.until_reason("topic/typo", "Stalled", "InvalidSpec")
     assert space.conditions("topic/typo")["Ready"]["status"] == "False"
     space.until_ready("topic/sound")
-    space.edit("topic/typo", config=None)
+    space.edit("topic/typo", config={"retention.mss": None, "preallocate": True})
     space.until_ready("topic/typo")
+    until("a warning", lambda: "preallocate" in str(space.events("SettingsWithoutEffect")))
 
 
 def test_a_clusters_settings_apply_with_no_restart_and_a_bad_one_stops_nothing(space):
@@ -39,11 +40,12 @@ def test_a_clusters_settings_apply_with_no_restart_and_a_bad_one_stops_nothing(s
     assert "num.partitionz" in space.until_reason("brokercluster/main", "Ready", "InvalidSpec")
     space.apply(topic("meanwhile"))
     space.until_ready("topic/meanwhile")
-    config = {"num.partitions": 4, "auto.leader.rebalance.enable": False}
+    config = {"num.partitions": 4, "auto.leader.rebalance.enable": False, "num.io.threads": 8}
     space.edit("brokercluster/main", config={"num.partitionz": None, **config})
     space.until_calm()
     stored = space.kafka("config", BROKER, "")
-    assert [stored[name] for name in config] == ["4", "false"]
+    assert [stored[name] for name in config] == ["4", "false", "8"]
+    until("a warning", lambda: "num.io.threads" in str(space.events("SettingsWithoutEffect")))
     assert space.uids("pods") == pods
 
 

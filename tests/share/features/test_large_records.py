@@ -1,4 +1,4 @@
-"""Batches of 60 MB or more, compressed or not, on every path that opens one, and several at once."""
+"""Batches of 60 MB or more, compressed or not, on every path that opens one, and many at once."""
 
 import json
 import random
@@ -111,7 +111,7 @@ def test_batches_of_the_largest_size_are_replicated_fail_and_come_back(cluster, 
         queue.await_figures(backlog=0, deadLettered=6, lost=0)
         print("rejected:", [peak_mib(broker) for broker in cluster.brokers])
         assert consume(cluster, "billing-dead", 1) == [size]
-        cluster.guichet("redrive", queue.group, "--yes", "--limit", "1")
+        cluster.guichet("redrive", queue.group, "--yes", "--partition", "0", "--offset", "0")
         queue.await_figures(backlog=0, deadLettered=7, lost=0)
         workers.finish()
     peaks = [peak_mib(broker) for broker in cluster.brokers]

@@ -84,7 +84,7 @@ const TEXTS: &str = "
     process.roles remote.log.metadata.manager.class.name remote.log.metadata.manager.class.path
     remote.log.metadata.manager.impl.prefix remote.log.metadata.manager.listener.name
     remote.log.storage.manager.class.name remote.log.storage.manager.class.path
-    remote.log.storage.manager.impl.prefix replica.selector.class security.inter.broker.protocol
+    remote.log.storage.manager.impl.prefix replica.selector.class
     ssl.protocol zookeeper.connect";
 
 const SECURITY: &str =
@@ -134,6 +134,7 @@ const RESTRICTED: &[(&str, Values, &str)] = &[
     ("max.connections.per.ip", UNLIMITED, NO_QUOTAS),
     ("max.connections.per.ip.overrides", EMPTY, NO_QUOTAS),
     ("remote.log.storage.system.enable", OneOf(&["false"]), "There is no tiered storage."),
+    ("security.inter.broker.protocol", OneOf(&["PLAINTEXT"]), SECURITY),
     ("ssl.client.auth", OneOf(&["none"]), "There are no client certificates."),
     (
         "ssl.enabled.protocols",

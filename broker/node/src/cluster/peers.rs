@@ -173,7 +173,7 @@ impl Peers {
             let sparse =
                 partition.look(|it| it.partition(LogId(log)).map_or(0..0, |it| it.sparse()));
             let (start_offset, is_sparse) = (sparse.start, !sparse.is_empty());
-            let end_offset = partition.look(|it| Some(it.partition(LogId(log))?.end_offset));
+            let end_offset = partition.look(|it| Some(it.partition(LogId(log)).ok()?.end_offset));
             shards.of(LogId(log)).look(|shard| {
                 let (term, index) = shard.logs.replicas.position(LogId(log))?;
                 let replica = shard.logs.replicas.replica_id(LogId(log))?.0;
