@@ -65,11 +65,11 @@ def test_a_client_without_a_share_consumer_is_told_that_the_id_is_wrong(make_clu
         driver.until("a crash", lambda: False)
     assert "only a share consumer can join it" in cluster.brokers[0].log.read_text()
 
-    for protocol, words in [("classic", "Invalid group.id"), ("consumer", "only a share consumer")]:
+    for protocol in ("classic", "consumer"):
         settings = {"group.id": "billing", "group.protocol": protocol}
         consumer = Consumer({"bootstrap.servers": cluster.bootstrap, **settings})
         consumer.subscribe(["orders"])
-        assert words in consumer.poll(wait.DEADLINE_S).error().str()
+        assert "Invalid group.id" in consumer.poll(wait.DEADLINE_S).error().str()
         consumer.close()
 
 

@@ -157,8 +157,8 @@ impl ActiveCoordinator<'_> {
         }
     }
 
-    /// For a consumer that joins. A classic one is told only the code, and Kafka's would blame other
-    /// members, where there may be none.
+    /// For a consumer that joins. Most show only the code, and Kafka's would say that the group does
+    /// not exist, or blame members that it may not have.
     pub(crate) fn check_not_declared(&self, group_id: &str) -> Result<(), Refusal> {
         if self.kind(group_id) == Some(Kind::Share) && self.catalog.is_declared(group_id) {
             return Err(ErrorCode::InvalidGroupId.because(format!(

@@ -51,16 +51,11 @@ impl ActiveCoordinator<'_> {
     ) -> Result<T, Refusal> {
         check_id("GroupId", group_id)?;
         heartbeat.validate()?;
+        self.check_not_declared(group_id)?;
         match self.kind(group_id) {
             Some(Kind::Consumer) => {}
             None | Some(Kind::Classic) if heartbeat.epoch == JOIN => {}
-            _ => {
-                let declared = self.check_not_declared(group_id).err();
-                let refusal = self.not_found(group_id, Kind::Consumer);
-                return Err(
-                    declared.map_or(refusal, |it| ErrorCode::GroupIdNotFound.because(it.message))
-                );
-            }
+            _ => return Err(self.not_found(group_id, Kind::Consumer)),
         }
         self.step_or_create(group_id, Kind::Consumer, |group, step| match &mut group.membership {
             Membership::Consumer(members) => work(members, step),

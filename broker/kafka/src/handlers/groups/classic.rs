@@ -12,7 +12,7 @@ use kacrab_protocol::generated::{
 };
 use uuid::Uuid;
 
-use super::{change_group, client, owned};
+use super::{change_group, client, log_invalid_id, owned};
 use crate::Context;
 use crate::access::Need;
 use crate::convert::{Outcome, text};
@@ -65,12 +65,8 @@ pub(crate) async fn join(context: Context, request: JoinGroupRequestData) -> Joi
         return refused(refusal.code, request.member_id);
     }
     let answer = groups.await_group(id, |groups, ticket| groups.join(id, join, ticket)).await;
-    if let Answer::Refused(refusal) = &answer
-        && refusal.code == ErrorCode::InvalidGroupId
-    {
-        // The answer has no room for the cause.
-        let (host, client_id) = (context.host, &*context.client_id);
-        tracing::warn!(%host, client_id, "refused a join: {}", refusal.message.escape_debug());
+    if let Answer::Refused(refusal) = &answer {
+        log_invalid_id(&context, refusal);
     }
     match answer {
         Answer::Joined(joined) => JoinGroupResponseData {

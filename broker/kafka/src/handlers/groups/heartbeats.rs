@@ -13,7 +13,7 @@ use kacrab_protocol::generated::{
 };
 use uuid::Uuid;
 
-use super::{by_topic, client, owned};
+use super::{by_topic, client, log_invalid_id, owned};
 use crate::Context;
 use crate::access::Need;
 use crate::convert::{Outcome, optional, text, topic_id, topic_uuid};
@@ -75,7 +75,10 @@ pub(crate) async fn consumer(
         partitions,
         ..Default::default()
     };
-    match consumer_heartbeat(&context, &request).await {
+    match consumer_heartbeat(&context, &request)
+        .await
+        .inspect_err(|it| log_invalid_id(&context, it))
+    {
         Ok(reply) => ConsumerGroupHeartbeatResponseData {
             member_id: Some(request.member_id),
             member_epoch: reply.epoch,

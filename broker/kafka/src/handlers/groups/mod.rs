@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 
 use futures::stream::{self, StreamExt};
 use guichet_groups::{ActiveCoordinator, Client};
-use guichet_model::{Refusal, TopicId, TopicPartition};
+use guichet_model::{ErrorCode, Refusal, TopicId, TopicPartition};
 use kacrab_protocol::KafkaString;
 
 use crate::Context;
@@ -39,6 +39,14 @@ async fn read_group<T>(
 ) -> Result<T, Refusal> {
     context.access.check_group(group_id)?;
     context.broker.groups.read_group(group_id, work).await
+}
+
+/// Few consumers show the cause, and a classic one is not told it.
+fn log_invalid_id(context: &Context, refusal: &Refusal) {
+    if refusal.code == ErrorCode::InvalidGroupId {
+        let (host, client_id) = (context.host, &*context.client_id);
+        tracing::warn!(%host, client_id, "refused a consumer: {}", refusal.message.escape_debug());
+    }
 }
 
 fn client(context: &Context) -> Client {
