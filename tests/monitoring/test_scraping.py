@@ -17,6 +17,7 @@ from harness.workers import Crew, Job, jobs
 from monitoring import shipped
 from monitoring.prometheus import scraping
 from placement.helpers import create_on, reassign
+from streams.groups import Group
 
 AWKWARD = 'a"} 1 \\ {{ $value }} <b>é'
 
@@ -51,8 +52,10 @@ def test_the_figures_are_right_and_every_query_has_data(cluster, prometheus, que
     prometheus.await_values("up", 1, 1, 1)
     workers = queue.workers("python", count=2)
     queue.crew.produce("python", queue.topic, [*jobs(200), Job("poison", "release")], size=100)
+    assert not Group(cluster.client, "audit").commit(queue.topic, 0)
 
     for query, expected in {
+        "sum(guichet_consumer_group_lag)": cluster.client.end_offset(queue.topic),
         'guichet_group_acknowledged_total{group="billing"}': 200,
         'guichet_group_redeliveries_total{group="billing"}': 2,
         'guichet_group_archived_total{group="billing"}': 1,
