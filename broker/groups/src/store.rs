@@ -6,6 +6,7 @@ use guichet_model::{CowMap, TopicPartition};
 use prost::Message;
 
 use crate::feed::Feed;
+use crate::lending::Loans;
 use crate::offsets::Committed;
 use crate::stored::{Change, Checkpoint, Head, Member, OffsetChange};
 
@@ -16,6 +17,8 @@ pub(crate) const OFFSET_KEY_BYTES: usize = 32;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Store {
     pub groups: CowMap<String, Arc<StoredGroup>>,
+    /// Apart from the groups, since a group can have limits before it has members.
+    pub loans: CowMap<String, Loans>,
     /// The newest metadata that any change was based on.
     pub catalog_index: u64,
     /// About the size of a checkpoint, without the feed.
@@ -36,6 +39,14 @@ pub(crate) struct StoredGroup {
 impl Store {
     pub fn apply(&mut self, change: Change) {
         self.catalog_index = self.catalog_index.max(change.catalog_index);
+        if let Some(loans) = change.loans {
+            if loans == Loans::default() {
+                self.loans.remove(&change.group_id);
+            } else {
+                self.loans.insert(change.group_id, loans);
+            }
+            return;
+        }
         self.update_feed(&change);
         if change.feeds {
             return;
@@ -91,7 +102,11 @@ impl Store {
                 .collect(),
             ..Change::default()
         });
-        Checkpoint { groups: groups.collect(), feed: self.feed.as_ref().map(Feed::stored) }
+        let loans = self.loans.iter().map(|(id, it)| it.clone().stored(id, self.catalog_index));
+        Checkpoint {
+            groups: groups.chain(loans).collect(),
+            feed: self.feed.as_ref().map(Feed::stored),
+        }
     }
 }
 

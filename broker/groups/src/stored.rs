@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use crate::Topic;
 use crate::classic::Protocol;
+use crate::lending::Loans;
 use crate::offsets::Committed;
 
 const VERSION: u8 = 1;
@@ -89,8 +90,11 @@ pub(crate) struct Change {
     pub removed_members: Vec<String>,
     #[prost(message, repeated, tag = "7")]
     pub offsets: Vec<OffsetChange>,
+    /// From feature level 2 on. A change that has these has nothing else, and empty ones are removed.
+    #[prost(message, optional, tag = "30")]
+    pub loans: Option<Loans>,
     /// Only starts the feed, and adds to it the group's older offsets. From feature level 2 on.
-    #[prost(bool, tag = "30")]
+    #[prost(bool, tag = "31")]
     pub feeds: bool,
 }
 
