@@ -51,6 +51,7 @@ impl ActiveCoordinator<'_> {
     ) -> Result<T, Refusal> {
         check_id("GroupId", group_id)?;
         heartbeat.validate()?;
+        self.check_not_declared(group_id)?;
         match self.kind(group_id) {
             Some(Kind::Consumer) => {}
             None | Some(Kind::Classic) if heartbeat.epoch == JOIN => {}

@@ -12,7 +12,7 @@ use kacrab_protocol::generated::{
 };
 use uuid::Uuid;
 
-use super::{change_group, client, owned};
+use super::{change_group, client, log_invalid_id, owned};
 use crate::Context;
 use crate::access::Need;
 use crate::convert::{Outcome, text};
@@ -64,7 +64,11 @@ pub(crate) async fn join(context: Context, request: JoinGroupRequestData) -> Joi
     if let Err(refusal) = prepared.await {
         return refused(refusal.code, request.member_id);
     }
-    match groups.await_group(id, |groups, ticket| groups.join(id, join, ticket)).await {
+    let answer = groups.await_group(id, |groups, ticket| groups.join(id, join, ticket)).await;
+    if let Answer::Refused(refusal) = &answer {
+        log_invalid_id(&context, refusal);
+    }
+    match answer {
         Answer::Joined(joined) => JoinGroupResponseData {
             generation_id: joined.generation,
             protocol_type: Some(text(joined.protocol_type)),
