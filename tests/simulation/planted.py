@@ -292,6 +292,26 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "survey a deep backlog from the log": Bug(
+        r"^read again: ",
+        [
+            Edit(
+                "broker/node/src/queues/survey.rs",
+                "if !stored.offsets.is_empty() {",
+                "if !stored.offsets.is_empty() && !PLANTED {",
+            )
+        ],
+    ),
+    "read a whole batch for one scattered job": Bug(
+        r"^amplified: ",
+        [
+            Edit(
+                "broker/log/src/survey_index/places.rs",
+                "|| header.is_compressed()",
+                "|| header.is_compressed() || PLANTED",
+            )
+        ],
+    ),
 }
 
 

@@ -71,6 +71,12 @@ impl Body {
         }
     }
 
+    /// The append time, the flags and what there is of the batch, from the start of a records body.
+    pub(crate) fn split_records_prefix(data: &[u8]) -> Option<(i64, u8, &[u8])> {
+        let (prefix, batch) = data.split_at_checked(BATCH_AT)?;
+        Some(((&prefix[APPENDED_AT..]).get_i64_le(), prefix[FLAGS_AT] & !HAS_TRAILER, batch))
+    }
+
     pub fn encode(&self) -> Bytes {
         match self {
             Self::Empty => Bytes::new(),

@@ -4,7 +4,8 @@
 //!
 //! - `state`: the replica's id and vote, and a mark of how far the log is synced and committed;
 //! - `manifest`: the checkpoint, and the list of segments with a summary of each;
-//! - `<id>.segment`: checksummed entries, followed by a sparse index once the segment is sealed.
+//! - `<id>.segment`: checksummed entries, followed by a sparse index once the segment is sealed;
+//! - `<id>.survey`: for a deep queue, where that segment's records lie and what they ask for.
 //!
 //! The manifest says which files make up the log. Every change other than an append prepares its
 //! files, replaces the manifest atomically, and only then deletes what is no longer listed.
@@ -34,6 +35,7 @@ mod set_aside;
 mod staging;
 mod state;
 mod stored;
+mod survey_index;
 mod tear;
 #[cfg(test)]
 mod tests;
@@ -57,4 +59,5 @@ pub use segment::{MAX_SEGMENT_BYTES, Summary};
 pub use set_aside::{Damage, SetAside};
 pub use staging::{Staged, Staging};
 pub use state::Vote;
+pub use survey_index::{Picked, STRETCH_BYTES, Stretch};
 pub use verify::{Verified, Verifier};

@@ -51,6 +51,7 @@ impl Log {
         state: State,
         manifest: Manifest,
     ) -> Self {
+        let replica = state.replica();
         Self {
             volume,
             state,
@@ -63,7 +64,7 @@ impl Log {
             journaled: None,
             has_sparse_entries: false,
             poisoned: false,
-            reader: LogReader::new(directory, manifest.layout),
+            reader: LogReader::new(directory, replica, manifest.layout),
         }
     }
 
@@ -462,6 +463,7 @@ impl Log {
         self.active_file = None;
         // The new manifest voids the mark, which would otherwise call the shorter file damaged.
         self.replace_manifest(layout, None)?;
+        self.reader.survey_index().discard(active.id);
         let file = self.active_file()?;
         file.truncate(active.entries_bytes)?;
         // Otherwise a power cut could leave old entries behind new ones.
@@ -494,8 +496,10 @@ impl Log {
         let kept: BTreeSet<_> = manifest.layout.segments().map(|segment| segment.id).collect();
         let former = self.reader.replace_layout(manifest.layout);
         let mut dropped = former.segments().filter(|segment| !kept.contains(&segment.id));
-        dropped
-            .try_for_each(|segment| disk::remove_file(&segment::path(self.directory(), segment.id)))
+        dropped.try_for_each(|segment| {
+            self.reader.survey_index().discard(segment.id);
+            disk::remove_file(&segment::path(self.directory(), segment.id))
+        })
     }
 
     /// Read back when needed, so that a log does not keep a copy of its state machine in memory.

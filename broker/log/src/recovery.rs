@@ -15,7 +15,7 @@ use crate::manifest::{self, Layout, Manifest};
 use crate::state::{Mark, State};
 use crate::tear::Tail;
 use crate::volume::Volume;
-use crate::{Checkpoint, Entry, Error, Log, Result, Vote, frame, segment, stored};
+use crate::{Checkpoint, Entry, Error, Log, Result, Vote, frame, segment, stored, survey_index};
 
 #[derive(Debug)]
 pub struct Recovered {
@@ -111,6 +111,7 @@ impl Found {
             file.sync()?;
         }
         self.unlisted.iter().try_for_each(|path| disk::remove_file(path))?;
+        survey_index::remove_stale(directory, &self.manifest.layout)?;
         let draft = stored::draft(directory, manifest::FILE);
         if disk::exists(&draft)? {
             disk::remove_file(&draft)?;

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 
 pub const VERSION: u8 = 1;
 const CHECKSUM_BYTES: usize = 4;
-const ENVELOPE_BYTES: usize = CHECKSUM_BYTES + 4 + 1;
+pub const ENVELOPE_BYTES: usize = CHECKSUM_BYTES + 4 + 1;
 
 pub fn encode(message: &impl Message) -> Vec<u8> {
     encode_as(VERSION, message)

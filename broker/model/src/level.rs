@@ -38,6 +38,7 @@ impl FeatureLevel {
                 "A share group that is declared within an hour of its first join gets the jobs that it skipped.",
                 "A rewind to a time gives up no job.",
                 "A guichet-deliver-at header in epoch seconds, microseconds or nanoseconds is read as such.",
+                "Each replica keeps an index of a deep queue on disk, for quick failovers and small reads.",
                 "A record whose dead letter was written twice is redriven once.",
                 "In a declared share group, a worker that closes cleanly costs the jobs that it still holds no try, up to 30 times each.",
                 "A record that repeats a recent guichet-dedup-id is not delivered to share groups.",

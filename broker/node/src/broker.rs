@@ -205,6 +205,12 @@ impl Broker {
                     it.storage.reader.load(log, offsets, through_index, max_bytes).await;
                 })
             }
+            Task::LoadScattered { log, wanted, end, through_index, max_bytes } => {
+                self.spawn(|it| async move {
+                    let reader = &it.storage.reader;
+                    reader.load_scattered(log, wanted, end, through_index, max_bytes).await;
+                })
+            }
             Task::Decompress { log, batch } => {
                 self.spawn(|it| async move { it.storage.reader.decompress(log, batch).await })
             }

@@ -9,6 +9,7 @@ mod compression;
 mod dedup;
 mod header;
 mod opened;
+mod part;
 mod record;
 mod turn;
 mod validate;

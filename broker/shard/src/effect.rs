@@ -55,6 +55,14 @@ pub enum Task {
         through_index: u64,
         max_bytes: usize,
     },
+    /// Read these records into the cache, in this order, and little besides. The log ends at `end`.
+    LoadScattered {
+        log: LogId,
+        wanted: Vec<Range<Offset>>,
+        end: Offset,
+        through_index: u64,
+        max_bytes: usize,
+    },
     /// Give the cache a copy of this batch that can be cut.
     Decompress {
         log: LogId,

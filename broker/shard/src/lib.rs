@@ -24,6 +24,7 @@ pub mod retention;
 pub mod room;
 mod shard;
 pub mod survey;
+pub mod survey_index;
 mod timers;
 
 mod proto {

@@ -7,7 +7,7 @@ use crate::headers;
 use crate::partitions::{HAS_OWN_HEADERS, StoredBatch};
 
 /// A survey ends with the batch that brings it to this many, which bounds the time under the lock.
-const SURVEY_RECORDS: usize = 5_000;
+pub const SURVEY_RECORDS: usize = 5_000;
 /// Or within a batch, at this many: a compressed one may hold millions.
 const MAX_SURVEY_RECORDS: usize = 50_000;
 

@@ -39,6 +39,8 @@ pub struct Volume {
     pub next_sync_fails: bool,
     /// How many changes and syncs it has been asked for.
     pub alterations: u64,
+    /// In parts of files, by the name of their directory.
+    pub bytes_read: BTreeMap<String, u64>,
     /// What somebody else has left of it.
     pub free_space: FreeSpace,
     pub total_bytes: u64,
@@ -97,6 +99,7 @@ impl Default for Volume {
             crashes_after: None,
             next_sync_fails: false,
             alterations: 0,
+            bytes_read: BTreeMap::new(),
             free_space: FreeSpace::Plenty,
             total_bytes: TOTAL_BYTES,
         }
@@ -326,6 +329,8 @@ impl FileSystem for Volumes {
 
     fn read_exact_at(&self, path: &Path, position: u64, into: &mut [u8]) -> io::Result<()> {
         self.look(path, |volume, names| {
+            let directory = names[names.len() - 2].clone();
+            *volume.bytes_read.entry(directory).or_default() += into.len() as u64;
             let bytes = &volume.inodes[volume.find(names)?].bytes;
             io::Read::read_exact(&mut bytes.get(position as usize..).unwrap_or_default(), into)
         })

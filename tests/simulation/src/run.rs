@@ -13,7 +13,7 @@ use crate::disk::VOLUMES;
 use crate::machine::{Supervisor, paused_runtime, read_replica, switch_off};
 use crate::network::on_broker;
 use crate::scenarios::{
-    Scenario, deposed_leader, duplicates, durability, rejection, restore, scenario,
+    Scenario, deep_queue, deposed_leader, duplicates, durability, rejection, restore, scenario,
     unreachable_letters, waiting_jobs, wake_ups, wiped_voter,
 };
 use crate::workers::{self, WorkerKind};
@@ -187,6 +187,9 @@ async fn drive() {
     if scenario().ends_with_duplicates() && world().founding_level >= FeatureLevel::V2 {
         duplicates::run().await;
         queues.push(duplicates::QUEUE);
+    }
+    if scenario().ends_with_a_deep_queue() && world().founding_level >= FeatureLevel::V2 {
+        deep_queue::run().await;
     }
     read_disks(&queues).await;
 }

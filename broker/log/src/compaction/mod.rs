@@ -18,7 +18,7 @@ use guichet_records::{Batch, Malformed, Opened, Record};
 use crate::manifest::Layout;
 use crate::scratch::{Scratch, SegmentWriter};
 use crate::{Body, DataDir, Entry, Error, LogReader, Result, Summary};
-use duplicates::Duplicates;
+pub(crate) use duplicates::Duplicates;
 use keys::LatestOffsets;
 pub use keys::MAX_KEYS;
 pub use progress::Progress;

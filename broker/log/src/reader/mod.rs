@@ -6,12 +6,14 @@ use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use guichet_model::Offset;
+use bytes::Bytes;
+use guichet_model::{Offset, ReplicaId};
 use parking_lot::{Mutex, RwLock};
 
 use crate::compaction::Progress;
 use crate::manifest::{Layout, Manifest};
 use crate::segment::{MAX_SEGMENT_BYTES, POINT_INTERVAL_BYTES, Point, Summary};
+use crate::survey_index::SurveyIndex;
 use crate::{Checkpoint, Entry, Error, Result};
 
 /// The most that one read from a file aims for.
@@ -33,6 +35,7 @@ struct Shared {
     /// The index of the sealed segment that was read last.
     cached_index: Mutex<Option<(Summary, Arc<[Point]>)>>,
     cursor: Mutex<Option<Box<sequential::Cursor>>>,
+    survey_index: SurveyIndex,
 }
 
 #[derive(Debug)]
@@ -95,6 +98,16 @@ impl Seek {
                 })
             }
         }
+    }
+
+    /// Those that are looked for. A slice would keep all that was read, which no cache counts.
+    pub fn keep(mut self, mut entries: Vec<Entry>) -> Vec<Entry> {
+        let is_alone = entries.len() == 1;
+        entries.retain(|entry| self.pass(entry));
+        if !is_alone {
+            entries.iter_mut().for_each(|entry| entry.data = Bytes::copy_from_slice(&entry.data));
+        }
+        entries
     }
 
     /// From the last point before what is looked for, to the last within `bytes` and the slack.
@@ -194,6 +207,30 @@ impl LogReader {
         max_bytes: usize,
     ) -> Result<Vec<Entry>> {
         self.consistently(|| self.collect(Seek::offset(from_offset), through_index, max_bytes))
+    }
+
+    /// As [`records`](Self::records), from no more than lies between two points of the index.
+    pub(crate) fn records_to_next_point(&self, from: Offset, through: u64) -> Result<Vec<Entry>> {
+        let seek = Seek::offset(from);
+        let Some(segment) = self.segment_with(seek) else { return Ok(Vec::new()) };
+        let points = self.points(&segment)?;
+        // The active segment may have grown since its summary was taken.
+        let points = &points[..points.partition_point(|it| it.position < segment.entries_bytes)];
+        let next = points.partition_point(|point| seek.has_nothing_before(point)).max(1);
+        let Some(start) = points.get(next - 1) else { return Ok(Vec::new()) };
+        let end = points.get(next).map_or(segment.entries_bytes, |point| point.position);
+        let mut entries = segment.read_entries(self.directory(), start.position..end)?;
+        entries = seek.keep(entries);
+        entries.retain(|entry| entry.index <= through);
+        Ok(entries)
+    }
+
+    pub(crate) fn segment_with(&self, seek: Seek) -> Option<Summary> {
+        seek.segment(&self.0.view.read().layout)
+    }
+
+    pub(crate) fn survey_index(&self) -> &SurveyIndex {
+        &self.0.survey_index
     }
 
     /// One entry, and more while their data fits. It may stop a little short of an entry that is
@@ -323,7 +360,7 @@ impl LogReader {
 
 /// What only the writer uses.
 impl LogReader {
-    pub(crate) fn new(directory: PathBuf, layout: Layout) -> Self {
+    pub(crate) fn new(directory: PathBuf, replica: ReplicaId, layout: Layout) -> Self {
         let view = View {
             sealed_bytes: sealed_bytes(&layout),
             segment_bytes: MAX_SEGMENT_BYTES,
@@ -332,7 +369,8 @@ impl LogReader {
             closed: false,
         };
         let (cached_index, cursor) = Default::default();
-        Self(Arc::new(Shared { directory, view: view.into(), cached_index, cursor }))
+        let survey_index = SurveyIndex::new(directory.clone(), replica);
+        Self(Arc::new(Shared { directory, view: view.into(), cached_index, cursor, survey_index }))
     }
 
     pub(crate) fn directory(&self) -> &Path {

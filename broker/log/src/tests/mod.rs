@@ -8,6 +8,7 @@ mod journal;
 mod model;
 mod reading;
 mod simulated_disk;
+mod survey_index;
 mod tears;
 mod thinning;
 

@@ -1,5 +1,6 @@
 //! Reads the batches of local replicas, from the cache or the disk.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,12 +10,14 @@ use guichet_model::{ErrorCode, LogId, Offset, Refusal};
 use guichet_records::Batch;
 use guichet_replication::Input;
 use guichet_shard::not_leader;
-use guichet_shard::partitions::StoredBatch;
+use guichet_shard::partitions::{Loaded, StoredBatch};
 use guichet_shard::pieces::Piece;
 
 use crate::{Process, Shards};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// How many pieces one read looks at.
+const GATHERED_AT_ONCE: usize = 1_024;
 
 pub(crate) struct Reader {
     pub process: Arc<Process>,
@@ -64,17 +67,26 @@ impl Reader {
         let start =
             self.shards.partition(log).look(|it| it.partition(log).map(|it| it.start_offset))?;
         let (mut found, mut bytes, mut current) = (Vec::new(), 0, None::<Batch>);
-        for Piece { offsets: mut rest, batch: carried } in wanted {
+        let mut ahead = VecDeque::<Batch>::new();
+        for (number, Piece { offsets, batch: carried }) in wanted.iter().enumerate() {
+            let mut rest = offsets.clone();
             while !rest.is_empty() && bytes < max_bytes {
-                let (end, batch) = if let Some(batch) = &carried {
+                let (end, batch) = if let Some(batch) = carried {
                     bytes += batch.bytes().len();
                     (rest.end, Some(batch))
                 } else if rest.start < start {
                     (start, None)
                 } else {
                     if current.as_ref().is_none_or(|it| it.header().next_offset() <= rest.start) {
-                        current =
-                            self.batches_from(log, rest.start, 1).await?.pop().map(|it| it.batch);
+                        let is_passed = |it: &mut Batch| it.header().next_offset() <= rest.start;
+                        while ahead.pop_front_if(is_passed).is_some() {}
+                        if ahead.is_empty() {
+                            let later = wanted[number + 1..].iter().take(GATHERED_AT_ONCE);
+                            let later = later.filter(|it| it.batch.is_none()).map(|it| &it.offsets);
+                            let ranges = [&rest].into_iter().chain(later).cloned().collect();
+                            ahead = self.batches_with(log, ranges, max_bytes - bytes).await?;
+                        }
+                        current = ahead.pop_front();
                         bytes += current.as_ref().map_or(0, |it| it.bytes().len());
                     }
                     match &current {
@@ -93,6 +105,24 @@ impl Reader {
         Ok(found)
     }
 
+    /// Batches or parts of batches for the first of some ascending offsets, and perhaps for more.
+    async fn batches_with(
+        &self,
+        log: LogId,
+        wanted: Vec<Range<Offset>>,
+        max_bytes: usize,
+    ) -> Result<VecDeque<Batch>, Refusal> {
+        let (mut batches, applied) = self.shards.partition(log).look(|shard| {
+            let cached = shard.machines.cache.batch_at(log, wanted[0].start).cloned();
+            shard.partition(log).map(|partition| (Vec::from_iter(cached), partition.applied))
+        })?;
+        if batches.is_empty() {
+            let read = move |it: &_| read_scattered(it, wanted, Offset::MAX, applied, max_bytes);
+            batches.extend(self.read_log(log, read).await?.into_iter().flat_map(|it| it.batches));
+        }
+        Ok(batches.into_iter().map(|it| it.batch).collect())
+    }
+
     /// Committed batches, from the one that holds the offset or else the next. At least one, unless
     /// there is none.
     pub async fn batches_from(
@@ -101,6 +131,20 @@ impl Reader {
         offset: Offset,
         max_bytes: usize,
     ) -> Result<Vec<StoredBatch>, Refusal> {
+        let (batches, applied) = self.cached_from(log, offset, max_bytes)?;
+        if batches.is_empty() {
+            return self.read_batches(log, offset, applied, max_bytes).await;
+        }
+        Ok(batches)
+    }
+
+    /// Those of them that the cache has, and the index that a read of the others must not pass.
+    pub fn cached_from(
+        &self,
+        log: LogId,
+        offset: Offset,
+        max_bytes: usize,
+    ) -> Result<(Vec<StoredBatch>, u64), Refusal> {
         let (mut batches, mut bytes) = (Vec::new(), 0);
         let applied = self.shards.partition(log).look(|shard| {
             for stored in shard.machines.cache.batches_from(log, offset) {
@@ -112,10 +156,7 @@ impl Reader {
             }
             shard.partition(log).map(|partition| partition.applied)
         })?;
-        if batches.is_empty() {
-            return self.read_batches(log, offset, applied, max_bytes).await;
-        }
-        Ok(batches)
+        Ok((batches, applied))
     }
 
     pub async fn decompress(&self, log: LogId, batch: Batch) {
@@ -132,23 +173,69 @@ impl Reader {
         through_index: u64,
         max_bytes: usize,
     ) {
-        let found = match self.read_batches(log, offsets.start, through_index, max_bytes).await {
-            Ok(batches) if batches.iter().any(|it| it.batch.header().has_gaps()) => Some(
-                self.process
-                    .opening(move || {
-                        batches.into_iter().map(StoredBatch::with_gaps).collect::<Vec<_>>()
-                    })
-                    .await,
-            ),
-            Ok(batches) => Some(batches),
+        let read = self.read_batches(log, offsets.start, through_index, max_bytes).await;
+        self.finish_load(log, read.map(|batches| vec![Loaded { asked: offsets, batches }])).await;
+    }
+
+    pub async fn load_scattered(
+        &self,
+        log: LogId,
+        wanted: Vec<Range<Offset>>,
+        end: Offset,
+        through_index: u64,
+        max_bytes: usize,
+    ) {
+        let read = move |it: &_| read_scattered(it, wanted, end, through_index, max_bytes);
+        self.finish_load(log, self.read_log(log, read).await).await;
+    }
+
+    async fn finish_load(&self, log: LogId, read: Result<Vec<Loaded>, Refusal>) {
+        let has_gaps = |it: &Loaded| it.batches.iter().any(|it| it.batch.header().has_gaps());
+        let with_gaps = |Loaded { asked, batches }| Loaded {
+            asked,
+            batches: batches.into_iter().map(StoredBatch::with_gaps).collect(),
+        };
+        let loaded = match read {
+            Ok(loaded) if loaded.iter().any(has_gaps) => {
+                self.process.opening(move || loaded.into_iter().map(with_gaps).collect()).await
+            }
+            Ok(loaded) => loaded,
             Err(_) => {
                 // Whoever waits will ask again at once.
                 tokio::time::sleep(RETRY_PAUSE).await;
-                None
+                Vec::new()
             }
         };
-        self.shards
-            .partition(log)
-            .with(|shard, now| shard.machines.finish_load(log, offsets, found, now));
+        self.shards.partition(log).with(|shard, now| shard.machines.finish_load(log, loaded, now));
     }
+}
+
+/// Reads the wanted offsets in their order, until what it has found comes to `max_bytes`.
+fn read_scattered(
+    reader: &LogReader,
+    wanted: Vec<Range<Offset>>,
+    end: Offset,
+    through_index: u64,
+    max_bytes: usize,
+) -> Result<Vec<Loaded>, guichet_log::Error> {
+    let (mut loaded, mut bytes) = (Vec::new(), 0);
+    // The start of each stretch that has been read, by its end.
+    let mut covered = BTreeMap::<Offset, Offset>::new();
+    for mut rest in wanted {
+        while !rest.is_empty() && (bytes < max_bytes || loaded.is_empty()) {
+            let known = covered.range(rest.start + 1..).next();
+            if let Some((&end, _)) = known.filter(|(_, start)| **start <= rest.start) {
+                rest.start = end;
+                continue;
+            }
+            let batches = StoredBatch::all_of(&reader.records_near(rest.start, through_index)?);
+            bytes += batches.iter().map(|it| it.batch.bytes().len()).sum::<usize>();
+            let start = batches.first().map_or(rest.start, |it| it.batch.header().base_offset());
+            let reached = batches.last().map_or(Offset::MAX, |it| it.batch.header().next_offset());
+            covered.insert(reached, start.min(rest.start));
+            loaded.push(Loaded { asked: rest.start..end, batches });
+            rest.start = reached;
+        }
+    }
+    Ok(loaded)
 }

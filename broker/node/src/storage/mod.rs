@@ -1,7 +1,8 @@
-//! The background work on a broker's disk: retention, compaction, scrubbing, and room.
+//! The background work on a broker's disk: retention, compaction, survey indexes, scrubbing, and room.
 
 mod compactor;
 mod full_disk;
+mod indexer;
 mod room;
 mod scrubber;
 mod set_aside;
@@ -39,6 +40,7 @@ impl Storage {
         process.spawn(sweeper::keep_trimming_internal_logs(Arc::clone(self)));
         process.spawn(thinner::keep_thinning(Arc::clone(self)));
         process.spawn(compactor::keep_compacting(Arc::clone(self)));
+        process.spawn(indexer::keep_indexing(Arc::clone(self)));
         process.spawn(room::keep_measuring(Arc::clone(self)));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
-use guichet_log::{Body, Entry};
+use guichet_log::{Body, Entry, Picked};
 use guichet_model::{LogId, Now, Offset};
 use guichet_queue::Offsets;
 use guichet_records::{Batch, RecordIndex};
@@ -17,7 +17,6 @@ use crate::proto::DedupVerdict;
 /// For all shards together.
 pub(crate) const MAX_BYTES: usize = 16 << 20;
 const MAX_AGE_MS: u64 = 10_000;
-const MAX_LOAD_BYTES: usize = 256 << 10;
 /// How long the batch that a read was for waits for its fetch, even in a full cache.
 const AWAITED_MS: u64 = 2_000;
 /// What holding a batch costs beyond its own bytes.
@@ -37,6 +36,8 @@ pub struct StoredBatch {
     pub gaps: Option<Arc<[Offsets]>>,
     /// The records that no share group gets, since they repeat an id.
     pub duplicates: Option<Arc<[Offsets]>>,
+    /// It was made of some records of a stored batch.
+    pub is_part: bool,
     /// The batch shares its memory with the rest of its entry.
     trailer_bytes: usize,
 }
@@ -50,7 +51,7 @@ impl StoredBatch {
     ) -> Self {
         let trailer_bytes = verdict.as_ref().map_or(0, DedupVerdict::encoded_len);
         let duplicates = verdict.and_then(|it| it.duplicate_offsets(batch.header().base_offset()));
-        Self { batch, appended_ms, flags, gaps: None, duplicates, trailer_bytes }
+        Self { batch, appended_ms, flags, gaps: None, duplicates, is_part: false, trailer_bytes }
     }
 
     pub fn of(entry: &Entry) -> Option<Self> {
@@ -61,6 +62,11 @@ impl StoredBatch {
             }
             _ => None,
         }
+    }
+
+    pub fn all_of(picked: &Picked) -> Vec<Self> {
+        let is_part = matches!(picked, Picked::Part(_));
+        picked.entries().iter().filter_map(Self::of).map(|it| Self { is_part, ..it }).collect()
     }
 
     pub fn is_duplicate(&self, offset: Offset) -> bool {
@@ -82,6 +88,12 @@ impl StoredBatch {
         }
         self
     }
+}
+
+/// The first batches within some offsets, with none left out between them.
+pub struct Loaded {
+    pub asked: Offsets,
+    pub batches: Vec<StoredBatch>,
 }
 
 /// What there is at one offset.
@@ -166,15 +178,31 @@ impl BatchCache {
 
     /// Whole batches from the one that holds `offset` on, as far as they are here without a gap.
     pub fn batches_from(&self, log: LogId, offset: Offset) -> impl Iterator<Item = &StoredBatch> {
-        let at = move |offset| match self.get(log, offset)? {
+        let at = move |offset| self.batch_at(log, offset).filter(|it| !it.is_part);
+        std::iter::successors(at(offset), move |it| at(it.batch.header().next_offset()))
+    }
+
+    /// The batch that holds `offset`, or the part of it that does.
+    pub fn batch_at(&self, log: LogId, offset: Offset) -> Option<&StoredBatch> {
+        match self.get(log, offset)? {
             Cached::Batch(stored) => Some(stored),
             Cached::Gap { .. } => None,
-        };
-        std::iter::successors(at(offset), move |it| at(it.batch.header().next_offset()))
+        }
     }
 
     pub(crate) fn get(&self, log: LogId, offset: Offset) -> Option<&Cached> {
         self.slot(log, offset).map(|slot| &slot.cached)
+    }
+
+    /// `offsets` from the first that is not here.
+    pub(crate) fn lacking_from(&self, log: LogId, mut offsets: Offsets) -> Option<Offsets> {
+        for (&(_, last), slot) in self.slots.range((log, offsets.start)..=(log, Offset::MAX)) {
+            if offsets.is_empty() || slot.first_offset > offsets.start {
+                break;
+            }
+            offsets.start = last + 1;
+        }
+        Some(offsets).filter(|it| !it.is_empty())
     }
 
     /// The batch at `offset`, without compression if the cache has such a copy.
@@ -257,30 +285,33 @@ impl BatchCache {
         self.insert(log, offsets, bytes, Cached::Batch(stored), now);
     }
 
-    /// Returns false if a read of this log is already under way.
-    pub(crate) fn begin_load(&mut self, log: LogId) -> bool {
-        self.loading.insert(log)
+    pub(crate) fn is_loading(&self, log: LogId) -> bool {
+        self.loading.contains(&log)
     }
 
-    /// Takes what a read found within `asked`, or `None` if it failed.
-    pub(crate) fn finish_load(
-        &mut self,
-        log: LogId,
-        asked: std::ops::Range<Offset>,
-        found: Option<Vec<StoredBatch>>,
-        now: Now,
-    ) {
+    pub(crate) fn begin_load(&mut self, log: LogId) {
+        self.loading.insert(log);
+    }
+
+    /// Takes what a read found, which is nothing if it failed.
+    pub(crate) fn finish_load(&mut self, log: LogId, loaded: Vec<Loaded>, now: Now) {
         self.loading.remove(&log);
-        let Some(found) = found else { return };
-        if found.is_empty() {
-            self.add_gap(log, asked.clone(), now);
-        }
-        self.awaited.extend(found.first().map(|it| (log, it.batch.header().next_offset() - 1)));
-        let mut offset = asked.start;
-        for stored in found {
-            self.add_gap(log, offset..stored.batch.header().base_offset(), now);
-            offset = stored.batch.header().next_offset();
-            self.add(log, stored, now);
+        let first = loaded.first().and_then(|it| it.batches.first());
+        self.awaited.extend(first.map(|it| (log, it.batch.header().next_offset() - 1)));
+        for Loaded { asked, batches } in loaded {
+            if batches.is_empty() {
+                self.add_gap(log, asked.clone(), now);
+            }
+            let mut offset = asked.start;
+            for stored in batches {
+                let base_offset = stored.batch.header().base_offset();
+                self.add_gap(log, offset..base_offset, now);
+                offset = stored.batch.header().next_offset();
+                // It would push out the whole batch, which has come meanwhile.
+                if !stored.is_part || self.lacking_from(log, base_offset..offset).is_some() {
+                    self.add(log, stored, now);
+                }
+            }
         }
     }
 
@@ -290,8 +321,8 @@ impl BatchCache {
     }
 
     /// One read must fit in the shard's own part, though small batches cost several times their size.
-    pub(crate) fn max_load_bytes(&self) -> usize {
-        MAX_LOAD_BYTES.min(self.budget.assured_bytes / 4)
+    pub(crate) fn max_load_bytes(&self, most: usize) -> usize {
+        most.min(self.budget.assured_bytes / 4)
     }
 
     pub(crate) fn evict(&mut self, now: Now) {
@@ -331,11 +362,14 @@ impl BatchCache {
         now: Now,
     ) {
         // A gap may span batches that were cached before compaction. They would hide its start.
-        let within = (log, offsets.start)..(log, offsets.end - 1);
-        while let Some((&stale, _)) = self.slots.range(within.start..=within.end).next() {
+        // And a delivery must not get two batches that overlap, as parts from before a rewrite may.
+        while let Some((&stale, slot)) =
+            self.slots.range((log, offsets.start)..=(log, Offset::MAX)).next()
+            && slot.first_offset < offsets.end
+        {
             self.remove(stale);
         }
-        let (key, bytes) = (within.end, bytes + BYTES_PER_SLOT);
+        let (key, bytes) = ((log, offsets.end - 1), bytes + BYTES_PER_SLOT);
         let is_long = offsets.end - offsets.start > RecordIndex::RECORDS_APART as i64;
         let record_index = is_long.then(Arc::default);
         let copy = Decompressed::Unneeded { wasteful_deliveries: 0 };
@@ -421,6 +455,24 @@ mod tests {
     }
 
     #[test]
+    fn parts_never_overlap_and_give_way_to_their_whole_batch() {
+        let mut cache = BatchCache::default();
+        let mut load = |asked: Offsets, is_part| {
+            let mut builder = BatchBuilder::new().base_offset(asked.start);
+            asked.clone().for_each(|_| builder.push(NewRecord::default()));
+            let stored = StoredBatch { is_part, ..StoredBatch::new(builder.finish(), 0, 0, None) };
+            cache.finish_load(LOG, vec![Loaded { asked, batches: vec![stored] }], Now::default());
+            let slots = cache.slots.iter().map(|((_, last), it)| (it.first_offset, *last));
+            (Vec::from_iter(slots), cache.batches_from(LOG, 15).count())
+        };
+        load(30..40, true);
+        load(15..25, true);
+        assert_eq!(load(10..20, true), (vec![(10, 19), (30, 39)], 0));
+        assert_eq!(load(0..50, false), (vec![(0, 49)], 1));
+        assert_eq!(load(10..20, true), (vec![(0, 49)], 1));
+    }
+
+    #[test]
     fn a_shard_has_the_whole_cache_until_another_needs_its_part() {
         let budget = CacheBudget::for_shards(2);
         let [mut first, mut second] = [(); 2].map(|()| BatchCache::new(budget.clone()));
@@ -434,7 +486,8 @@ mod tests {
     #[test]
     fn a_batch_that_was_read_for_a_fetch_stays_until_that_has_come_whatever_its_size() {
         let mut cache = BatchCache::new(CacheBudget::for_shards(64));
-        cache.finish_load(LOG, 0..1, Some(vec![batch(0, 17)]), Now::default());
+        let loaded = Loaded { asked: 0..1, batches: vec![batch(0, 17)] };
+        cache.finish_load(LOG, vec![loaded], Now::default());
         add(&mut cache, 9, 1);
         assert!(cache.get(LOG, 0).is_some());
         cache.note_used(LOG);

@@ -8,12 +8,11 @@ mod produce;
 mod producers;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use bytes::Bytes;
 use guichet_cluster::Purpose;
 use guichet_log::{Body, Entry};
-use guichet_model::{LogId, Now, Offset, Refusal, TopicPartition};
+use guichet_model::{LogId, Now, Refusal, TopicPartition};
 use guichet_queue::Change;
 use guichet_replication::shell::MAX_PEER_MESSAGE_BYTES;
 use guichet_replication::{DecodedState, Deferred, Input};
@@ -23,7 +22,7 @@ use crate::proto::{DedupVerdict, PartitionCommand, PartitionStart};
 use crate::queues::{QueueTable, Queues};
 use crate::retention::{Retention, Sweeps};
 use crate::{Effect, Logs, PartitionEntry, Shard, StateMachines, Unreadable, not_leader, restore};
-pub use cache::{BatchCache, CacheBudget, StoredBatch};
+pub use cache::{BatchCache, CacheBudget, Loaded, StoredBatch};
 pub use dedup::{DedupMisses, IdBudget};
 pub(crate) use partition::RestoredPartition;
 pub use partition::{Bounds, HAS_OWN_HEADERS, Partition, leader_epoch};
@@ -79,15 +78,9 @@ impl Partitions {
         self.cache = BatchCache::new(budget);
     }
 
-    /// Takes what a read found within `asked`, or `None` if it failed.
-    pub fn finish_load(
-        &mut self,
-        log: LogId,
-        asked: Range<Offset>,
-        found: Option<Vec<StoredBatch>>,
-        now: Now,
-    ) {
-        self.cache.finish_load(log, asked, found, now);
+    /// Takes what a read found, which is nothing if it failed.
+    pub fn finish_load(&mut self, log: LogId, loaded: Vec<Loaded>, now: Now) {
+        self.cache.finish_load(log, loaded, now);
         self.queues.mark_waiting(log);
     }
 

@@ -3,22 +3,17 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use guichet_model::{LogId, Now, Offset, TopicPartition};
-use guichet_queue::{Batch, Delivery, FetchLimits, Holder, Lookup, Offsets, Pace};
+use guichet_model::{LogId, Now, TopicPartition};
+use guichet_queue::{Batch, Delivery, FetchLimits, Holder, Offsets, Pace};
 use guichet_records::RecordIndex;
 use guichet_replication::Moment;
 use tokio::sync::oneshot;
 
+use super::loading::cached;
 use super::queue::Announced;
 use super::table::set_membership;
 use super::{QueueId, QueueMut, Queues, look_up};
 use crate::Task;
-use crate::partitions::BatchCache;
-use crate::partitions::cache::{self, Cached};
-
-/// With less of the cache than this for each partition, what is read before it is needed would be
-/// evicted before it is used.
-const MIN_READ_AHEAD_BYTES: usize = 64 << 10;
 
 /// What a fetch asks for, of all its partitions together.
 #[derive(Clone, Copy, Debug)]
@@ -114,10 +109,7 @@ impl Queues<'_> {
         if delivery.records > 0 || delivery.passed_runs > 0 {
             self.table.mark(id);
         }
-        if let Some(offset) = delivery.missing {
-            let needed = (delivery.records == 0).then_some(limits.records.min(limits.most_records));
-            self.load(id.log, offset, needed, demand.ready_partitions);
-        }
+        self.load(id, &delivery, limits.records.min(limits.most_records), demand.ready_partitions);
         if delivery.records == 0 {
             if records > 0 && delivery.missing.is_none() {
                 return Acquisition::NeedsEmptyReply;
@@ -206,26 +198,6 @@ impl Queues<'_> {
             set_membership(&mut self.table.waiting, id, true);
         }
     }
-
-    /// Starts to read from `offset` on, unless the log is being read. It reads the records that a
-    /// fetch needs, and ahead only as far as the cache can keep that for every partition.
-    fn load(&mut self, log: LogId, offset: Offset, needed: Option<u64>, ready_partitions: usize) {
-        let (Some(partition), Some(reader)) =
-            (self.partitions.get(&log), self.logs.readers.get(&log))
-        else {
-            return;
-        };
-        let ahead_bytes = cache::MAX_BYTES / 2 / ready_partitions.max(1);
-        if (needed.is_some() || ahead_bytes >= MIN_READ_AHEAD_BYTES) && self.cache.begin_load(log) {
-            let records = partition.end_offset.abs_diff(partition.start_offset).max(1);
-            let needed_bytes =
-                needed.unwrap_or(0).saturating_mul(reader.size_bytes() / records + 1);
-            let max_bytes =
-                (needed_bytes as usize).max(ahead_bytes).min(self.cache.max_load_bytes());
-            let (offsets, through_index) = (offset..partition.end_offset, partition.applied);
-            self.logs.start(Task::LoadBatches { log, offsets, through_index, max_bytes });
-        }
-    }
 }
 
 impl Grant {
@@ -258,28 +230,4 @@ fn acquired_in(delivery: &Delivery, batch: &Batch) -> impl Iterator<Item = Offse
     let first = delivery.acquired.partition_point(|it| it.offsets.end <= start);
     let within = delivery.acquired[first..].iter().take_while(move |it| it.offsets.start < end);
     within.map(move |it| it.offsets.start.max(start)..it.offsets.end.min(end))
-}
-
-fn cached(cache: &BatchCache, log: LogId, offset: Offset) -> Lookup {
-    match cache.get(log, offset) {
-        None => Lookup::Missing,
-        Some(Cached::Gap { next_offset }) => Lookup::Hole { end: *next_offset },
-        Some(Cached::Batch(stored)) => {
-            let batch = match stored.batch.header().is_compressed() {
-                true => cache.batch_for_workers(log, offset).unwrap_or(&stored.batch),
-                false => &stored.batch,
-            };
-            let header = batch.header();
-            if header.record_count() == 0 {
-                return Lookup::Hole { end: header.next_offset() };
-            }
-            Lookup::Found(Batch {
-                offsets: header.base_offset()..header.next_offset(),
-                bytes: batch.bytes().clone(),
-                divisible: !header.is_compressed(),
-                gaps: stored.gaps.clone(),
-                duplicates: stored.duplicates.clone(),
-            })
-        }
-    }
 }

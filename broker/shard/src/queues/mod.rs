@@ -5,6 +5,7 @@
 //! tells its group's fetches whether it has records, and sets its timer.
 
 mod acquire;
+mod loading;
 mod queue;
 mod table;
 mod tracking;

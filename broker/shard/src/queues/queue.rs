@@ -8,6 +8,8 @@ use guichet_model::{LogId, Offset, TopicPartition};
 use guichet_queue::{Dispatcher, Ledger, LogView, Name};
 use tokio::sync::oneshot;
 
+use super::loading::ReadAhead;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueId {
     pub log: LogId,
@@ -38,6 +40,7 @@ pub struct Queue {
     pub(super) paced: bool,
     pub(super) is_dirty: bool,
     pub(super) announced: Announced,
+    pub(super) read_ahead: ReadAhead,
     /// Who waits for each of the changes that the dispatcher has yet to give.
     pub(super) awaiting: VecDeque<Vec<oneshot::Sender<()>>>,
     /// One at a time: what is decided during a commit shares the next entry.
@@ -83,6 +86,7 @@ impl Queue {
             paced: false,
             is_dirty: false,
             announced: Announced::Empty,
+            read_ahead: ReadAhead::default(),
             awaiting: VecDeque::new(),
             proposal: None,
             commit_ms: 0,

@@ -1,6 +1,7 @@
 //! What a seed brings about on purpose, because random faults seldom would. It goes by the number, so
 //! that CI's seeds have each. The details are drawn from the seed, and the random faults come too.
 
+pub mod deep_queue;
 pub mod deposed_leader;
 pub mod duplicates;
 pub mod durability;
@@ -83,6 +84,11 @@ impl Scenario {
     /// Whether [`duplicates`] follows the random faults, in a cluster whose level allows it.
     pub fn ends_with_duplicates(self) -> bool {
         matches!(self, Self::Plain | Self::WakeUps | Self::DeposedLeader)
+    }
+
+    /// Likewise for [`deep_queue`].
+    pub fn ends_with_a_deep_queue(self) -> bool {
+        matches!(self, Self::WaitingJobs | Self::UnreachableLetters)
     }
 
     pub fn has_small_disks(self) -> bool {
