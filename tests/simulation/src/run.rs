@@ -190,6 +190,7 @@ async fn drive() {
     }
     if scenario().ends_with_a_deep_queue() && world().founding_level >= FeatureLevel::V2 {
         deep_queue::run().await;
+        queues.push(deep_queue::QUEUE);
     }
     read_disks(&queues).await;
 }

@@ -14,7 +14,7 @@ use crate::world::{now_ms, record};
 use crate::{administrator, nemesis, random};
 
 const GROUP: &str = "deep";
-const QUEUE: Partition = Partition { topic: "deep", index: 0 };
+pub const QUEUE: Partition = Partition { topic: "deep", index: 0 };
 const LETTERS: Partition = Partition { topic: "deep-dead", index: 0 };
 const BATCHES: usize = 4;
 const JOBS_PER_BATCH: usize = 1_000;
