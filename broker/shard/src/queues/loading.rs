@@ -85,7 +85,8 @@ impl Queues<'_> {
         let is_repeated = std::mem::replace(&mut ahead.missed, missing) == missing;
 
         let sample = queue.dispatcher.upcoming(SAMPLE_RECORDS);
-        let task = if is_dense(&sample, record_bytes, end) {
+        let is_foreseen = missing.is_none_or(|at| sample.iter().any(|it| it.contains(&at)));
+        let task = if is_foreseen && is_dense(&sample, record_bytes, end) {
             (ahead.window, ahead.used) = (0, 0);
             let Some(missing) = missing else { return };
             let max_bytes = bytes_for(record_bytes, MAX_SEQUENTIAL_BYTES);

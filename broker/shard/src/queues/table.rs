@@ -7,7 +7,7 @@ use guichet_model::{LogId, Now};
 use super::{Queue, QueueId};
 use crate::timers::Timers;
 
-/// How long a queue that no fetch waits for may leave new keys and delays unread.
+/// How long a queue that no fetch waits for may leave new keys unread.
 const CATCH_UP_MS: u64 = 250;
 const TIMERS_PER_CALL: usize = 256;
 
@@ -16,7 +16,7 @@ pub(crate) struct QueueTable {
     /// Those whose ledger is the one to go on with.
     pub(super) by_id: BTreeMap<QueueId, Queue>,
     pub(super) dirty: VecDeque<QueueId>,
-    /// Those that a fetch may be waiting for. The others are known to have records, or are paused,
+    /// Those of which a plain record would be news. The others are known to have as urgent ones, or are paused,
     /// so an append need not touch them, and a group without workers costs a job nothing.
     pub(super) waiting: BTreeSet<QueueId>,
     /// Those under key order, which read every record.
@@ -26,9 +26,13 @@ pub(crate) struct QueueTable {
 }
 
 impl QueueTable {
-    pub fn on_appended(&mut self, log: LogId, has_delays: bool, now: Now) {
+    pub fn on_appended(&mut self, log: LogId, has_own_headers: bool, now: Now) {
+        // Even a queue with a backlog must know at once: the record may be its most urgent.
+        if has_own_headers {
+            return self.mark_all(log);
+        }
         self.mark_waiting(log);
-        if has_delays || self.ordered.range(QueueId::all_of(log)).next().is_some() {
+        if self.ordered.range(QueueId::all_of(log)).next().is_some() {
             self.catch_ups.set_by(&log, now.uptime_ms + CATCH_UP_MS);
         }
     }

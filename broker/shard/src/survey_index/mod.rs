@@ -34,7 +34,7 @@ impl Plan {
         for (group, ledger) in deep {
             let group = logs.metadata.group(group);
             keyed |= group.is_some_and(|it| it.settings.ordering == Ordering::Key);
-            has_headers |= ledger.start() < ledgers.delays_end();
+            has_headers |= ledger.start() < ledgers.marked().end();
         }
         let level = logs.metadata.level();
         if !(keyed || has_headers) || level < FeatureLevel::V2 {
@@ -53,8 +53,13 @@ impl Plan {
 
     /// Whether some group may have to survey or to pick a record there.
     pub fn needs(&self, offsets: Offsets) -> bool {
-        let end = if self.kind.keyed { self.end_offset } else { self.ledgers.delays_end() };
-        let unsettled = self.ledgers.next_unsettled(offsets.start);
-        unsettled.is_some_and(|it| it.start < offsets.end.min(end))
+        let has_unsettled = |Offsets { start, end }| {
+            let (start, end) = (start.max(offsets.start), end.min(offsets.end));
+            start < end && self.ledgers.next_unsettled(start).is_some_and(|it| it.start < end)
+        };
+        match self.kind.keyed {
+            true => has_unsettled(0..self.end_offset),
+            false => self.ledgers.marked().stretches().any(has_unsettled),
+        }
     }
 }

@@ -1,0 +1,73 @@
+use guichet_model::Offset;
+
+use crate::offset_set::OffsetSet;
+use crate::paged::{First, PagedQueue, Pages, Waiting};
+use crate::{Lane, Offsets, width};
+
+/// One tenant's ready records of one priority.
+#[derive(Debug, Default)]
+pub(super) struct TenantLane {
+    /// Tells it from the lanes that its tenant had before.
+    pub serial: u64,
+    /// All that it has been given.
+    pub received: u64,
+    pub records: u64,
+    pub sample: Offset,
+    /// In the order in which they became ready.
+    backlog: PagedQueue,
+    /// The highest offset that has been first in the backlog.
+    reached: Offset,
+    /// Those below it, such as retries. They go first.
+    earlier: PagedQueue,
+}
+
+impl TenantLane {
+    pub fn new(serial: u64, reached: Offset) -> Self {
+        Self { serial, reached, ..Self::default() }
+    }
+
+    pub fn push(&mut self, offsets: Offsets, pages: &mut Pages) {
+        self.received += width(&offsets);
+        self.records += width(&offsets);
+        self.sample = self.sample.max(offsets.end - 1);
+        let queue =
+            if offsets.start < self.reached { &mut self.earlier } else { &mut self.backlog };
+        queue.push(Waiting::new(offsets, 0, Lane::PLAIN), pages);
+    }
+
+    /// Drops the entries before it, which have no record in `ready`.
+    pub fn first(&mut self, ready: &OffsetSet, pages: &mut Pages) -> First<Offsets> {
+        let in_backlog = first_ready(&mut self.backlog, ready, pages);
+        if let First::Is(run) = &in_backlog {
+            self.reached = self.reached.max(run.start);
+        }
+        match first_ready(&mut self.earlier, ready, pages) {
+            First::Empty => in_backlog,
+            earlier => earlier,
+        }
+    }
+
+    /// As far as it is in memory.
+    pub fn upcoming(&self, ready: &OffsetSet) -> impl Iterator<Item = Offsets> {
+        let entries = self.earlier.in_front().chain(self.backlog.in_front());
+        entries.flat_map(|entry| ready.within(entry.offsets()))
+    }
+
+    pub fn clear(mut self, pages: &mut Pages) {
+        self.backlog.clear(pages);
+        self.earlier.clear(pages);
+    }
+}
+
+fn first_ready(queue: &mut PagedQueue, ready: &OffsetSet, pages: &mut Pages) -> First<Offsets> {
+    loop {
+        match queue.first(pages) {
+            First::Is(entry) => match ready.first_within(entry.offsets()) {
+                Some(run) => return First::Is(run),
+                None => queue.pop(),
+            },
+            First::Loading => return First::Loading,
+            First::Empty => return First::Empty,
+        }
+    }
+}
