@@ -18,6 +18,8 @@ use crate::{Process, Shards};
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How many pieces one read looks at.
 const GATHERED_AT_ONCE: usize = 1_024;
+/// What a batch counts for at least, which bounds the time that the cache takes to add a read.
+const MIN_BATCH_BYTES: usize = 512;
 
 pub(crate) struct Reader {
     pub process: Arc<Process>,
@@ -229,7 +231,8 @@ fn read_scattered(
                 continue;
             }
             let batches = StoredBatch::all_of(&reader.records_near(rest.start, through_index)?);
-            bytes += batches.iter().map(|it| it.batch.bytes().len()).sum::<usize>();
+            let sizes = batches.iter().map(|it| it.batch.bytes().len().max(MIN_BATCH_BYTES));
+            bytes += sizes.sum::<usize>();
             let start = batches.first().map_or(rest.start, |it| it.batch.header().base_offset());
             let reached = batches.last().map_or(Offset::MAX, |it| it.batch.header().next_offset());
             covered.insert(reached, start.min(rest.start));
