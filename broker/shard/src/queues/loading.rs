@@ -96,7 +96,9 @@ impl Queues<'_> {
             let from = starts.filter(|it| it.abs_diff(missing) <= reach).fold(missing, Offset::min);
             Task::LoadBatches { log, offsets: from..end, through_index, max_bytes }
         } else {
-            let upcoming = lacking(queue.dispatcher.upcoming(ahead.next_window(needed)));
+            // Also after a fetch that fell short, or wrong guesses would shrink the window to nothing.
+            let window = ahead.next_window(missing.map_or(0, |_| wanted));
+            let upcoming = lacking(queue.dispatcher.upcoming(window));
             let wanted = Vec::from_iter(missing.map(|it| it..it + 1).into_iter().chain(upcoming));
             if wanted.is_empty() {
                 ahead.window /= 2;
