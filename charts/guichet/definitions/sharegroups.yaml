@@ -186,6 +186,13 @@ spec:
                 x-kubernetes-validations:
                 - message: must be between 1s and 12h
                   rule: '!self.contains(''d'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''12h'')'
+              maxInFlight:
+                description: How many records the workers may hold at once, over all partitions and brokers. By default Unlimited.
+                format: int32
+                maximum: 1000000000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               maxInFlightPerPartition:
                 default: 100000
                 description: How many records of one partition the workers may hold at once.
@@ -204,6 +211,27 @@ spec:
                 default: false
                 description: Stops delivery. Acknowledgements still count.
                 type: boolean
+              rateLimit:
+                description: How fast records are delivered, to all workers together.
+                nullable: true
+                properties:
+                  per:
+                    description: The period of the rate limit. From 1s to 1h. By default 1s.
+                    maxLength: 60
+                    nullable: true
+                    pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be between 1s and 1h
+                      rule: '!self.contains(''d'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''1h'')'
+                  records:
+                    description: How many deliveries the group may have in any one period, over all partitions and brokers. By default Unlimited.
+                    format: int32
+                    maximum: 1000000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                type: object
               retainUnsettled:
                 default: true
                 description: Whether retention and compaction spare what the group has not settled.
@@ -290,6 +318,13 @@ spec:
                 - neededReplicas
                 - replicas
                 type: object
+              availableByPriority:
+                additionalProperties:
+                  format: int64
+                  type: integer
+                description: The available records by priority, once there has been another priority than 4.
+                nullable: true
+                type: object
               backlog:
                 description: Records that are not settled yet. Absent while a partition does not answer.
                 format: int64
@@ -334,6 +369,10 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              limited:
+                description: Why `rateLimit` or `maxInFlight` keeps workers from available records, while it does.
+                nullable: true
+                type: string
               losses:
                 description: The rises of `records.lost`.
                 nullable: true
@@ -359,6 +398,12 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              notes:
+                description: Why records or producers are held up and what to do, while they are.
+                items:
+                  type: string
+                nullable: true
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status is about.
                 format: int64
@@ -423,6 +468,11 @@ spec:
                     description: Not delivered, because an earlier record had their guichet-dedup-id.
                     format: int64
                     type: integer
+                  expired:
+                    default: 0
+                    description: Those of the archived whose time to live had passed.
+                    format: int64
+                    type: integer
                   forgottenDedupIds:
                     default: 0
                     description: Ids that a partition forgot within their window, because it had too many.
@@ -445,9 +495,35 @@ spec:
                     type: integer
                   unreadableDelays:
                     default: 0
-                    description: Delivered at once, because their delay header could not be read.
+                    description: With a header that was ignored, because its value could not be read or the feature level lacks it.
                     format: int64
                     type: integer
+                type: object
+              tenants:
+                description: The tenants that have available records, while there are any.
+                nullable: true
+                properties:
+                  count:
+                    default: 0
+                    description: How many there are. Over several partitions, more than 127 is an estimate.
+                    format: int64
+                    type: integer
+                  largest:
+                    default: []
+                    description: Up to five, the largest first.
+                    items:
+                      properties:
+                        available:
+                          default: 0
+                          description: Its records that wait for a worker.
+                          format: int64
+                          type: integer
+                        name:
+                          default: ''
+                          description: Its guichet-tenant header, cut to 64 bytes.
+                          type: string
+                      type: object
+                    type: array
                 type: object
             type: object
         required:

@@ -5,11 +5,15 @@ mod dead_letters;
 mod elsewhere;
 mod fetch;
 mod figures;
+mod hold_ups;
 mod holes;
+mod lanes;
+mod leases;
 mod losses;
 mod oldest;
 mod on_call;
 mod paging;
+mod permit;
 mod redrive;
 mod requests;
 mod rewind;
@@ -17,7 +21,9 @@ mod routing;
 mod send;
 mod service;
 mod start;
+mod stuck;
 mod survey;
+mod tenant_names;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -27,7 +33,7 @@ use std::sync::{Arc, Weak};
 use guichet_admin::proto::{DescribeQueuesRequest, GroupQueues};
 use guichet_cluster::TopicLosses;
 use guichet_model::{Offset, Refusal, TopicId};
-use guichet_queue::{ConnectionId, Departure, Worker};
+use guichet_queue::{ConnectionId, Departure, Name, Worker};
 use guichet_shard::QueueTask;
 use guichet_shard::queues::QueueId;
 use tonic::{Request, Status};
@@ -39,6 +45,7 @@ pub use requests::{PartitionReply, ShareFetch, ShareReply, ShareRequest};
 pub use rewind::PreviewRewind;
 pub use routing::QueueCall;
 pub(crate) use service::service;
+use tenant_names::TenantNames;
 
 pub struct Queues {
     process: Arc<Process>,
@@ -48,6 +55,7 @@ pub struct Queues {
     planner: Arc<Planner>,
     partitions: Arc<Partitions>,
     reader: Arc<Reader>,
+    tenant_names: TenantNames,
     request_count: AtomicU64,
     this: Weak<Self>,
 }
@@ -167,6 +175,7 @@ impl Queues {
             planner: Arc::clone(planner),
             partitions: Arc::clone(partitions),
             reader: Arc::clone(reader),
+            tenant_names: TenantNames::default(),
             request_count: AtomicU64::new(0),
             this: this.clone(),
         })
@@ -183,6 +192,14 @@ impl Queues {
             QueueTask::Page { paging, file } => paging::page(self, id, *paging, file).await,
             QueueTask::WriteLetters { epoch } => dead_letters::write_letters(self, id, epoch).await,
         }
+    }
+
+    pub(crate) async fn keep_borrowing(&self, group: Name) {
+        leases::keep_borrowing(self, group).await
+    }
+
+    pub(crate) async fn return_leases(&self) {
+        leases::return_leases(self).await
     }
 
     fn shared(&self) -> Arc<Self> {

@@ -3,15 +3,16 @@
 
 use std::time::Duration;
 
+use guichet_admin::Limit;
 use guichet_admin::proto::{Cluster, GroupQueues, QueueFigures};
 use guichet_model::LogId;
 use guichet_node::Broker;
 use tokio::time::timeout;
 
-use super::page::{Page, label};
+use super::page::{Labels, Page, label};
 use crate::admin::describe_cluster;
 
-/// Clients can make groups, and each is some 18 series.
+/// Clients can make groups, and each is some 20 series, or twice that with priorities and tenants.
 const MAX_GROUPS: usize = 1_000;
 const CONFIRMATION: Duration = Duration::from_secs(1);
 
@@ -28,11 +29,13 @@ const GAUGES: [(&str, &str, Reading); 2] = [
     ("group_backlog", "Records that are not settled", |it| it.backlog),
     ("group_held_back_bytes", "Past retention, and kept for the group", |it| it.held_back_bytes),
 ];
-const COUNTERS: [(&str, &str, Reading); 8] = [
+const COUNTERS: [(&str, &str, Reading); 10] = [
     ("group_acknowledged", "Records that were accepted", |it| it.acknowledged),
     ("group_redeliveries", "Failed tries after which a record is tried again", |it| it.retried),
     ("group_archived", "Records that were given up on", QueueFigures::archived),
     ("group_dead_letters", "Archived records that have a dead letter", |it| it.dead_lettered),
+    ("group_expired", "Archived records whose time to live had passed", |it| it.expired),
+    ("group_unreadable_headers", "Records with an ignored header", |it| it.unreadable_delays),
     ("group_lost", "Records that were deleted before they were settled", |it| it.lost),
     ("group_duplicates", "Records that repeated an id, and were not delivered", |it| it.duplicates),
     ("group_unchecked_dedup_ids", "Records whose id was not used", |it| it.unchecked_dedup_ids),
@@ -109,6 +112,11 @@ fn write_groups(groups: &[GroupQueues], unix_ms: i64, page: &mut Page) {
         each(read).map(move |(name, count)| ([name, label("state", state)].concat(), count))
     });
     page.gauges("group_records", "The backlog, by state", states);
+    let limited = known.iter().map(|(name, figures)| {
+        let cause = label("cause", figures.limit().map_or("none", Limit::name));
+        ([name.clone(), cause].concat(), figures.limit().is_some().into())
+    });
+    page.gauges("group_limited", "1 while a limit keeps workers from available records", limited);
     let ages = known.iter().map(|(name, figures)| {
         let age_ms = figures.oldest_unsettled_unix_ms.map_or(0, |written| unix_ms - written);
         (name.clone(), age_ms.max(0) as u64 / 1000)
@@ -120,6 +128,26 @@ fn write_groups(groups: &[GroupQueues], unix_ms: i64, page: &mut Page) {
     for (name, help, read) in COUNTERS {
         page.counters(name, help, each(read));
     }
+    write_waiting(&known, page);
+}
+
+/// A group without priorities, tenants and hold-ups has none of these series.
+fn write_waiting(groups: &[(Labels, &QueueFigures)], page: &mut Page) {
+    let (mut priorities, mut tenants, mut largest, mut causes) = (vec![], vec![], vec![], vec![]);
+    for (group, figures) in groups {
+        let with = |name, value: &str| [group.clone(), label(name, value)].concat();
+        let by_priority = figures.available_by_priority.iter();
+        priorities
+            .extend(by_priority.map(|(it, count)| (with("priority", &it.to_string()), *count)));
+        tenants.extend((figures.tenants > 0).then(|| (group.clone(), figures.tenants)));
+        let by_tenant = figures.largest_tenants.iter();
+        largest.extend(by_tenant.map(|it| (with("tenant", &it.label()), it.available)));
+        causes.extend(figures.hold_ups.iter().map(|it| (with("cause", &it.cause), 1)));
+    }
+    page.gauges("group_available_by_priority", "Available records, by priority", priorities);
+    page.gauges("group_tenants", "Tenants that have available records", tenants);
+    page.gauges("group_available_by_tenant", "Available records of the largest tenants", largest);
+    page.gauges("group_held_up", "1 while records wait for this cause", causes);
 }
 
 #[cfg(test)]
@@ -153,6 +181,19 @@ mod tests {
             [
                 r#"guichet_cluster_groups_left_out{reason="limit"} 2"#,
                 r#"guichet_cluster_groups_left_out{reason="unanswered"} 1"#,
+            ]
+        );
+    }
+
+    #[test]
+    fn a_group_that_a_limit_holds_up_has_the_cause() {
+        let limited = QueueFigures { limited_by: Some("rate_limit".into()), ..Default::default() };
+        let groups = [group("free", Some(QueueFigures::default())), group("slow", Some(limited))];
+        assert_eq!(
+            samples(&groups, "group_limited"),
+            [
+                r#"guichet_group_limited{group="free",cause="none"} 0"#,
+                r#"guichet_group_limited{group="slow",cause="rate_limit"} 1"#
             ]
         );
     }

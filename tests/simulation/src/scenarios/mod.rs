@@ -6,6 +6,7 @@ pub mod deposed_leader;
 pub mod duplicates;
 pub mod durability;
 pub mod flipped_length;
+pub mod limits;
 pub mod rejection;
 pub mod restore;
 pub mod unreachable_letters;
@@ -89,6 +90,11 @@ impl Scenario {
     /// Likewise for [`deep_queue`].
     pub fn ends_with_a_deep_queue(self) -> bool {
         matches!(self, Self::WaitingJobs | Self::UnreachableLetters)
+    }
+
+    /// The same for [`limits`].
+    pub fn ends_with_limits(self) -> bool {
+        matches!(self, Self::Durability | Self::WipedVoter)
     }
 
     pub fn has_small_disks(self) -> bool {
