@@ -145,6 +145,13 @@ impl LogReader {
         view.sealed_bytes + view.layout.active.entries_bytes
     }
 
+    /// What an offset takes on average in the segment that has this one, rounded up. Thinning and
+    /// compaction make segments differ widely in that.
+    pub fn bytes_per_offset(&self, offset: Offset) -> u64 {
+        let each = |it: Summary| it.entries_bytes / it.end_offset.abs_diff(it.base_offset).max(1);
+        self.segment_with(Seek::offset(offset)).map_or(0, each) + 1
+    }
+
     /// Oldest first. The last one is the active segment, and may be empty.
     pub fn segments(&self) -> Vec<Summary> {
         self.0.view.read().layout.segments().copied().collect()

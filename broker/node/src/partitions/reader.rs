@@ -230,7 +230,12 @@ fn read_scattered(
                 rest.start = end;
                 continue;
             }
-            let batches = StoredBatch::all_of(&reader.records_near(rest.start, through_index)?);
+            let batches = match reader.records_near(rest.start, through_index) {
+                Ok(picked) => StoredBatch::all_of(&picked),
+                // The error comes back once that record is the one that a fetch needs.
+                Err(_) if !loaded.is_empty() => return Ok(loaded),
+                Err(error) => return Err(error),
+            };
             let sizes = batches.iter().map(|it| it.batch.bytes().len().max(MIN_BATCH_BYTES));
             bytes += sizes.sum::<usize>();
             let start = batches.first().map_or(rest.start, |it| it.batch.header().base_offset());

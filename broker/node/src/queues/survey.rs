@@ -18,23 +18,25 @@ const MAX_BLOCKS: usize = 64;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) async fn keep_surveying(queues: &Queues, id: QueueId, epoch: u64) {
-    let admit = |done: Option<&Survey>| {
+    let admit = |done: Option<(&Survey, Kind)>| {
         queues.shards.partition(id.log).with(|shard, now| {
             let QueueMut { queue, ledger, log } = shard.queues().get_in_epoch(&id, epoch, now)?;
-            if let Some(survey) = done {
+            // Headers mean more after a rise, and the queue may hear of that before or during a survey.
+            let level = queue.dispatcher.policy().level;
+            if let Some((survey, _)) = done.filter(|(_, kind)| kind.level == level) {
                 queue.dispatcher.surveyed(ledger, survey, now);
             }
             let wanted = queue.dispatcher.wanted_survey(ledger, log);
             queue.surveying = wanted.is_some();
-            wanted.map(|(from, keyed)| (from..log.end, keyed))
+            wanted.map(|(from, keyed)| (from..log.end, Kind { level, keyed }))
         })
     };
-    let (mut wanted, mut prepared, mut is_first) = (admit(None), None::<Survey>, true);
-    while let Some((offsets, keyed)) = wanted {
-        let fitting = prepared.take().and_then(|it| from_offset(it, offsets.start, keyed));
-        let done = match fitting {
+    let (mut wanted, mut prepared, mut is_first) = (admit(None), None::<(Survey, Kind)>, true);
+    while let Some((offsets, kind)) = wanted {
+        let fitting = prepared.take().filter(|it| it.1 == kind);
+        let done = match fitting.and_then(|(survey, _)| from_offset(survey, offsets.start)) {
             Some(survey) => Ok(survey),
-            None => prepare(queues, id.log, offsets.clone(), keyed).await,
+            None => prepare(queues, id.log, offsets.clone(), kind).await,
         };
         let Ok(done) = done else {
             tokio::time::sleep(RETRY_PAUSE).await;
@@ -44,22 +46,23 @@ pub(super) async fn keep_surveying(queues: &Queues, id: QueueId, epoch: u64) {
         // A queue that has wanted two in a row will likely want the next.
         let rest = done.offsets.end..offsets.end;
         if std::mem::take(&mut is_first) || rest.is_empty() {
-            wanted = admit(Some(&done));
+            wanted = admit(Some((&done, kind)));
             continue;
         }
-        let mut next = std::pin::pin!(prepare(queues, id.log, rest, keyed));
+        let mut next = std::pin::pin!(prepare(queues, id.log, rest, kind));
         let early = futures::poll!(&mut next);
-        wanted = admit(Some(&done));
-        prepared = match early {
+        wanted = admit(Some((&done, kind)));
+        let next = match early {
             std::task::Poll::Ready(next) => next.ok(),
             std::task::Poll::Pending if wanted.is_some() => next.await.ok(),
             std::task::Poll::Pending => None,
         };
+        prepared = next.map(|survey| (survey, kind));
     }
 }
 
-fn from_offset(mut survey: Survey, from: Offset, keyed: bool) -> Option<Survey> {
-    (survey.keyed == keyed && survey.offsets.contains(&from)).then(|| {
+fn from_offset(mut survey: Survey, from: Offset) -> Option<Survey> {
+    survey.offsets.contains(&from).then(|| {
         survey.records.drain(..survey.records.partition_point(|it| it.offset < from));
         Survey { offsets: from..survey.offsets.end, ..survey }
     })
@@ -67,15 +70,14 @@ fn from_offset(mut survey: Survey, from: Offset, keyed: bool) -> Option<Survey> 
 
 /// Surveys the first of these offsets.
 async fn prepare(
-    Queues { reader, process, cluster, .. }: &Queues,
+    Queues { reader, process, .. }: &Queues,
     log: LogId,
     offsets: Offsets,
-    keyed: bool,
+    kind: Kind,
 ) -> Result<Survey, Refusal> {
-    let (Offsets { start: from, end }, level) = (offsets, cluster.metadata().level());
+    let (Offsets { start: from, end }, Kind { level, keyed }) = (offsets, kind);
     let (mut batches, applied) = reader.cached_from(log, from, SURVEY_BYTES)?;
     if batches.is_empty() {
-        let kind = Kind { level, keyed };
         let stored = reader.read_log(log, move |it| Ok(from_index(it, from..end, kind))).await?;
         if !stored.offsets.is_empty() {
             return Ok(stored);

@@ -14,6 +14,8 @@ use super::compactor::work_on;
 const PAUSE: Duration = Duration::from_secs(2);
 /// Records that are settled sooner than this are not worth indexing.
 const MIN_WAIT_MS: u64 = 1_000;
+/// How often a log that has not changed is looked at, for an index that was lost or a stretch that failed.
+const RECHECK_MS: u64 = 10_000;
 /// Then the other logs have their turn.
 const STRETCHES_PER_TURN: usize = 128;
 
@@ -24,7 +26,7 @@ struct Watch {
     /// The end of the log, and when it was there.
     seen: (Offset, u64),
     /// While this stays as it is, nothing is left to do.
-    done: Option<(Kind, u64, u64, Offset)>,
+    done: Option<(Kind, u64, u64, Offset, u64)>,
 }
 
 pub(super) async fn keep_indexing(storage: Arc<Storage>) {
@@ -41,13 +43,17 @@ pub(super) async fn keep_indexing(storage: Arc<Storage>) {
             if seen.1 - watch.seen.1 >= MIN_WAIT_MS {
                 watch.waited_below = std::mem::replace(&mut watch.seen, seen).0;
             }
-            let state =
-                Some((plan.kind, plan.through_index, plan.reader.size_bytes(), watch.waited_below));
+            let state = Some((
+                plan.kind,
+                plan.through_index,
+                plan.reader.size_bytes(),
+                watch.waited_below,
+                seen.1 / RECHECK_MS,
+            ));
             if watch.waited_below > 0 && watch.done != state {
                 match index(&storage, log, plan, watch.waited_below).await {
-                    Some(STRETCHES_PER_TURN) => has_more = true,
-                    Some(_) => watch.done = state,
-                    None => {}
+                    Some(true) => has_more = true,
+                    Some(false) | None => watch.done = state,
                 }
             }
             watches.insert(log, watch);
@@ -68,15 +74,15 @@ async fn deep_logs(Storage { shards, .. }: &Storage) -> Vec<LogId> {
     deep
 }
 
-/// Returns how many stretches it has added, or `None` if it was overtaken or something failed.
-async fn index(storage: &Storage, log: LogId, plan: Plan, below: Offset) -> Option<usize> {
+/// Returns whether more can be done at once, or `None` if it was overtaken or could not write.
+async fn index(storage: &Storage, log: LogId, plan: Plan, below: Offset) -> Option<bool> {
     let (reader, kind) = (plan.reader.clone(), plan.kind);
     let stretches = work_on(storage, log, move |_| {
         let needs = |it: std::ops::Range<Offset>| plan.needs(it.start..it.end.min(below));
         let suits = |stored| kind.is_met_by(stored);
         plan.reader.unindexed(plan.through_index, suits, needs, STRETCHES_PER_TURN)
     });
-    let stretches = stretches.await?;
+    let (stretches, mut has_added) = (stretches.await?, false);
     for stretch in stretches.iter().cloned() {
         let (reader, permit) = (reader.clone(), storage.process.budgets.opener().await);
         let written = work_on(storage, log, move |_| {
@@ -86,7 +92,10 @@ async fn index(storage: &Storage, log: LogId, plan: Plan, below: Offset) -> Opti
                 encode(stretch.offsets.clone(), kind, &batches)
             })
         });
-        written.await.filter(|is_written| *is_written)?;
+        // One that cannot be read does not keep the later ones from being indexed.
+        if let Some(is_written) = written.await {
+            has_added = is_written.then_some(true)?;
+        }
     }
-    Some(stretches.len())
+    Some(has_added && stretches.len() == STRETCHES_PER_TURN)
 }

@@ -15,6 +15,8 @@ use crate::partitions::cache::{self, Cached};
 const MIN_READ_AHEAD_BYTES: usize = 64 << 10;
 const MAX_SEQUENTIAL_BYTES: usize = 256 << 10;
 const MAX_SCATTERED_BYTES: usize = 2 << 20;
+/// While a fetch waits with nothing, since each piece may be a seek on a cold disk.
+const MAX_AWAITED_BYTES: usize = 256 << 10;
 /// So many upcoming records show how they lie. They are enough to pay for a batch of 1 MiB.
 const SAMPLE_RECORDS: u64 = 128;
 /// Records are read in sequence if that takes no more than this for each.
@@ -38,6 +40,14 @@ pub(super) struct ReadAhead {
 impl ReadAhead {
     fn is_half_used(&self) -> bool {
         self.window > 0 && 2 * self.used >= self.window
+    }
+
+    /// Whether reading in sequence since the last miss would have paid. Under key order that is all
+    /// there is to go by, as only each key's next record is known.
+    fn has_moved_densely_to(&self, missing: Offset, record_bytes: u64) -> bool {
+        let passed = self.missed.filter(|last| *last < missing).map(|last| missing.abs_diff(last));
+        passed
+            .is_some_and(|it| it.saturating_mul(record_bytes) <= self.used * DENSE_BYTES_PER_RECORD)
     }
 
     fn next_window(&mut self, needed: u64) -> u64 {
@@ -74,7 +84,9 @@ impl Queues<'_> {
             return;
         };
         let (end, through_index) = (partition.end_offset, partition.applied);
-        let record_bytes = reader.size_bytes() / end.abs_diff(partition.start_offset).max(1) + 1;
+        let sample = queue.dispatcher.upcoming(SAMPLE_RECORDS);
+        let record_bytes =
+            reader.bytes_per_offset(missing.or(sample.first().map(|it| it.start)).unwrap_or(0));
         let bytes_for = |each: u64, most: usize| {
             (needed.saturating_mul(each) as usize).max(ahead_bytes).min(cache.max_load_bytes(most))
         };
@@ -82,11 +94,11 @@ impl Queues<'_> {
             let lacking = upcoming.into_iter().filter_map(|it| cache.lacking_from(log, it));
             lacking.filter(|it| ledger.redriven().get(&it.start).is_none())
         };
+        let is_following = missing.is_some_and(|at| ahead.has_moved_densely_to(at, record_bytes));
         let is_repeated = std::mem::replace(&mut ahead.missed, missing) == missing;
 
-        let sample = queue.dispatcher.upcoming(SAMPLE_RECORDS);
         let is_foreseen = missing.is_none_or(|at| sample.iter().any(|it| it.contains(&at)));
-        let task = if is_foreseen && is_dense(&sample, record_bytes, end) {
+        let task = if is_foreseen && is_dense(&sample, record_bytes, end, is_following) {
             (ahead.window, ahead.used) = (0, 0);
             let Some(missing) = missing else { return };
             let max_bytes = bytes_for(record_bytes, MAX_SEQUENTIAL_BYTES);
@@ -105,7 +117,8 @@ impl Queues<'_> {
                 return;
             }
             let each = record_bytes.max(SCATTERED_BYTES_PER_RECORD);
-            let max_bytes = bytes_for(each, MAX_SCATTERED_BYTES);
+            let most = if needed > 0 { MAX_AWAITED_BYTES } else { MAX_SCATTERED_BYTES };
+            let max_bytes = bytes_for(each, most);
             Task::LoadScattered { log, wanted, end, through_index, max_bytes }
         };
         cache.begin_load(log);
@@ -113,13 +126,14 @@ impl Queues<'_> {
     }
 }
 
-/// A few records say nothing of what follows them, unless that is the end of the log.
-fn is_dense(sample: &[Offsets], record_bytes: u64, log_end: Offset) -> bool {
+/// A few records say nothing of what follows them, unless that is the end of the log or those before
+/// them lay close together too.
+fn is_dense(sample: &[Offsets], record_bytes: u64, log_end: Offset, is_following: bool) -> bool {
     let records: u64 = sample.iter().map(|it| it.end.abs_diff(it.start)).sum();
     let start = sample.iter().map(|it| it.start).min().unwrap_or(0);
     let end = sample.iter().map(|it| it.end).max().unwrap_or(0);
     let span = end.abs_diff(start);
-    (records >= SAMPLE_RECORDS || end >= log_end)
+    (records >= SAMPLE_RECORDS || end >= log_end || is_following)
         && (span == records
             || span.saturating_mul(record_bytes) <= records * DENSE_BYTES_PER_RECORD)
 }
@@ -158,10 +172,18 @@ mod tests {
 
     #[test]
     fn records_are_read_in_sequence_only_if_many_lie_close_together() {
-        let dense = |sample: &[Offsets], bytes| is_dense(sample, bytes, 1_000_000);
+        let dense = |sample: &[Offsets], bytes| is_dense(sample, bytes, 1_000_000, false);
         assert!(dense(&every(1, 128), 500_000) && dense(&every(10, 128), 1_100));
         assert!(!dense(&every(20, 128), 1_100) && !dense(&every(1, 5), 1_100));
-        assert!(is_dense(&every(1, 5), 1_100, 5));
+        assert!(is_dense(&every(1, 5), 1_100, 5, false));
+    }
+
+    #[test]
+    fn a_few_keys_that_move_through_the_log_are_read_in_sequence() {
+        let ahead = ReadAhead { window: 0, used: 10, missed: Some(1_000) };
+        let moved = [999, 1_010, 2_000].map(|missing| ahead.has_moved_densely_to(missing, 1_100));
+        assert_eq!(moved, [false, true, false]);
+        assert!(is_dense(&every(1, 10), 1_100, 1_000_000, true));
     }
 
     #[test]
