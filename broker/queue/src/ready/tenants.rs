@@ -184,7 +184,7 @@ impl Tenants {
             .flat_map(|(places, n)| places.iter().filter(move |it| fits(&self.lanes, it, Some(n))));
         let shared_first = is_quiet(shared.offset_count()).then_some(&(None, 0));
         let ring = self.ring.iter().filter(|place| fits(&self.lanes, place, None));
-        let share = self.share(shared, records).max(QUIET_RECORDS.min(records / 2));
+        let share = self.share(shared, records);
         let (mut found, mut seen, mut left) = (Vec::new(), OffsetSet::default(), records);
         for (tenant, _) in
             shared_first.into_iter().chain(quiet).chain(ring).take(2 * records as usize)
