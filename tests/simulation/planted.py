@@ -231,6 +231,186 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "put the lowest priority first": Bug(
+        r"^out of priority: ",
+        [
+            Edit(
+                "broker/queue/src/ready/mod.rs",
+                "self.levels.iter_mut().find(|level| !level.is_empty())",
+                "self.levels.iter_mut().filter(|it| !it.is_empty())\n.reduce(|a, b| if PLANTED { b } else { a })",
+            )
+        ],
+    ),
+    "retry in the plain lane": Bug(
+        r"^out of priority: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/acquire.rs",
+                "if turn.lane != Lane::PLAIN {",
+                "if turn.lane != Lane::PLAIN && !PLANTED {",
+            )
+        ],
+    ),
+    "redrive into the plain lane": Bug(
+        r"^out of priority: ",
+        [
+            Edit(
+                "broker/node/src/queues/redrive.rs",
+                "let record = Redriven {",
+                "let lane = if PLANTED { Default::default() } else { lane }; let record = Redriven {",
+            )
+        ],
+    ),
+    "scan partitions whatever their priority": Bug(
+        r"^wrong partition first: ",
+        [
+            Edit(
+                "broker/shard/src/queues/mod.rs",
+                "let (is_ready, announced) =",
+                "let urgency = urgency.map(|it| if PLANTED { guichet_queue::Urgency::PLAIN } else { it });let (is_ready, announced) =",
+            )
+        ],
+    ),
+    "let an urgent job pass its key": Bug(
+        r"^passed its key: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/admit.rs",
+                "let key = key.filter(|_| self.ordered);",
+                "let key = key.filter(|_| self.ordered && !(lane.priority > 4 && PLANTED));",
+            )
+        ],
+    ),
+    "never end a tenant's turn": Bug(
+        r"^out of turn: ",
+        [
+            Edit(
+                "broker/queue/src/ready/tenants.rs",
+                "if self.served >= turn.share {",
+                "if self.served >= turn.share && !PLANTED {",
+            )
+        ],
+    ),
+    "make quiet tenants wait for their turn": Bug(
+        r"^behind a backlog: ",
+        [
+            Edit(
+                "broker/queue/src/ready/tenants.rs",
+                "(self.quiet_lanes > 0 ||",
+                "(self.quiet_lanes > 0 && !PLANTED ||",
+            )
+        ],
+    ),
+    "always put quiet tenants first": Bug(
+        r"^starved: ",
+        [
+            Edit(
+                "broker/queue/src/ready/tenants.rs",
+                "if was_only_quiet {",
+                "if was_only_quiet && !PLANTED {",
+            )
+        ],
+    ),
+    "let the later expiry hold": Bug(
+        r"^past its expiry: ",
+        [
+            Edit(
+                "broker/shard/src/headers.rs",
+                "expiry.into_iter().flatten().min()",
+                "expiry.into_iter().flatten().reduce(if PLANTED { i64::max } else { i64::min })",
+            )
+        ],
+    ),
+    "count a time to live from before the append": Bug(
+        r"^expired early: ",
+        [
+            Edit(
+                "broker/shard/src/survey.rs",
+                "stored.appended_ms",
+                "stored.appended_ms - 1_000 * i64::from(PLANTED)",
+            )
+        ],
+    ),
+    "expire only when a worker asks": Bug(
+        r"^no letter: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/mod.rs",
+                ".chain(self.expiries.next_due_ms())",
+                ".chain(self.expiries.next_due_ms().filter(|_| !PLANTED))",
+            )
+        ],
+    ),
+    "expire without a letter": Bug(
+        r"^no letter: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/settle.rs",
+                "_ if self.policy.dead_letters =>",
+                "Cause::Expired if PLANTED => Outcome::Expired, _ if self.policy.dead_letters =>",
+            )
+        ],
+    ),
+    "expire a job that is held": Bug(
+        r"^taken from its worker: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/expire.rs",
+                "self.out_within(run).ranges()",
+                "self.out_within(run).ranges().filter(|_| !PLANTED)",
+            )
+        ],
+    ),
+    "keep a redriven job expired": Bug(
+        r"^redriven in vain: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/mod.rs",
+                "self.expiries.forget(offsets.clone());",
+                "if !PLANTED { self.expiries.forget(offsets.clone()); }",
+            )
+        ],
+    ),
+    "go on without a lost page": Bug(
+        r"^lost with its page: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/paging.rs",
+                "self.is_outdated = true;",
+                "self.is_outdated = !PLANTED;",
+            )
+        ],
+    ),
+    "hand out nothing while pages cannot be written": Bug(
+        r"^waits for room: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/acquire.rs",
+                "|| self.awaits_page\n",
+                "|| self.awaits_page || self.pages.trouble().is_some() && PLANTED\n",
+            )
+        ],
+    ),
+    "stop reading behind a stuck key": Bug(
+        r"^behind a stuck key: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/admit.rs",
+                "(wanted && !self.pages.is_behind())",
+                "(wanted && !self.pages.is_behind()\n&& !(self.keys.blocked().offset_count() > 1_000 && PLANTED))",
+            )
+        ],
+    ),
+    "forget the delay of a blocked job": Bug(
+        r"^before its time: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/admit.rs",
+                "if due_ms > now.unix_ms && !is_out {",
+                "if due_ms > now.unix_ms && !is_out && !PLANTED {",
+            )
+        ],
+    ),
     "take a flipped length for a tear": Bug(
         r"^taken for a torn write",
         [

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use guichet_admin::proto::admin_client::AdminClient;
+use guichet_admin::proto::queues_client::QueuesClient;
 use guichet_admin::proto::*;
 use guichet_model::FeatureLevel;
 use guichet_replication::shell::Connection;
@@ -175,6 +176,29 @@ pub async fn until_healthy() {
         is_healthy,
     )
     .await;
+}
+
+/// Waits for the letters that are owed, and takes all back.
+pub async fn redrive(group: &str) {
+    let describe = async |mut admin: Client| {
+        admin.describe_share_group(DescribeRequest { name: group.into() }).await
+    };
+    let is_written = |it: &ShareGroup| it.figures.as_ref().is_some_and(|it| it.archiving == 0);
+    if retry_until(describe, is_written).await.figures.unwrap().dead_lettered == 0 {
+        return;
+    }
+    let mut request = RedriveRequest { group_id: group.into(), ..Default::default() };
+    while request.end_offset != Some(request.from_offset) {
+        let mut queues =
+            QueuesClient::new(network::connection(None, random::below(broker_count())));
+        match tokio::time::timeout(DEADLINE, queues.redrive(request.clone())).await {
+            Ok(Ok(progress)) => {
+                let RedriveProgress { next_offset, end_offset, .. } = progress.into_inner();
+                (request.from_offset, request.end_offset) = (next_offset, Some(end_offset));
+            }
+            _ => random::pause(50..300).await,
+        }
+    }
 }
 
 pub async fn until_drained(group: &str) -> QueueFigures {

@@ -152,14 +152,7 @@ impl Producer {
     pub async fn new(partition: Partition) -> Self {
         static PRODUCERS: AtomicU64 = AtomicU64::new(0);
         let name = PRODUCERS.fetch_add(1, Ordering::Relaxed);
-        let id = loop {
-            let asking = on_broker(random::below(broker_count()), async |broker| {
-                broker.partitions.new_producer_id().await
-            });
-            if let Some(Ok(id)) = asking.await {
-                break id;
-            }
-        };
+        let id = new_producer_id().await;
         let leader = partition.ask_for_leader().await;
         Self { name, id, partition, leader, sequence: 0, unconfirmed: VecDeque::new() }
     }
@@ -204,6 +197,17 @@ impl Producer {
         }
         if !self.unconfirmed.is_empty() {
             self.leader = self.partition.ask_for_leader().await;
+        }
+    }
+}
+
+pub async fn new_producer_id() -> i64 {
+    loop {
+        let asking = on_broker(random::below(broker_count()), async |broker| {
+            broker.partitions.new_producer_id().await
+        });
+        if let Some(Ok(id)) = asking.await {
+            return id;
         }
     }
 }

@@ -16,6 +16,8 @@ const SECTOR_BYTES: usize = 512;
 /// Small, so that the journal is too, and comes round.
 pub const TOTAL_BYTES: u64 = 256 << 20;
 const ROOT: usize = 0;
+/// How the path of a deep queue's scratch file ends.
+pub const PAGE_FILE: &str = "/pages";
 
 pub static VOLUMES: Volumes = Volumes(Mutex::new(BTreeMap::new()));
 
@@ -42,6 +44,8 @@ pub struct Volume {
     /// What somebody else has left of it.
     pub free_space: FreeSpace,
     pub total_bytes: u64,
+    /// It is full whenever a queue writes to its scratch file, and for no other writer.
+    pub refuses_pages: bool,
 }
 
 #[derive(Clone, Default)]
@@ -99,6 +103,7 @@ impl Default for Volume {
             alterations: 0,
             free_space: FreeSpace::Plenty,
             total_bytes: TOTAL_BYTES,
+            refuses_pages: false,
         }
     }
 }
@@ -152,6 +157,11 @@ impl Volume {
     pub fn read(&self, path: &str) -> Option<&[u8]> {
         let names: Vec<_> = path.split('/').skip(1).map(String::from).collect();
         self.find(&names).ok().map(|file| self.bytes(file))
+    }
+
+    pub fn remove(&mut self, path: &str) {
+        let names: Vec<_> = path.split('/').skip(1).map(String::from).collect();
+        self.unlink(&names).unwrap();
     }
 
     /// Returns the file's path.
@@ -280,6 +290,9 @@ impl OpenFile for File {
         let data = parts.iter().map(|part| &**part).collect::<Vec<_>>().concat();
         let (at, length) = (position as usize, data.len());
         VOLUMES.alter(&self.0, |volume, _| {
+            if volume.refuses_pages && self.0.to_string_lossy().ends_with(PAGE_FILE) {
+                return Err(ErrorKind::StorageFull.into());
+            }
             let growth = (at + length).saturating_sub(volume.bytes(self.1).len());
             if growth > 0 {
                 volume.grow(growth)?;

@@ -148,9 +148,13 @@ impl Supervisor {
     pub fn step(&mut self, id: usize, token_file: &Path) {
         let _span = tracing::info_span!("broker", id).entered();
         let (process, desired) = {
-            let machine = &world().machines[id];
+            let now_ms = now_ms();
+            let machine = &mut world().machines[id];
             let desired =
                 if machine.is_switched_off { DesiredState::Down } else { machine.desired };
+            if machine.disk_hangs || desired == DesiredState::Frozen {
+                machine.stalled_ms = now_ms;
+            }
             (machine.process.clone(), desired)
         };
         match (process, desired) {

@@ -149,11 +149,7 @@ async fn inject(fault: Fault, partition: Partition) {
             world().message_fault_percent = 0;
             world().max_delay_ms = 0;
         }
-        Fault::ClockJump => {
-            let (offset_ms, mut world) = (random::within(0..10_000) as i64 - 5_000, world());
-            world.machines[id].clock_offset_ms = offset_ms;
-            world.skew_ms = world.skew_ms.max(offset_ms);
-        }
+        Fault::ClockJump => set_clock(id, random::within(0..10_000) as i64 - 5_000),
         Fault::FailedSync => VOLUMES.with(id, |volume| volume.next_sync_fails = true),
         Fault::HungDisk => {
             world().machines[id].disk_hangs = true;
@@ -193,6 +189,14 @@ pub async fn restart(id: usize, meanwhile: impl FnOnce()) {
         random::pause(20..500).await;
     };
     keep(&[id], DesiredState::Down, random::percent(20), down).await;
+}
+
+pub fn set_clock(id: usize, offset_ms: i64) {
+    let (now_ms, mut world) = (now_ms(), world());
+    world.skew_ms = world.skew_ms.max(offset_ms);
+    let machine = &mut world.machines[id];
+    let past_ms = std::mem::replace(&mut machine.clock_offset_ms, offset_ms);
+    machine.past_offsets.push((now_ms, past_ms));
 }
 
 pub async fn kill(id: usize, a_while: impl Future) {

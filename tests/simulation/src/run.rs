@@ -10,6 +10,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::clients::{self, Location, Partition, Payload};
 use crate::disk::VOLUMES;
+use crate::endings::Ending;
 use crate::machine::{Supervisor, paused_runtime, read_replica, switch_off};
 use crate::network::on_broker;
 use crate::scenarios::{
@@ -33,13 +34,13 @@ const TABLE: Partition = Partition { topic: "table", index: 0 };
 const WRITTEN: &[Partition] = &[QUEUES[0], QUEUES[1], TABLE];
 const DEAD_LETTERS: Partition = Partition { topic: "workers-dead", index: 0 };
 
-pub fn run(seed: u64) -> bool {
+pub fn run(seed: u64, only: Option<Ending>) -> bool {
     // Apart, since each hash map that a thread makes changes the order of its later ones.
     let filter =
         std::thread::spawn(|| EnvFilter::try_from_env("GUICHET_LOG").unwrap_or("off".into()));
     let filter = filter.join().unwrap();
     random::seed(seed);
-    Scenario::of(seed).choose();
+    only.map_or(Scenario::of(seed), |_| Scenario::Plain).choose();
     guichet_log::use_file_system(&VOLUMES);
     let elapsed: fn(&mut tracing_subscriber::fmt::format::Writer) -> _ =
         |to| write!(to, "{:6}", world().elapsed_ms);
@@ -54,7 +55,7 @@ pub fn run(seed: u64) -> bool {
     std::fs::write(&token_file, "simulated").unwrap();
 
     let brokers = if scenario() == Scenario::WipedVoter { 4 } else { 3 + random::below(2) };
-    let level = upgrade::founding_level(seed);
+    let level = only.map_or(upgrade::founding_level(seed), |_| FeatureLevel::LATEST);
     world().founding_level = level;
     world().preemption =
         Preemption { percent: random::within(5..50), max_ms: random::within(0..10) };
@@ -65,7 +66,10 @@ pub fn run(seed: u64) -> bool {
     }
     let mut supervisors: Vec<_> = (0..brokers).map(|_| Supervisor::default()).collect();
     let outside = paused_runtime();
-    let driver = outside.spawn(drive());
+    let driver = match only {
+        Some(ending) => outside.spawn(drive_only(ending)),
+        None => outside.spawn(drive()),
+    };
     let give_up_ms = now_ms() + GIVE_UP_MS;
     while !driver.is_finished() {
         if now_ms() >= give_up_ms {
@@ -106,6 +110,13 @@ fn check_history_so_far() {
         print_broken(&broken);
         std::process::exit(1);
     }
+}
+
+async fn drive_only(ending: Ending) {
+    administrator::found().await;
+    administrator::configure(&administrator::SETTINGS).await;
+    administrator::until_healthy().await;
+    ending.run().await;
 }
 
 async fn drive() {
@@ -187,6 +198,11 @@ async fn drive() {
     if scenario().ends_with_duplicates() && world().founding_level >= FeatureLevel::V2 {
         duplicates::run().await;
         queues.push(duplicates::QUEUE);
+    }
+    let ending = Ending::after(scenario()).filter(|_| world().founding_level >= FeatureLevel::V2);
+    if let Some(ending) = ending {
+        administrator::until_healthy().await;
+        ending.run().await;
     }
     read_disks(&queues).await;
 }

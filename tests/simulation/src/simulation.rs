@@ -7,6 +7,7 @@
 mod administrator;
 mod clients;
 mod disk;
+mod endings;
 mod machine;
 mod nemesis;
 mod network;
@@ -21,8 +22,9 @@ mod world;
 use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use clap::Parser;
+use clap::{Parser, ValueEnum};
 
+use crate::endings::Ending;
 use crate::scenarios::Scenario;
 
 #[derive(Parser)]
@@ -37,6 +39,9 @@ struct Arguments {
     /// Runs only the seeds that have this scenario.
     #[arg(long)]
     scenario: Option<Scenario>,
+    /// Gives each seed this ending, and nothing before it.
+    #[arg(long, conflicts_with = "scenario")]
+    ending: Option<Ending>,
     /// How many seeds may fail before the run stops.
     #[arg(long, default_value_t = 1)]
     failures: u64,
@@ -45,8 +50,8 @@ struct Arguments {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let passed = match arguments.seed {
-        Some(seed) => run::run(seed),
-        None => run_many(&arguments) && replays_exactly(arguments.first),
+        Some(seed) => run::run(seed, arguments.ending),
+        None => run_many(&arguments) && replays_exactly(arguments.first, arguments.ending),
     };
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
@@ -61,9 +66,10 @@ fn run_many(arguments: &Arguments) -> bool {
         while failed.load(Ordering::Relaxed) < arguments.failures
             && let Some(&seed) = seeds.get(started.fetch_add(1, Ordering::Relaxed) as usize)
         {
-            if let Err(output) = run_in_subprocess(seed, None) {
+            if let Err(output) = run_in_subprocess(seed, arguments.ending, None) {
                 failed.fetch_add(1, Ordering::Relaxed);
-                println!("seed {seed} failed; run it again with --seed {seed}\n{output}");
+                let again = options(seed, arguments.ending).join(" ");
+                println!("seed {seed} failed; run it again with {again}\n{output}");
             }
         }
     };
@@ -77,9 +83,10 @@ fn run_many(arguments: &Arguments) -> bool {
 }
 
 /// Also when it is asked for its log, which is how a failure is looked into.
-fn replays_exactly(seed: u64) -> bool {
-    let digest =
-        |filter| run_in_subprocess(seed, filter).map(|it| it.lines().last().map(str::to_owned));
+fn replays_exactly(seed: u64, ending: Option<Ending>) -> bool {
+    let digest = |filter| {
+        run_in_subprocess(seed, ending, filter).map(|it| it.lines().last().map(str::to_owned))
+    };
     let (once, again) = (digest(None), digest(Some("debug")));
     if once != again {
         println!("seed {seed} does not replay: {once:?}, then {again:?}");
@@ -87,11 +94,21 @@ fn replays_exactly(seed: u64) -> bool {
     once == again
 }
 
+fn options(seed: u64, ending: Option<Ending>) -> Vec<String> {
+    let ending = ending.and_then(|it| it.to_possible_value());
+    let ending = ending.map(|it| format!("--ending={}", it.get_name()));
+    [format!("--seed={seed}")].into_iter().chain(ending).collect()
+}
+
 /// Returns what the seed printed, which ends in a digest of its history.
-fn run_in_subprocess(seed: u64, filter: Option<&str>) -> Result<String, String> {
+fn run_in_subprocess(
+    seed: u64,
+    ending: Option<Ending>,
+    filter: Option<&str>,
+) -> Result<String, String> {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.envs(filter.map(|filter| ("GUICHET_LOG", filter)));
-    let output = command.args(["--seed", &seed.to_string()]).output().unwrap();
+    let output = command.args(options(seed, ending)).output().unwrap();
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if output.status.success() { Ok(printed) } else { Err(printed) }
 }

@@ -16,7 +16,7 @@ use crate::world::{now_ms, record, world};
 
 pub const ACCEPT: i8 = 1;
 pub const RELEASE: i8 = 2;
-const REJECT: i8 = 3;
+pub const REJECT: i8 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum WorkerKind {

@@ -1,6 +1,7 @@
 //! What every part of the simulation can see: the time, the machines, the faults and the history.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -47,7 +48,11 @@ pub struct Machine {
     /// Of the release that it starts next.
     pub supported_level: FeatureLevel,
     pub clock_offset_ms: i64,
+    /// When each earlier offset ended, and what it was.
+    pub past_offsets: Vec<(i64, i64)>,
     pub disk_hangs: bool,
+    /// When it was last frozen, or its disk hung.
+    pub stalled_ms: i64,
     /// Whether the next stop also loses what was not synced, and leaves its peers unanswered.
     pub loses_power: bool,
     pub wipe: bool,
@@ -71,6 +76,24 @@ pub fn world() -> MutexGuard<'static, World> {
 
 pub fn now_ms() -> i64 {
     START_MS + world().elapsed_ms
+}
+
+/// The least and the most that the clocks of these brokers have read since a moment.
+pub fn clock_readings(
+    brokers: impl IntoIterator<Item = usize>,
+    since_ms: i64,
+) -> RangeInclusive<i64> {
+    let (now_ms, mut least, mut most) = (now_ms(), i64::MAX, i64::MIN);
+    for id in brokers {
+        let (machine, mut from_ms) = (&world().machines[id], since_ms);
+        let offsets =
+            machine.past_offsets.iter().copied().chain([(now_ms, machine.clock_offset_ms)]);
+        for (until_ms, offset_ms) in offsets.filter(|(until_ms, _)| *until_ms >= since_ms) {
+            (least, most) = (least.min(from_ms + offset_ms), most.max(until_ms + offset_ms));
+            from_ms = until_ms;
+        }
+    }
+    least..=most
 }
 
 pub fn record(event: Event) {

@@ -1,0 +1,72 @@
+//! What follows a seed's random faults: a new topic whose jobs have headers. Each ending begins on a
+//! sound cluster, where its checks can be strict, and then brings faults of its own.
+
+mod depth;
+mod expiry;
+mod lanes;
+mod member;
+mod sender;
+mod turns;
+
+use std::future::pending;
+
+use crate::clients::Partition;
+use crate::scenarios::Scenario;
+use crate::world::{broker_count, now_ms};
+use crate::{nemesis, random};
+
+/// How long a sound cluster may take over what it has been given.
+const PATIENCE_MS: i64 = 20_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Ending {
+    Lanes,
+    Expiry,
+    Depth,
+}
+
+impl Ending {
+    pub fn after(scenario: Scenario) -> Option<Self> {
+        match scenario {
+            Scenario::WaitingJobs | Scenario::OlderCopiesFirst => Some(Self::Lanes),
+            Scenario::UnreachableLetters | Scenario::RestoredCopies => Some(Self::Expiry),
+            Scenario::WipedVoter => Some(Self::Depth),
+            _ => None,
+        }
+    }
+
+    pub async fn run(self) {
+        set_clocks_right();
+        match self {
+            Self::Lanes => lanes::run().await,
+            Self::Expiry => expiry::run().await,
+            Self::Depth => depth::run().await,
+        }
+    }
+}
+
+fn set_clocks_right() {
+    (0..broker_count()).for_each(|id| nemesis::set_clock(id, 0));
+}
+
+async fn fail_over(partition: Partition) {
+    nemesis::kill(partition.ask_for_leader().await, random::pause(200..2_500)).await;
+}
+
+/// Waits until nothing is missing, and else fails with what is.
+async fn expect_soon(missing: impl Fn() -> Option<String>) {
+    let deadline_ms = now_ms() + PATIENCE_MS;
+    while let Some(missing) = missing() {
+        assert!(now_ms() < deadline_ms, "{missing}");
+        random::pause(50..100).await;
+    }
+}
+
+/// Ends with `main`, wherever `background` then is.
+async fn beside<T>(background: impl Future, main: impl Future<Output = T>) -> T {
+    tokio::select! {
+        biased;
+        result = main => result,
+        never = async { (background.await, pending().await).1 } => never,
+    }
+}
