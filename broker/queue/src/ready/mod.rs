@@ -1,10 +1,12 @@
 //! The records that may go out, and which goes next: by priority, then the tenants in turn, then offset.
 
+mod quiet_streak;
 mod tenant_lane;
 mod tenants;
 
 use guichet_model::Offset;
 
+use self::quiet_streak::QuietStreak;
 use self::tenants::Tenants;
 use crate::offset_set::OffsetSet;
 use crate::paged::{First, Pages};
@@ -45,6 +47,7 @@ struct Level {
     shared: OffsetSet,
     /// Only while it has records.
     tenants: Option<Box<Tenants>>,
+    streak: QuietStreak,
     /// Records that left a tenant's lane unseen, and that it may still count.
     miscounted: u64,
 }
@@ -59,7 +62,8 @@ impl Level {
     }
 
     fn urgency(&self) -> Urgency {
-        let is_quiet = self.tenants.as_ref().is_some_and(|it| it.is_quiet_next(&self.shared));
+        let is_quiet =
+            self.tenants.as_ref().is_some_and(|it| it.is_quiet_next(&self.shared, self.streak));
         Urgency { priority: self.priority, is_quiet }
     }
 
@@ -128,7 +132,9 @@ impl Ready {
             return First::Empty;
         };
         match &mut level.tenants {
-            Some(tenants) => tenants.next(level.priority, &level.shared, wanted, pages),
+            Some(tenants) => {
+                tenants.next(level.priority, &level.shared, level.streak, wanted, pages)
+            }
             None => level.shared.ranges().next().map_or(First::Empty, |offsets| {
                 let lane = Lane { priority: level.priority, tenant: None };
                 First::Is(Turn { offsets, lane, urgency: level.urgency(), share: u64::MAX })
@@ -138,14 +144,15 @@ impl Ready {
 
     /// Takes the first records of the turn that [`next`](Self::next) has just given.
     pub fn take(&mut self, turn: &Turn, offsets: Offsets, pages: &mut Pages) {
-        if let Some(tenants) = self.level(turn.lane).and_then(|it| it.tenants.as_mut()) {
-            tenants.note_served(turn, width(&offsets));
+        if let Some(Level { tenants, streak, .. }) = self.level(turn.lane) {
+            streak.note_served(turn.urgency);
+            tenants.iter_mut().for_each(|it| it.note_served(turn, width(&offsets)));
         }
         self.remove_from(turn.lane, offsets, pages);
     }
 
     pub fn end_delivery(&mut self) {
-        self.levels.iter_mut().flat_map(|it| &mut it.tenants).for_each(|it| it.end_delivery());
+        self.levels.iter_mut().for_each(|it| it.streak.end_delivery());
     }
 
     pub fn remove_from(&mut self, lane: Lane, offsets: Offsets, pages: &mut Pages) {
@@ -166,7 +173,7 @@ impl Ready {
         let (mut found, mut left) = (Vec::new(), records);
         for level in &self.levels {
             let runs = match &level.tenants {
-                Some(tenants) => tenants.upcoming(&level.shared, left),
+                Some(tenants) => tenants.upcoming(&level.shared, level.streak, left),
                 None => first_records(level.shared.ranges(), left).collect(),
             };
             left -= runs.iter().map(width).sum::<u64>();

@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use super::quiet_streak::QuietStreak;
 use super::tenant_lane::TenantLane;
 use super::{TenantCount, Turn, first_records};
 use crate::offset_set::OffsetSet;
@@ -29,9 +30,6 @@ pub(super) struct Tenants {
     /// By how many records they have received, from one.
     quiet: [VecDeque<Place>; QUIET_RECORDS as usize],
     quiet_lanes: usize,
-    quiet_streak: u8,
-    /// Whether all that the current delivery has had from here was for being quiet.
-    was_only_quiet: Option<bool>,
 }
 
 impl Default for Tenants {
@@ -44,8 +42,6 @@ impl Default for Tenants {
             served: 0,
             quiet: Default::default(),
             quiet_lanes: 0,
-            quiet_streak: 0,
-            was_only_quiet: None,
         }
     }
 }
@@ -83,9 +79,8 @@ impl Tenants {
         })
     }
 
-    pub fn is_quiet_next(&self, shared: &OffsetSet) -> bool {
-        self.quiet_streak < Urgency::MAX_QUIET_STREAK
-            && (self.quiet_lanes > 0 || is_quiet(shared.offset_count()))
+    pub fn is_quiet_next(&self, shared: &OffsetSet, streak: QuietStreak) -> bool {
+        streak.may_go_on() && (self.quiet_lanes > 0 || is_quiet(shared.offset_count()))
     }
 
     pub fn insert(&mut self, offsets: Offsets, tenant: TenantHash, pages: &mut Pages) {
@@ -131,11 +126,12 @@ impl Tenants {
         &mut self,
         priority: u8,
         shared: &OffsetSet,
+        streak: QuietStreak,
         wanted: u64,
         pages: &mut Pages,
     ) -> First<Turn> {
         while !self.lanes.is_empty() {
-            let urgency = Urgency { priority, is_quiet: self.is_quiet_next(shared) };
+            let urgency = Urgency { priority, is_quiet: self.is_quiet_next(shared, streak) };
             let tenant = match urgency.is_quiet {
                 true if is_quiet(shared.offset_count()) => None,
                 true => self.first_quiet(),
@@ -159,7 +155,6 @@ impl Tenants {
     }
 
     pub fn note_served(&mut self, turn: &Turn, records: u64) {
-        *self.was_only_quiet.get_or_insert(true) &= turn.urgency.is_quiet;
         if !turn.urgency.is_quiet {
             self.served += records;
             if self.served >= turn.share {
@@ -172,14 +167,8 @@ impl Tenants {
         }
     }
 
-    pub fn end_delivery(&mut self) {
-        if let Some(was_only_quiet) = self.was_only_quiet.take() {
-            self.quiet_streak = if was_only_quiet { self.quiet_streak + 1 } else { 0 };
-        }
-    }
-
-    pub fn upcoming(&self, shared: &OffsetSet, records: u64) -> Vec<Offsets> {
-        let quiet = self.quiet.iter().zip(1..).filter(|_| self.is_quiet_next(shared));
+    pub fn upcoming(&self, shared: &OffsetSet, streak: QuietStreak, records: u64) -> Vec<Offsets> {
+        let quiet = self.quiet.iter().zip(1..).filter(|_| self.is_quiet_next(shared, streak));
         let quiet = quiet
             .flat_map(|(places, n)| places.iter().filter(move |it| fits(&self.lanes, it, Some(n))));
         let shared_first = is_quiet(shared.offset_count()).then_some(&(None, 0));

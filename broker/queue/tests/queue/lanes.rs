@@ -133,6 +133,21 @@ fn a_stream_of_quiet_tenants_leaves_the_others_their_turns() {
 }
 
 #[test]
+fn a_tenant_whose_every_job_sends_the_next_does_not_starve_the_records_without_one() {
+    let mut rig = Rig::new(Policy::default());
+    rig.produce_plain(100);
+    rig.produce(&of_tenant(1, 1));
+    let mut plain = 0;
+    for _ in 0..50 {
+        match work(&mut rig, 1)[0] {
+            ..100 => plain += 1,
+            _ => _ = rig.produce(&of_tenant(1, 1)),
+        }
+    }
+    assert_eq!(plain, 10);
+}
+
+#[test]
 fn the_figures_by_tenant_follow_a_skip() {
     let mut rig = Rig::new(Policy::default());
     rig.produce(&[of_tenant(1, 10), of_tenant(2, 6), vec![job(9, Some(2)); 2]].concat());
