@@ -237,7 +237,8 @@ BUGS: dict[str, Bug] = {
             Edit(
                 "broker/queue/src/ready/mod.rs",
                 "self.levels.iter_mut().find(|level| !level.is_empty())",
-                "self.levels.iter_mut().filter(|it| !it.is_empty())\n.reduce(|a, b| if PLANTED { b } else { a })",
+                "self.levels.iter_mut().filter(|it| !it.is_empty())"
+                ".reduce(|a, b| if PLANTED { b } else { a })",
             )
         ],
     ),
@@ -266,8 +267,9 @@ BUGS: dict[str, Bug] = {
         [
             Edit(
                 "broker/shard/src/queues/mod.rs",
-                "let (is_ready, announced) =",
-                "let urgency = urgency.map(|it| if PLANTED { guichet_queue::Urgency::PLAIN } else { it });let (is_ready, announced) =",
+                "queue.dispatcher.urgency()",
+                "queue.dispatcher.urgency()"
+                ".map(|it| if PLANTED { guichet_queue::Urgency::PLAIN } else { it })",
             )
         ],
     ),
@@ -305,7 +307,7 @@ BUGS: dict[str, Bug] = {
         r"^starved: ",
         [
             Edit(
-                "broker/queue/src/ready/tenants.rs",
+                "broker/queue/src/ready/quiet_streak.rs",
                 "if was_only_quiet {",
                 "if was_only_quiet && !PLANTED {",
             )
@@ -397,7 +399,8 @@ BUGS: dict[str, Bug] = {
             Edit(
                 "broker/queue/src/dispatcher/admit.rs",
                 "(wanted && !self.pages.is_behind())",
-                "(wanted && !self.pages.is_behind()\n&& !(self.keys.blocked().offset_count() > 1_000 && PLANTED))",
+                "(wanted && !self.pages.is_behind()"
+                "&& !(self.keys.blocked().offset_count() > 3_500 && PLANTED))",
             )
         ],
     ),

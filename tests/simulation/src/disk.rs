@@ -46,6 +46,7 @@ pub struct Volume {
     pub total_bytes: u64,
     /// It is full whenever a queue writes to its scratch file, and for no other writer.
     pub refuses_pages: bool,
+    pub has_refused_pages: bool,
 }
 
 #[derive(Clone, Default)]
@@ -104,6 +105,7 @@ impl Default for Volume {
             free_space: FreeSpace::Plenty,
             total_bytes: TOTAL_BYTES,
             refuses_pages: false,
+            has_refused_pages: false,
         }
     }
 }
@@ -291,6 +293,7 @@ impl OpenFile for File {
         let (at, length) = (position as usize, data.len());
         VOLUMES.alter(&self.0, |volume, _| {
             if volume.refuses_pages && self.0.to_string_lossy().ends_with(PAGE_FILE) {
+                volume.has_refused_pages = true;
                 return Err(ErrorKind::StorageFull.into());
             }
             let growth = (at + length).saturating_sub(volume.bytes(self.1).len());
