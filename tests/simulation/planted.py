@@ -258,7 +258,8 @@ BUGS: dict[str, Bug] = {
             Edit(
                 "broker/node/src/queues/redrive.rs",
                 "let record = Redriven {",
-                "let lane = if PLANTED { Default::default() } else { lane }; let record = Redriven {",
+                "let lane = if PLANTED { Default::default() } else { lane };"
+                "let record = Redriven {",
             )
         ],
     ),
