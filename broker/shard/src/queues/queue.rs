@@ -10,6 +10,7 @@ use guichet_model::{LogId, Now, Offset, TopicPartition};
 use guichet_queue::{Dispatcher, Ledger, LogView, Name, Urgency};
 use tokio::sync::oneshot;
 
+use super::limit::QueueLimit;
 use crate::{Logs, QueueTask, Task};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +42,7 @@ pub struct Queue {
     pub(super) page_file: Option<Arc<PageFile>>,
     /// Whether each worker's share follows its pace, as in a declared group.
     pub(super) paced: bool,
+    pub(super) limit: QueueLimit,
     pub(super) is_dirty: bool,
     pub(super) announced: Announced,
     /// Who waits for each of the changes that the dispatcher has yet to give.
@@ -87,6 +89,7 @@ impl Queue {
             partition,
             page_file: None,
             paced: false,
+            limit: QueueLimit::default(),
             is_dirty: false,
             announced: Announced::Empty,
             awaiting: VecDeque::new(),
