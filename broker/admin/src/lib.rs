@@ -10,6 +10,7 @@ pub mod founding;
 mod limit;
 mod room;
 mod sample;
+pub mod text;
 
 pub use client::{AdminClient, AdminError};
 pub use credentials::credentials;

@@ -142,10 +142,31 @@ impl ActiveCoordinator<'_> {
         self.leader.output.changes.push(stored::encode(&change));
     }
 
+    /// Takes what [`Applied::groups_to_feed`](crate::Applied::groups_to_feed) gave. It needs feature
+    /// level 2.
+    pub fn feed(&mut self, group_ids: Vec<String>) {
+        for group_id in group_ids {
+            let change = Change { group_id, feeds: true, ..Change::default() };
+            self.leader.output.changes.push(stored::encode(&change));
+        }
+    }
+
     fn forget(&mut self, group_id: &str) {
         if let Some(at) = self.leader.groups.remove(group_id).and_then(|group| group.wake_at) {
             self.leader.timers.remove(&(at, group_id.to_owned()));
         }
+    }
+
+    /// For a consumer that joins. Most show only the code, and Kafka's would say that the group does
+    /// not exist, or blame members that it may not have.
+    pub(crate) fn check_not_declared(&self, group_id: &str) -> Result<(), Refusal> {
+        if self.kind(group_id) == Some(Kind::Share) && self.catalog.is_declared(group_id) {
+            return Err(ErrorCode::InvalidGroupId.because(format!(
+                "Group {group_id} is declared by a ShareGroup, so only a share consumer can join it. \
+                 Use a client that has one, or give this consumer another group id."
+            )));
+        }
+        Ok(())
     }
 
     /// The refusal for a request that needs a group of the `wanted` kind, and finds none.

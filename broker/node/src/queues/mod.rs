@@ -5,7 +5,9 @@ mod dead_letters;
 mod elsewhere;
 mod fetch;
 mod figures;
+mod hold_ups;
 mod holes;
+mod lanes;
 mod leases;
 mod losses;
 mod oldest;
@@ -19,7 +21,9 @@ mod routing;
 mod send;
 mod service;
 mod start;
+mod stuck;
 mod survey;
+mod tenant_names;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
@@ -41,6 +45,7 @@ pub use requests::{PartitionReply, ShareFetch, ShareReply, ShareRequest};
 pub use rewind::PreviewRewind;
 pub use routing::QueueCall;
 pub(crate) use service::service;
+use tenant_names::TenantNames;
 
 pub struct Queues {
     process: Arc<Process>,
@@ -50,6 +55,7 @@ pub struct Queues {
     planner: Arc<Planner>,
     partitions: Arc<Partitions>,
     reader: Arc<Reader>,
+    tenant_names: TenantNames,
     request_count: AtomicU64,
     this: Weak<Self>,
 }
@@ -169,6 +175,7 @@ impl Queues {
             planner: Arc::clone(planner),
             partitions: Arc::clone(partitions),
             reader: Arc::clone(reader),
+            tenant_names: TenantNames::default(),
             request_count: AtomicU64::new(0),
             this: this.clone(),
         })
