@@ -79,7 +79,10 @@ GuichetQueueStopped:
     'guichet_group_records{group="billing", state="acquired"}': 0+0x20
     'guichet_group_acknowledged_total{group="billing"}': 9x20
     'guichet_group_paused{group="billing"}': 0+0x20
+    'guichet_group_limited{group="billing", cause="coordinator"}': 1x20
   quiet:
+    'guichet_group_records{group="slow rate", state="available"}': 7x20
+    'guichet_group_limited{group="slow rate", cause="rate_limit"}': 1x20
     'guichet_group_records{group="long jobs", state="available"}': 7x20
     'guichet_group_records{group="long jobs", state="acquired"}': 1x20
     'guichet_group_records{group="quick jobs", state="available"}': 7x20

@@ -81,6 +81,7 @@ groups:
           unless on (namespace, guichet_cluster, group) guichet_group_records{state="acquired"} > 0
           unless on (namespace, guichet_cluster, group) rate(guichet_group_acknowledged_total[5m]) > 0
           unless on (namespace, guichet_cluster, group) guichet_group_paused == 1
+          unless on (namespace, guichet_cluster, group) guichet_group_limited{cause="rate_limit"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
