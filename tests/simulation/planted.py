@@ -287,8 +287,8 @@ BUGS: dict[str, Bug] = {
         [
             Edit(
                 "broker/groups/src/lending/lender.rs",
-                "now_ms < silent_at + limits.lock_ms",
-                "now_ms < silent_at + limits.lock_ms && !PLANTED",
+                "silent_ms < limits.lock_ms",
+                "silent_ms < limits.lock_ms && !PLANTED",
             )
         ],
     ),

@@ -150,6 +150,10 @@ impl Coordinator {
         self.store.loans.get(&group_id.to_owned())
     }
 
+    pub fn all_loans(&self) -> impl Iterator<Item = (&String, &Loans)> {
+        self.store.loans.iter()
+    }
+
     /// The log entries that remove the loans of groups without a limit.
     pub fn end_loans(&self, is_limited: impl Fn(&str) -> bool, catalog_index: u64) -> Vec<Bytes> {
         let ended = self.store.loans.iter().filter(|(id, _)| !is_limited(id));

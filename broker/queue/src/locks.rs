@@ -57,6 +57,11 @@ impl Locks {
         self.deadlines.first().map(|&(deadline_ms, end)| (self.by_end[&end].0..end, deadline_ms))
     }
 
+    /// When each lock ends and how many records it has, the earliest first.
+    pub fn deadlines(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.deadlines.iter().map(|&(at_ms, end)| (at_ms, width(&(self.by_end[&end].0..end))))
+    }
+
     /// None of these offsets may be held.
     pub fn insert(&mut self, offsets: Offsets, lock: Lock) {
         if !offsets.is_empty() {

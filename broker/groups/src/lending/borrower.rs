@@ -29,8 +29,7 @@ pub struct Borrower {
     lapses: u64,
     /// Below zero if a record's end is told before its permit is.
     held: i64,
-    /// Since when, and how many.
-    lost: Vec<(u64, u64)>,
+    lost: Vec<Lost>,
     /// The places of permits that are being filled, and the tokens of all permits.
     reserved_places: u64,
     reserved_tokens: u64,
@@ -56,6 +55,21 @@ pub struct Permit {
 impl Permit {
     pub fn records(&self) -> u64 {
         self.records
+    }
+}
+
+/// Records whose locks are gone, though their workers do not know.
+#[derive(Debug)]
+struct Lost {
+    records: u64,
+    since: u64,
+    until: u64,
+}
+
+impl Lost {
+    /// A lock duration that has been lowered shortens it.
+    fn left_ms(&self, lock_ms: u64, now_ms: u64) -> u64 {
+        self.until.min(self.since + lock_ms).saturating_sub(now_ms)
     }
 }
 
@@ -131,9 +145,11 @@ impl Borrower {
         self.advance(now_ms);
     }
 
-    /// Their locks are gone, but their workers do not know.
-    pub fn add_lost(&mut self, records: u64, now_ms: u64) {
-        self.lost.extend((records > 0).then_some((now_ms, records)));
+    /// Their locks are gone, and would have lasted `until` then.
+    pub fn add_lost(&mut self, records: u64, until: u64, now_ms: u64) {
+        if records > 0 && now_ms < until {
+            self.lost.push(Lost { records, since: now_ms, until });
+        }
     }
 
     /// So many workers wait for room.
@@ -159,6 +175,8 @@ impl Borrower {
                 .tokens
                 .filter(|it| tokens > self.reserved_tokens.max(*it) + self.spent)
                 .and(Some(0)),
+            // Should this broker stop, the lender knows when they end.
+            (self.lost() > self.last.lost).then_some(0),
             has_spent.then_some(if room == 0 { 0 } else { SPENT_MS }),
             (room > 0 && self.last.is_hungry).then_some(SPENT_MS),
             (room > 0 && places + tokens > 0).then_some(SPARE_MS),
@@ -178,7 +196,10 @@ impl Borrower {
         now_ms: u64,
     ) -> Report {
         self.advance(now_ms);
-        self.lost.retain(|(since, _)| now_ms < since + lock_ms);
+        let ended = self.lost.extract_if(.., |it| it.left_ms(lock_ms, now_ms) == 0);
+        let ended: u64 = ended.map(|it| it.records).sum();
+        // The lender takes these places back by itself if it hears no more, so they are not used again.
+        self.lease.places = self.lease.places.map(|it| it.saturating_sub(ended));
         let waiting = std::mem::take(&mut self.waiting);
         if waiting > 0 {
             self.hungry_until = now_ms + HUNGER_MS;
@@ -200,6 +221,7 @@ impl Borrower {
             sequence: self.last.sequence + 1,
             held: self.taken(),
             lost,
+            lost_left_ms: self.lost.iter().map(|it| it.left_ms(lock_ms, now_ms)).max().unwrap_or(0),
             spent: self.spent,
             // Both times are rounded down.
             spent_ago_ms: now_ms.saturating_sub(self.spent_at + 1),
@@ -239,9 +261,9 @@ impl Borrower {
         self.held_up.filter(|(_, at)| now_ms < at + CAUSE_MS).map(|(cause, _)| cause)
     }
 
-    /// Whether the lender counts nothing but the places that are taken.
+    /// Whether the lender counts nothing but the places that are taken, and knows which are lost.
     pub fn has_nothing_spare(&self) -> bool {
-        self.counted == Some((self.taken() + self.lost(), 0))
+        self.counted == Some((self.taken() + self.lost(), 0)) && self.last.lost == self.lost()
     }
 
     /// Whether nothing is out, and no permit either.
@@ -254,7 +276,7 @@ impl Borrower {
     }
 
     fn lost(&self) -> u64 {
-        self.lost.iter().map(|(_, records)| records).sum()
+        self.lost.iter().map(|it| it.records).sum()
     }
 
     fn advance(&mut self, now_ms: u64) {

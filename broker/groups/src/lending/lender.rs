@@ -2,7 +2,7 @@
 
 use super::shares::{Claim, divide};
 use super::window::Spent;
-use super::{BorrowerId, Cause, LEASE_MS, Lease, Limits, Loans, Report, Window};
+use super::{Age, BorrowerId, Cause, LEASE_MS, Lease, Limits, Loans, Report, Window};
 
 /// When a lease has surely ended. The margin is for clocks that run at different speeds.
 const SILENT_MS: u64 = LEASE_MS + 50;
@@ -15,6 +15,10 @@ const TURN_MS: u64 = 500;
 /// The bounds of a hungry borrower's wait for its next report.
 const SOONEST_MS: u64 = 10;
 const LATEST_MS: u64 = 200;
+/// How finely the ages of loans are stored. Each step is a log entry.
+const AGE_STEP_MS: u64 = 1_000;
+/// How often [`Lender::age`] is due, while the lender [has places out](Lender::has_places_out).
+pub const AGE_EVERY_MS: u64 = AGE_STEP_MS / 2;
 
 /// Times are uptime. After each [`Lender::lend`], the caller must commit what
 /// [`Lender::take_loans`] gives, and confirm its leadership, before the lease goes out.
@@ -34,6 +38,9 @@ pub struct Lender {
 struct Loan {
     report: Report,
     heard_at: u64,
+    /// When its last lease has surely ended. For an inherited loan, that was `silent_before_ms` earlier.
+    silent_at: u64,
+    silent_before_ms: u64,
     /// The most that the borrower may have.
     places: u64,
     tokens: u64,
@@ -61,6 +68,24 @@ impl Loan {
         self.report.sequence > 0 && now_ms < self.heard_at + ABSENT_MS
     }
 
+    /// `None` while its lease may run.
+    fn silent_ms(&self, now_ms: u64) -> Option<u64> {
+        Some(now_ms.checked_sub(self.silent_at)? + self.silent_before_ms)
+    }
+
+    fn lost_left_ms(&self, now_ms: u64) -> u64 {
+        (self.heard_at + self.report.lost_left_ms).saturating_sub(now_ms)
+    }
+
+    /// Rounded so that it runs out no sooner.
+    fn age(&self, now_ms: u64) -> Age {
+        Age {
+            silent_ms: self.silent_ms(now_ms).map_or(0, |ms| ms - ms % AGE_STEP_MS),
+            lost: self.report.lost,
+            lost_left_ms: self.lost_left_ms(now_ms).next_multiple_of(AGE_STEP_MS),
+        }
+    }
+
     /// The places that no other record can take soon.
     fn lost(&self, now_ms: u64) -> u64 {
         if self.is_present(now_ms) { self.report.lost } else { self.places }
@@ -75,12 +100,19 @@ impl Loan {
 impl Lender {
     /// Earlier lenders gave no lease that was asked for after `term_began_at`.
     pub fn new(inherited: Option<&Loans>, term_began_at: u64) -> Self {
-        let Loans { window_ms, counts_places, places } = inherited.cloned().unwrap_or_default();
-        let loan = |(borrower, places): (BorrowerId, u64)| Loan {
-            report: Report { borrower, ..Report::default() },
-            heard_at: term_began_at,
-            places,
-            ..Loan::default()
+        let Loans { window_ms, counts_places, places, ages } =
+            inherited.cloned().unwrap_or_default();
+        let loan = |(borrower, places): (BorrowerId, u64)| {
+            let Age { silent_ms, lost, lost_left_ms } =
+                ages.get(&borrower).copied().unwrap_or_default();
+            Loan {
+                report: Report { borrower, lost, lost_left_ms, ..Report::default() },
+                heard_at: term_began_at,
+                silent_at: term_began_at + if silent_ms > 0 { 0 } else { SILENT_MS },
+                silent_before_ms: silent_ms,
+                places,
+                ..Loan::default()
+            }
         };
         Self {
             loans: places.into_iter().map(loan).collect(),
@@ -94,7 +126,7 @@ impl Lender {
 
     /// `None` for a report that a later one has overtaken.
     pub fn lend(&mut self, limits: Limits, report: Report, now_ms: u64) -> Option<Lease> {
-        self.advance(limits, now_ms);
+        self.age(limits, now_ms);
         let at = self.note(report, limits, now_ms)?;
         let places = limits.max_in_flight.map(|limit| self.offer_places(limit, at, now_ms));
         let tokens = limits.rate.map(|window| self.offer_tokens(window, at, now_ms));
@@ -128,15 +160,22 @@ impl Lender {
     }
 
     /// What the next lender must know, if that has changed.
-    pub fn take_loans(&mut self) -> Option<Loans> {
+    pub fn take_loans(&mut self, now_ms: u64) -> Option<Loans> {
         let counts_places = self.lends_places_from.is_some();
         let lent = self.loans.iter().filter(|it| counts_places && it.places > 0);
-        let places = lent.map(|it| (it.report.borrower, it.places)).collect();
-        let loans = Loans { window_ms: self.window_ms, counts_places, places };
+        let places = lent.clone().map(|it| (it.report.borrower, it.places)).collect();
+        let ages = lent.map(|it| (it.report.borrower, it.age(now_ms)));
+        let ages = ages.filter(|(_, age)| *age != Age::default()).collect();
+        let loans = Loans { window_ms: self.window_ms, counts_places, places, ages };
         (self.stored.as_ref() != Some(&loans)).then(|| self.stored.insert(loans).clone())
     }
 
-    fn advance(&mut self, limits: Limits, now_ms: u64) {
+    pub fn has_places_out(&self) -> bool {
+        self.lends_places_from.is_some() && self.loans.iter().any(|it| it.places > 0)
+    }
+
+    /// Ends what has run out. The caller then stores what [`Self::take_loans`] gives.
+    pub fn age(&mut self, limits: Limits, now_ms: u64) {
         self.window_ms = limits.rate.map_or(0, |window| window.ms);
         if limits.rate.is_none() {
             (self.spent, self.inherited_window) = Default::default();
@@ -146,13 +185,13 @@ impl Lender {
         self.lends_places_from =
             limits.max_in_flight.and(self.lends_places_from.or(Some(now_ms + WARM_UP_MS)));
         self.loans.retain_mut(|loan| {
-            let silent_at = loan.heard_at + SILENT_MS;
-            if now_ms < silent_at {
-                return true;
-            }
+            let Some(silent_ms) = loan.silent_ms(now_ms) else { return true };
             let tokens = std::mem::take(&mut loan.tokens);
-            limits.rate.inspect(|window| self.spent.add(tokens, silent_at, *window));
-            loan.places > 0 && now_ms < silent_at + limits.lock_ms
+            limits.rate.inspect(|window| self.spent.add(tokens, loan.silent_at, *window));
+            if loan.lost_left_ms(now_ms) == 0 {
+                loan.places = loan.places.saturating_sub(std::mem::take(&mut loan.report.lost));
+            }
+            loan.places > 0 && silent_ms < limits.lock_ms
         });
         let has_had_turn = |it: &mut Loan| it.turn_ends_at.take_if(|at| *at <= now_ms).is_some();
         let last: Vec<_> = self.loans.extract_if(.., has_had_turn).collect();
@@ -171,6 +210,7 @@ impl Lender {
             return None;
         }
         (loan.report, loan.heard_at) = (report, now_ms);
+        (loan.silent_at, loan.silent_before_ms) = (now_ms + SILENT_MS, 0);
         loan.places = report.kept_places.max(report.held + report.lost);
         loan.tokens = report.kept_tokens;
         let spent_at = now_ms.saturating_sub(report.spent_ago_ms);

@@ -21,7 +21,7 @@ use bytes::Bytes;
 
 use crate::stored::{self, Change};
 pub use borrower::{Borrower, Permit};
-pub use lender::Lender;
+pub use lender::{AGE_EVERY_MS, Lender};
 pub use window::Window;
 
 /// The borrower counts it from when it asked, and the lender from when it heard.
@@ -44,6 +44,8 @@ pub struct Report {
     /// The places that are taken, by records whose locks it has and by those whose locks it lost.
     pub held: u64,
     pub lost: u64,
+    /// Until the last of the lost locks would have ended.
+    pub lost_left_ms: u64,
     /// Deliveries that no lender is known to have heard of.
     pub spent: u64,
     /// How long ago the last of them was.
@@ -92,9 +94,28 @@ pub struct Loans {
     counts_places: bool,
     #[prost(btree_map = "fixed64, uint64", tag = "3")]
     places: BTreeMap<BorrowerId, u64>,
+    /// Of the loans that have begun to run out.
+    #[prost(btree_map = "fixed64, message", tag = "30")]
+    ages: BTreeMap<BorrowerId, Age>,
+}
+
+/// It was true when it was written, so a later lender that counts on from its own start is safe.
+#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+struct Age {
+    /// How long ago the borrower's last lease ended, at least. 0 if it may still run.
+    #[prost(uint64, tag = "1")]
+    silent_ms: u64,
+    #[prost(uint64, tag = "2")]
+    lost: u64,
+    #[prost(uint64, tag = "3")]
+    lost_left_ms: u64,
 }
 
 impl Loans {
+    pub fn has_places(&self) -> bool {
+        !self.places.is_empty()
+    }
+
     /// The log entry that stores them. `catalog_index` is of the metadata that had the limits.
     pub fn change(self, group_id: &str, catalog_index: u64) -> Bytes {
         stored::encode(&self.stored(group_id, catalog_index))

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use guichet_groups::Coordinator;
 use guichet_groups::lending::{
-    Borrower, Cause, Lease, Lender, Limits, Loans, Permit, Report, Window,
+    AGE_EVERY_MS, Borrower, Cause, Lease, Lender, Limits, Loans, Permit, Report, Window,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -25,8 +25,8 @@ struct Broker {
     call: Option<(Report, u64)>,
     /// Fetches whose replies are not sent yet: when they will be, and when their locks end.
     unsent: Vec<(u64, u64, Permit)>,
-    /// When each busy worker is done, and how many records it has.
-    jobs: Vec<(u64, u64)>,
+    /// When each busy worker is done, how many records it has, and when their locks end.
+    jobs: Vec<(u64, u64, u64)>,
     frozen_until: u64,
 }
 
@@ -82,6 +82,10 @@ impl World {
     fn run(&mut self, ms: u64) -> Range<u64> {
         for _ in 0..ms {
             self.carry_messages();
+            if self.now.is_multiple_of(AGE_EVERY_MS) && self.lender.has_places_out() {
+                self.lender.age(self.limits, self.now);
+                self.stored = self.lender.take_loans(self.now).or(self.stored.take());
+            }
             for at in 0..self.brokers.len() {
                 if self.brokers[at].frozen_until <= self.now {
                     self.work(at);
@@ -109,7 +113,7 @@ impl World {
                     let lend = || self.lender.lend(self.limits, report, now);
                     let lease = (term == self.term).then(lend).flatten();
                     if lease.is_some() {
-                        self.stored = self.lender.take_loans().or(self.stored.take());
+                        self.stored = self.lender.take_loans(now).or(self.stored.take());
                     }
                     self.send(at, report, Message::Lease(lease));
                 }
@@ -125,7 +129,7 @@ impl World {
 
     fn work(&mut self, at: usize) {
         let (now, mut broker) = (self.now, std::mem::take(&mut self.brokers[at]));
-        for (_, records) in broker.jobs.extract_if(.., |job| job.0 <= now) {
+        for (_, records, _) in broker.jobs.extract_if(.., |job| job.0 <= now) {
             broker.borrower.add_held(-(records as i64), now);
         }
         for (_, lock_ends, permit) in broker.unsent.extract_if(.., |it| it.0 <= now) {
@@ -133,7 +137,7 @@ impl World {
             let sent = if self.draw(0..100) < self.lost { 0 } else { records };
             if broker.borrower.spend(permit, sent, now) && sent > 0 {
                 let done = lock_ends.min(now + self.draw(self.job_ms.clone()));
-                broker.jobs.push((done, records));
+                broker.jobs.push((done, records, lock_ends));
                 self.deliveries.push((now, at, records, done));
             } else {
                 broker.borrower.add_held(-(records as i64), now);
@@ -177,9 +181,10 @@ impl World {
 
     fn lose_locks(&mut self, at: usize) {
         let Broker { borrower, jobs, .. } = &mut self.brokers[at];
-        let records = jobs.drain(..).map(|(_, records)| records).sum();
-        borrower.add_lost(records, self.now);
-        borrower.add_held(-(records as i64), self.now);
+        for (_, records, lock_ends) in jobs.drain(..) {
+            borrower.add_lost(records, lock_ends, self.now);
+            borrower.add_held(-(records as i64), self.now);
+        }
     }
 
     fn inject_fault(&mut self) {
@@ -371,6 +376,85 @@ fn a_broker_that_dies_with_its_lender_costs_only_its_own_places_for_one_lock() {
     let since = world.run(1_500).end;
     world.run(500);
     assert_eq!(world.most_held(since), 10);
+}
+
+/// Broker 0 has taken the only place, for a job that began at the time returned and lasts a lock.
+fn one_long_job() -> (World, u64) {
+    let mut world = World::new(1, limits(None, Some(1)), &[1, 0]);
+    world.job_ms = LOCK_MS..LOCK_MS + 1;
+    while world.deliveries.is_empty() {
+        world.run(1);
+    }
+    (world.brokers[0].workers, world.brokers[1].workers) = (0, 1);
+    let began = world.deliveries[0].0;
+    (world, began)
+}
+
+#[test]
+fn a_lost_lock_keeps_its_place_until_it_would_have_ended_even_if_its_broker_then_stops() {
+    for (stops, lender_moves, most_late_ms) in
+        [(false, false, 600), (true, false, 250), (true, true, 1_250)]
+    {
+        let (mut world, began) = one_long_job();
+        world.run(2_000);
+        world.lose_locks(0);
+        assert!(!world.brokers[0].borrower.has_nothing_spare());
+        world.run(20);
+        assert!(world.brokers[0].borrower.has_nothing_spare());
+        if stops {
+            world.restart(0);
+        }
+        if lender_moves {
+            world.replace_lender();
+        }
+        world.run(2 * LOCK_MS);
+        let late_ms = world.deliveries[1].0 - began - LOCK_MS;
+        assert!(late_ms <= most_late_ms, "{stops} {lender_moves}: {late_ms}");
+        assert_eq!(world.most_held(0), 1);
+    }
+}
+
+#[test]
+fn the_place_of_a_lost_lock_is_not_used_again_without_a_new_lease() {
+    let mut borrower = Borrower::new(1);
+    borrower.add_lost(1, 1, 1);
+    assert!(borrower.is_unused());
+    borrower.add_lost(1, 100, 1);
+    assert_eq!(borrower.report(LOCK_MS, true, false, 1).lost_left_ms, 99);
+    borrower.answered(Some(Lease { places: Some(1), share: 1, ..Lease::default() }), 1);
+    borrower.note_waiting(1);
+    assert_eq!((borrower.report(LOCK_MS, true, false, 100).lost, borrower.room()), (0, 0));
+}
+
+#[test]
+fn a_lower_lock_duration_frees_lost_locks_sooner() {
+    let mut borrower = Borrower::new(1);
+    borrower.add_lost(1, 3_600_000, 0);
+    assert_eq!([999, 1_000].map(|now| borrower.report(1_000, true, false, now).lost), [1, 0]);
+}
+
+#[test]
+fn a_lender_that_keeps_moving_frees_a_dead_brokers_places() {
+    let (mut world, began) = one_long_job();
+    world.restart(0);
+    for _ in 0..3 {
+        world.run(3_100);
+        world.replace_lender();
+    }
+    // The lease, the lock, and up to a second for each of two moves.
+    let waited_ms = world.deliveries[1].0 - began;
+    assert!((LOCK_MS + 1_500..LOCK_MS + 3_800).contains(&waited_ms), "{waited_ms}");
+}
+
+#[test]
+fn a_dead_brokers_loan_leaves_the_log_though_nobody_asks() {
+    let (mut world, _) = one_long_job();
+    world.brokers.clear();
+    world.network.clear();
+    world.run(LOCK_MS + 1_000);
+    assert!(world.stored.as_ref().unwrap().has_places());
+    world.run(1_100);
+    assert!(!world.stored.unwrap().has_places() && !world.lender.has_places_out());
 }
 
 #[test]

@@ -7,16 +7,16 @@ use futures::future::try_join_all;
 use guichet_admin::Limit;
 use guichet_admin::proto::QueueFigures;
 use guichet_cluster::Group;
-use guichet_groups::lending::{Cause, LEASE_MS, Lease, Report};
+use guichet_groups::lending::{Cause, LEASE_MS, Lease, Limits, Report, Window};
 use guichet_queue::Name;
 use guichet_shard::Shard;
-use guichet_shard::coordinators::LeaseRequest;
+use guichet_shard::coordinators::{LeaseRequest, limits_of};
 use guichet_shard::fetches::Borrowing;
 use tokio::time::{sleep, timeout, timeout_at};
 
 use super::Queues;
 use crate::proto::shares_client::SharesClient;
-use crate::proto::{BorrowReply, BorrowRequest, borrow_reply};
+use crate::proto::{BorrowReply, BorrowRequest, borrow_reply, borrow_request};
 
 /// A later answer would bring a lease that has ended.
 const CALL_TIMEOUT: Duration = Duration::from_millis(LEASE_MS);
@@ -58,12 +58,16 @@ pub(super) async fn return_leases(queues: &Queues) {
 }
 
 async fn ask(queues: &Queues, group: &str, report: Report) -> Option<Lease> {
-    let (log, metadata_index) = {
+    let (log, metadata_index, limits) = {
         let metadata = queues.cluster.metadata();
-        (metadata.coordinator_of(group), metadata.index())
+        (
+            metadata.coordinator_of(group),
+            metadata.index(),
+            limits_of(metadata.group_settings(group)),
+        )
     };
     let coordinator = queues.cluster.leader(log)?;
-    let request = LeaseRequest { report, term: coordinator.term, metadata_index };
+    let request = LeaseRequest { report, term: coordinator.term, metadata_index, limits };
     if coordinator.broker == queues.process.id() {
         return lend(queues, group, request).await;
     }
@@ -105,15 +109,17 @@ pub(super) fn note_limit<'a>(
 }
 
 fn encode(group: &str, request: LeaseRequest) -> BorrowRequest {
-    let LeaseRequest { report, term, metadata_index } = request;
+    let LeaseRequest { report, term, metadata_index, limits } = request;
     BorrowRequest {
         group: group.into(),
         term,
         metadata_index,
+        limits: limits.map(Into::into),
         borrower: report.borrower,
         sequence: report.sequence,
         held: report.held,
         lost: report.lost,
+        lost_left_ms: report.lost_left_ms,
         spent: report.spent,
         spent_ago_ms: report.spent_ago_ms,
         kept_places: report.kept_places,
@@ -130,6 +136,7 @@ fn decode(request: &BorrowRequest) -> LeaseRequest {
         sequence: request.sequence,
         held: request.held,
         lost: request.lost,
+        lost_left_ms: request.lost_left_ms,
         spent: request.spent,
         spent_ago_ms: request.spent_ago_ms,
         kept_places: request.kept_places,
@@ -138,7 +145,27 @@ fn decode(request: &BorrowRequest) -> LeaseRequest {
         wanted_tokens: request.wanted_tokens,
         is_hungry: request.is_hungry,
     };
-    LeaseRequest { report, term: request.term, metadata_index: request.metadata_index }
+    let limits = request.limits.map(Into::into);
+    LeaseRequest { report, term: request.term, metadata_index: request.metadata_index, limits }
+}
+
+impl From<Limits> for borrow_request::Limits {
+    fn from(Limits { rate, max_in_flight, lock_ms }: Limits) -> Self {
+        let (window_records, window_ms) = rate.map_or((0, 0), |it| (it.records, it.ms));
+        Self { window_records, window_ms, max_in_flight, lock_ms }
+    }
+}
+
+impl From<borrow_request::Limits> for Limits {
+    fn from(limits: borrow_request::Limits) -> Self {
+        let borrow_request::Limits {
+            window_records: records,
+            window_ms: ms,
+            max_in_flight,
+            lock_ms,
+        } = limits;
+        Self { rate: (ms > 0).then_some(Window { records, ms }), max_in_flight, lock_ms }
+    }
 }
 
 impl From<Lease> for BorrowReply {

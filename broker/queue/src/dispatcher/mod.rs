@@ -181,6 +181,11 @@ impl Dispatcher {
         self.locks.record_count()
     }
 
+    /// When each lock ends and how many records it has, the earliest first.
+    pub fn lock_deadlines(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.locks.deadlines()
+    }
+
     pub fn has_change(&self) -> bool {
         self.change_count() > 0
     }

@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 use crate::timers::Timers;
 use crate::{Logs, StateMachines, Task, Unreadable, restore};
 pub use catalog::MetadataCatalog;
-pub use lending::LeaseRequest;
+pub use lending::{LeaseRequest, limits_of};
 pub use term::Term;
 
 const RETRY_MS: u64 = 50;
@@ -50,6 +50,7 @@ impl Coordinators {
     pub fn run(&mut self, logs: &mut Logs, log: LogId, now: Now) {
         let interval_ms = logs.metadata.settings().offsets_retention_check_interval_ms;
         self.end_loans(logs, log);
+        self.age_loans(logs, log, now);
         self.flush(logs, log, now);
         // A refusal means that it does not lead, or will be run again when it can serve.
         let _ = self.serve(logs, log, now, |active, term| {
@@ -121,7 +122,7 @@ impl Coordinators {
         let interval_ms = logs.metadata.settings().offsets_retention_check_interval_ms;
         let due_at = if term.unproposed.is_empty() && !machine.awaits_catalog() {
             let expiry_at = term.offsets_expired_at.saturating_add(interval_ms);
-            machine.next_timer().map_or(expiry_at, |at| at.min(expiry_at))
+            machine.next_timer().into_iter().chain(term.loans_age_at).fold(expiry_at, u64::min)
         } else {
             now.uptime_ms + RETRY_MS
         };

@@ -19,6 +19,8 @@ pub struct Term {
     pub(super) lenders: BTreeMap<String, Lender>,
     /// The index of the metadata that the lenders were last compared with.
     pub(super) loans_checked_at: u64,
+    /// `None` while no lender has places out.
+    pub(super) loans_age_at: Option<u64>,
     /// Decided, but the log had no room yet.
     pub(super) unproposed: VecDeque<Bytes>,
     /// How many changes were decided, and how many of those are applied.
@@ -34,7 +36,13 @@ pub struct Term {
 
 impl Term {
     pub(super) fn new(number: u64, uptime_ms: u64) -> Self {
-        Self { number, offsets_expired_at: uptime_ms, began_at: uptime_ms, ..Self::default() }
+        Self {
+            number,
+            offsets_expired_at: uptime_ms,
+            began_at: uptime_ms,
+            loans_age_at: Some(uptime_ms),
+            ..Self::default()
+        }
     }
 
     pub fn issue_ticket(&mut self) -> (Ticket, oneshot::Receiver<Answer>) {

@@ -1,7 +1,7 @@
 //! Holds a group's fetches to what its [`Borrower`] has room for.
 //!
 //! A fetch takes a permit before it goes to the shards. Without room, queues stay ready and wake
-//! nobody. When room comes, the worker that was served longest ago is woken.
+//! nobody. When room comes, the worker whose turn was longest ago is woken.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,15 +18,20 @@ use crate::queues::LimitNews;
 const LOOK_AHEAD: usize = 64;
 /// How seldom the members that have left are forgotten.
 const REPORTS_PER_PRUNING: u64 = 64;
+/// After a permit that found nothing, until the next worker is woken. Without it, fetches whose
+/// records are on the disk would take the room from each other, and wake each other, without a pause.
+const EMPTY_PAUSE_MS: u64 = 10;
 
 pub(super) struct Account {
     borrower: Borrower,
     /// How many of this broker's queues are under the limits. With none, fetches need no permit.
     queues: i64,
-    /// When each member last got records, by the fetches' clock.
+    /// When each member last had a permit, by the fetches' clock.
     served_at: BTreeMap<Name, u64>,
     /// A fetch may be waiting for nothing but room.
     owes_wake: bool,
+    /// When the shell's task offers the room that an empty permit gave back.
+    wakes_at: Option<u64>,
     is_leaving: bool,
     /// Wakes the shell's task, which otherwise sleeps until `reports_at`.
     report_wanted: Arc<Notify>,
@@ -45,8 +50,12 @@ impl Account {
         if self.queues > 0 { self.borrower.room() } else { u64::MAX }
     }
 
+    fn due_at(&self) -> Option<u64> {
+        self.borrower.report_at().into_iter().chain(self.wakes_at).min()
+    }
+
     fn hasten_report(&mut self) {
-        if let Some(at) = self.borrower.report_at().filter(|at| *at < self.reports_at) {
+        if let Some(at) = self.due_at().filter(|at| *at < self.reports_at) {
             self.reports_at = at;
             self.report_wanted.notify_one();
         }
@@ -66,13 +75,19 @@ impl Fetches {
 
     /// See [`Borrower::fill`].
     pub fn fill_permit(&mut self, worker: &Worker, permit: &mut Permit, records: u64, now: Now) {
+        let may_be_owed = records > 0 || self.waiting(&worker.group).next().is_some();
         let Some(account) = self.accounts.get_mut(&worker.group) else { return };
         account.borrower.fill(permit, records, now.uptime_ms);
-        if records > 0 {
-            account.owes_wake = true;
-            account.served_at.insert(worker.member.clone(), self.clock);
+        account.owes_wake |= may_be_owed;
+        // Even with nothing, or it would be woken again before those whose records are at hand.
+        self.clock += 1;
+        account.served_at.insert(worker.member.clone(), self.clock);
+        if records == 0 && account.owes_wake {
+            account.wakes_at.get_or_insert(now.uptime_ms + EMPTY_PAUSE_MS);
+            account.hasten_report();
+        } else {
+            self.use_room(&worker.group);
         }
-        self.use_room(&worker.group);
     }
 
     /// See [`Borrower::spend`].
@@ -118,12 +133,15 @@ impl Fetches {
             queues: 0,
             served_at: BTreeMap::new(),
             owes_wake: false,
+            wakes_at: None,
             is_leaving: false,
             report_wanted: Arc::default(),
             reports_at: 0,
         });
         account.queues += news.queues;
-        account.borrower.add_lost(news.lost, now.uptime_ms);
+        for (until, records) in news.lost {
+            account.borrower.add_lost(records, until, now.uptime_ms);
+        }
         account.borrower.add_held(news.held, now.uptime_ms);
         if account.queues == 0 {
             account.report_wanted.notify_one();
@@ -136,8 +154,12 @@ impl Fetches {
         is_new
     }
 
-    /// A lost lock keeps its place for `lock_ms`.
+    /// A lost lock keeps its place for at most `lock_ms`.
     pub fn next_borrowing(&mut self, name: &Name, lock_ms: u64, now: Now) -> Borrowing {
+        let account = self.accounts.get_mut(name);
+        if account.and_then(|it| it.wakes_at.take_if(|at| *at <= now.uptime_ms)).is_some() {
+            self.use_room(name);
+        }
         let has_records = self.groups.get(name).is_some_and(|it| !it.ready.is_empty());
         let waiting = match self.accounts.get(name).map(Account::room) {
             Some(0) => {
@@ -153,8 +175,8 @@ impl Fetches {
         }
         borrower.note_waiting(waiting as u64);
         let is_leaving = account.is_leaving || account.queues == 0;
-        let until = borrower.report_at();
-        if until.is_none_or(|at| now.uptime_ms < at) {
+        if borrower.report_at().is_none_or(|at| now.uptime_ms < at) {
+            let until = account.due_at();
             account.reports_at = until.unwrap_or(u64::MAX);
             return Borrowing::Wait { until, or_notified: Arc::clone(&account.report_wanted) };
         }

@@ -1,6 +1,8 @@
+use guichet_groups::lending::Lease;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::*;
+use crate::queues::LimitNews;
 
 fn at(partition: i32) -> TopicPartition {
     TopicPartition { topic: TopicId::default(), partition }
@@ -128,4 +130,54 @@ fn a_close_comes_after_the_fetches_of_replaced_sessions_and_before_those_of_the_
     let at_close = fetches.last_fetch();
     let after = scanning(&mut fetches, "a", &[0]).holder().fetch;
     assert!((before..after).contains(&at_close));
+}
+
+fn after_ms(uptime_ms: u64) -> Now {
+    Now { uptime_ms, ..Now::default() }
+}
+
+/// The group has room for one record, and partitions 0 and 1 are ready.
+fn limit_to_one(fetches: &mut Fetches) {
+    let (group, news) = ("g".into(), LimitNews { queues: 1, ..LimitNews::default() });
+    fetches.note_limit_news(&group, news, || 1, after_ms(0));
+    assert!(matches!(fetches.next_borrowing(&group, 0, after_ms(0)), Borrowing::Report(_)));
+    let lease = Lease { places: Some(1), share: 1, ask_again_ms: 200, ..Lease::default() };
+    fetches.note_lease(&group, Some(lease), after_ms(0));
+    (0..2).for_each(|partition| announce(fetches, partition, true));
+}
+
+#[test]
+fn a_permit_that_finds_nothing_wakes_the_next_worker_only_after_a_pause() {
+    for is_turned_away in [true, false] {
+        let (fetches, group) = (&mut Fetches::default(), &"g".into());
+        limit_to_one(fetches);
+        let mut loading = scanning(fetches, "a", &[0]);
+        let mut permit = fetches.permit(group, 1, || after_ms(1)).unwrap();
+        let mut other = scanning(fetches, "b", &[1]);
+        if is_turned_away {
+            assert_eq!(fetches.permit(group, 1, || after_ms(1)).unwrap().records(), 0);
+        }
+        let mut b = wait(fetches, &mut other);
+        fetches.fill_permit(&worker("a"), &mut permit, 0, after_ms(1));
+        let mut a = wait(fetches, &mut loading);
+        let next = fetches.next_borrowing(group, 0, after_ms(2));
+        assert!(matches!(next, Borrowing::Wait { until: Some(..=11), .. }));
+        assert!(fetches.wakes.is_empty() && b.try_recv().is_err());
+
+        fetches.next_borrowing(group, 0, after_ms(11));
+        send_wakes(fetches);
+        assert_eq!((a.try_recv().ok(), b.try_recv().ok()), (None, Some(Wake::Ready(at(1)))));
+    }
+}
+
+#[test]
+fn a_fetch_that_was_turned_away_and_does_not_wait_yet_scans_again_after_the_pause() {
+    let (fetches, group) = (&mut Fetches::default(), &"g".into());
+    limit_to_one(fetches);
+    let mut permit = fetches.permit(group, 1, || after_ms(1)).unwrap();
+    let mut late = scanning(fetches, "b", &[1]);
+    assert_eq!(fetches.permit(group, 1, || after_ms(1)).unwrap().records(), 0);
+    fetches.fill_permit(&worker("a"), &mut permit, 0, after_ms(1));
+    fetches.next_borrowing(group, 0, after_ms(11));
+    assert!(matches!(fetches.wait(&mut late, false, |_| false), Wait::ScanAgain));
 }

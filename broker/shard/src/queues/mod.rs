@@ -156,7 +156,7 @@ impl<'a> Queues<'a> {
         else {
             return;
         };
-        self.logs.effects.extend(limit.last_news(id, dispatcher.held_count()));
+        self.logs.effects.extend(limit.last_news(id, dispatcher.lock_deadlines()));
         if announced != Announced::Empty {
             self.logs.effects.push(Effect::Readiness {
                 queue: id.clone(),
