@@ -17,6 +17,7 @@ from harness.workers import Crew, Job, jobs
 from monitoring import shipped
 from monitoring.prometheus import scraping
 from placement.helpers import create_on, reassign
+from streams.groups import Group
 
 AWKWARD = 'a"} 1 \\ {{ $value }} <b>é'
 
@@ -51,8 +52,10 @@ def test_the_figures_are_right_and_every_query_has_data(cluster, prometheus, que
     prometheus.await_values("up", 1, 1, 1)
     workers = queue.workers("python", count=2)
     queue.crew.produce("python", queue.topic, [*jobs(200), Job("poison", "release")], size=100)
+    assert not Group(cluster.client, "audit").commit(queue.topic, 0)
 
     for query, expected in {
+        "sum(guichet_consumer_group_lag)": cluster.client.end_offset(queue.topic),
         'guichet_group_acknowledged_total{group="billing"}': 200,
         'guichet_group_redeliveries_total{group="billing"}': 2,
         'guichet_group_archived_total{group="billing"}': 1,
@@ -71,6 +74,18 @@ def test_the_figures_are_right_and_every_query_has_data(cluster, prometheus, que
     assert [each["metric"]["group"] for each in prometheus.query("guichet_group_paused == 1")] == [
         AWKWARD
     ]
+
+    cluster.apply(
+        resource("Topic", "keyed", partitions=1),
+        resource("ShareGroup", "keyed", topics=["keyed"], ordering="Key"),
+    )
+    flags = ["--key", "k", "--priority", "9", "--tenant", AWKWARD]
+    cluster.guichet("send", "keyed", *flags, stdin="job\n" * 1001)
+    prometheus.await_values('guichet_group_held_up{group="keyed",cause="key_order"}', 1)
+    prometheus.await_values('guichet_group_available_by_priority{priority="9"}', 1)
+    prometheus.await_values("guichet_group_tenants", 1)
+    (largest,) = prometheus.query("guichet_group_available_by_tenant")
+    assert largest["metric"]["tenant"] == AWKWARD
 
     prometheus.check_what_is_shipped(of_operator=False)
     _, *variables = shipped.dashboard()["templating"]["list"]

@@ -7,12 +7,13 @@ use guichet_model::{ErrorCode, Now, Refusal};
 use crate::classic::{Answer, Ticket};
 use crate::consumer::AssignmentJob;
 use crate::expiry::Cursor;
+use crate::feed::Feed;
 use crate::group::Group;
 use crate::lending::Loans;
 use crate::limits::MAX_STORED_BYTES;
 use crate::store::Store;
 use crate::stored::{self, Checkpoint, FormatError};
-use crate::{ActiveCoordinator, Catalog};
+use crate::{ActiveCoordinator, Applied, Catalog};
 
 /// The groups of one coordinator log, on one replica.
 ///
@@ -73,9 +74,11 @@ pub struct Output {
 impl Coordinator {
     pub fn restore(checkpoint: &[u8]) -> Result<Self, FormatError> {
         let mut store = Store::default();
-        for change in stored::decode::<Checkpoint>(checkpoint)?.groups {
+        let Checkpoint { groups, feed } = stored::decode(checkpoint)?;
+        for change in groups {
             store.apply(change);
         }
+        store.feed = feed.map(Feed::restore);
         Ok(Self { store, role: Role::Follower })
     }
 
@@ -84,6 +87,15 @@ impl Coordinator {
     pub fn snapshot(&self) -> impl FnOnce() -> Bytes + Send + use<> {
         let store = self.store.clone();
         move || stored::encode(&store.checkpoint())
+    }
+
+    pub fn applied(&self) -> Applied {
+        Applied(self.store.clone())
+    }
+
+    /// Rises with each change that a reader of the feed would see.
+    pub fn feed_position(&self) -> Option<i64> {
+        self.store.feed.as_ref().map(|feed| feed.end)
     }
 
     pub fn apply(&mut self, change: &[u8]) -> Result<(), FormatError> {

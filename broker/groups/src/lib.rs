@@ -14,12 +14,14 @@
 //! [`AssignmentJob`](consumer::AssignmentJob) that the caller runs outside the lock.
 
 mod active;
+mod applied;
 mod catalog;
 pub mod classic;
 pub mod consumer;
 mod coordinator;
 mod directory;
 mod expiry;
+mod feed;
 mod group;
 pub mod lending;
 pub mod limits;
@@ -30,6 +32,7 @@ mod store;
 mod stored;
 
 pub use active::ActiveCoordinator;
+pub use applied::{Applied, FeedRecord, Progress};
 pub use catalog::{Catalog, Settings, Topic};
 pub use coordinator::{Coordinator, Output};
 pub use directory::{Kind, State, Summary};

@@ -29,13 +29,15 @@ pub mod proto {
 pub use broker::{Broker, Parts};
 pub use cluster::{Changes, Cluster, Peers, Planner, Readiness, Unready, View};
 pub use control::Control;
-pub use groups::{GroupOffsets, GroupSize, Groups, ShareGroupCheck};
+pub use groups::{
+    ConsumerGroupLag, GroupOffsets, GroupSize, Groups, Lag, OffsetsFeed, ShareGroupCheck,
+};
 pub use guichet_replication::Leader;
 pub use guichet_shard::partitions::{Appended, Bounds, Produced};
 pub use guichet_shard::queues::Wants;
 pub use guichet_shard::room::Measurement;
 pub use hosting::Membership;
-pub use partitions::{Fetched, Partitions};
+pub use partitions::{Acks, Fetched, Partitions};
 pub use process::{ClientTls, Config, Denials, Meters, Process, StartError};
 pub use queues::{
     PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, ShareFetch, ShareReply,

@@ -13,8 +13,8 @@ use crate::disk::VOLUMES;
 use crate::machine::{Supervisor, paused_runtime, read_replica, switch_off};
 use crate::network::on_broker;
 use crate::scenarios::{
-    Scenario, deposed_leader, duplicates, durability, limits, rejection, restore, scenario,
-    unreachable_letters, waiting_jobs, wake_ups, wiped_voter,
+    Scenario, deep_queue, deposed_leader, duplicates, durability, limits, rejection, restore,
+    scenario, unreachable_letters, waiting_jobs, wake_ups, wiped_voter,
 };
 use crate::workers::{self, WorkerKind};
 use crate::world::{Machine, Preemption, STEP, broker_count, now_ms, record, world};
@@ -187,6 +187,10 @@ async fn drive() {
     if scenario().ends_with_duplicates() && world().founding_level >= FeatureLevel::V2 {
         duplicates::run().await;
         queues.push(duplicates::QUEUE);
+    }
+    if scenario().ends_with_a_deep_queue() && world().founding_level >= FeatureLevel::V2 {
+        deep_queue::run().await;
+        queues.push(deep_queue::QUEUE);
     }
     if scenario().ends_with_limits() && world().founding_level >= FeatureLevel::V2 {
         limits::run().await;
