@@ -39,6 +39,9 @@ pub const STEPS_PER_CALL: usize = 2_000;
 /// Due times follow the wall clock, which may jump, so a long wait is taken in steps.
 const LONGEST_SLEEP_MS: u64 = 5_000;
 
+/// All that a new start of admission replaces.
+type Admitted = (Ready, DelayQueue, Keys, Expiries, Pages);
+
 /// The committed part of a partition.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LogView {
@@ -93,7 +96,7 @@ pub struct Dispatcher {
     lanes_out: RangeMap<Lane>,
     unproposed: Decisions,
     unreadable: Unreadable,
-    garbage: Option<Box<(Ready, DelayQueue, Keys, Expiries, Pages)>>,
+    garbage: Option<Box<Admitted>>,
 }
 
 impl Dispatcher {
