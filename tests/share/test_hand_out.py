@@ -1,9 +1,13 @@
 """When a fetch is answered, and with what."""
 
+import json
+import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from harness import batches, wait
 from harness.batches import Record
+from harness.client import BROKER
 from harness.share import ACCEPT, REJECT, RELEASE, Queue, await_no_lag, progress
 
 FOR_EVER = 3_600_000
@@ -117,6 +121,39 @@ def test_a_backlog_on_disk_is_served_to_a_fetch_that_will_not_wait(cluster):
     reply = queue.stranger().fetch(MaxWaitMs=0, MaxRecords=3, ShareAcquireMode=1)
     sent = batches.records_in(reply.raw["Responses"][0]["Partitions"][0]["Records"])
     assert (str(reply.held), [record.offset for record in sent]) == ("0-2#1", [0, 1, 2])
+
+
+def test_a_redrive_reads_large_originals_one_at_a_time(make_cluster):
+    cluster = make_cluster(1)
+    client = cluster.client
+    client.create_topic("dlq.orders", config={"errors.deadletterqueue.group.enable": "true"})
+    client.configure(BROKER, "", {"message.max.bytes": 16 << 20})
+    settings = {"errors.deadletterqueue.topic.name": "dlq.orders"}
+    queue = Queue.create(client, "orders", settings=settings)
+    member = queue.member()
+    values = [random.Random(seed).randbytes(9 << 20) for seed in range(3)]
+    for offset, value in enumerate(values):
+        client.produce("orders", [value])
+        member.take(1)
+        assert not member.ack((offset, offset, [REJECT]))
+    await_no_lag(client, "orders")
+
+    def carried():
+        return progress(client, "orders")["orders", 0][1]
+
+    def take(offset):
+        [record] = member.next(MaxRecords=1, ShareAcquireMode=1).records[0]
+        assert (record.offset, record.value == values[offset]) == (offset, True)
+        assert not member.ack((offset, offset, [ACCEPT]))
+
+    with ThreadPoolExecutor(1) as thread:
+        redrive = thread.submit(cluster.guichet, "redrive", "orders", "--yes", "--json")
+        # Two fill the queue. Had one step read all three, it would never carry just two.
+        wait.until_equal(carried, 2)
+        for offset in range(3):
+            take(offset)
+        totals = json.loads(redrive.result().stdout)
+    assert (totals["redriven"], totals["alreadyBack"]) == (3, 0)
 
 
 def test_a_letter_without_a_copy_is_redriven_from_a_compressed_log(cluster):

@@ -33,7 +33,7 @@ mod proto {
 pub use coordinators::Coordinators;
 pub use effect::{Effect, QueueTask, Task};
 pub use layout::{Layout, ShardId};
-pub use logs::{Applied, Logs, not_leader};
+pub use logs::{Applied, Logs, check_command_size, not_leader};
 pub use metadata::{MetadataChange, MetadataLoss, MetadataMachine};
 pub use partitions::Partitions;
 pub use proto::partition_command::Kind as PartitionEntry;

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use guichet_admin::proto::{RedriveProgress, RedriveRequest};
 use guichet_cluster::Metadata;
-use guichet_model::{FeatureLevel, Offset, TopicPartition};
+use guichet_model::{FeatureLevel, Offset, Refusal, TopicPartition};
 use guichet_queue::{Change, Command, KeyHash, Ledger, Letter, Redriven};
 use guichet_records::{Batch, BatchBuilder, Compression, CopiedRecord, Opened};
 use guichet_replication::shell::PeerChannel;
@@ -14,7 +14,7 @@ use guichet_shard::letters::format::{self, DeadLetter, Origin};
 use guichet_shard::pieces::{self, Piece};
 use guichet_shard::queues::{QueueId, QueueMut};
 use guichet_shard::room::{self, Writer};
-use guichet_shard::{PartitionEntry, Shard, not_leader};
+use guichet_shard::{PartitionEntry, Shard, check_command_size, not_leader};
 use tonic::{Request, Response, Status};
 
 use super::Queues;
@@ -32,9 +32,13 @@ const STEP_PLAIN_BYTES: usize = 1 << 20;
 const STEP_RECORDS: Offset = 1_000;
 /// Such a letter is small whatever its record weighs, so bytes do not bound a step of them.
 const STEP_LETTERS_WITHOUT_COPY: usize = 8;
+/// Their queue stops short of the step's end once it has read this much of their records.
+const STEP_ORIGINAL_BYTES: usize = 1 << 20;
 /// A queue that carries this much takes no more until its workers have settled some.
 const MAX_CARRIED_BYTES: usize = 16 << 20;
 const MAX_CARRIED_RECORDS: usize = 50_000;
+/// The same for all the queues of a partition, whose checkpoint must fit in one message to a peer.
+const MAX_PARTITION_CARRIED_BYTES: usize = 96 << 20;
 /// The same for all the queues of a broker.
 const MAX_BROKER_CARRIED_BYTES: u64 = 32 << 20;
 
@@ -71,10 +75,15 @@ impl QueueCall for RedriveRequest {
             ..Default::default()
         };
         for (origin, letters) in by_origin {
-            let (count, group) = (letters.len() as u64, self.group_id.clone());
+            let positions: Vec<_> = letters.iter().map(|it| it.position).collect();
+            let group = self.group_id.clone();
             let (partition, dead_letters) = (Some(origin.into()), Some(partition.into()));
             let request = TakeBackRequest { group, partition, dead_letters, start, end, letters };
-            let TakenBack { redriven, unrecoverable } = at_leader(queues, request).await?;
+            let TakenBack { redriven, unrecoverable, stopped_at } =
+                at_leader(queues, request).await?;
+            let reached = stopped_at.unwrap_or(end);
+            let count = positions.partition_point(|&it| it < reached) as u64;
+            progress.next_offset = progress.next_offset.min(reached);
             progress.redriven += redriven;
             progress.unrecoverable += unrecoverable;
             progress.already_back += count.saturating_sub(redriven + unrecoverable);
@@ -102,9 +111,18 @@ struct Step {
 impl Step {
     fn read(pieces: &[Piece], start: Offset, group: &str, metadata: &Metadata) -> Self {
         let (mut step, mut plain_bytes, mut without_copy) = (Self::default(), 0, 0);
+        let mut may_stop_short = None;
         let stopped = pieces::each_record(pieces, |from, record| {
             let position = record.offset;
-            match format::read(record).filter(|letter| letter.origin.group == group) {
+            let letter = format::read(record).filter(|letter| letter.origin.group == group);
+            // Nothing else may follow the letters that a queue can leave, or it would count twice.
+            let reads_log_of = (letter.as_ref().filter(|it| it.original.is_none()))
+                .and_then(|it| still_read(metadata, &it.origin));
+            if may_stop_short.is_some() && may_stop_short != reads_log_of {
+                return ControlFlow::Break(position);
+            }
+            may_stop_short = reads_log_of;
+            match letter {
                 None => step.foreign += 1,
                 Some(DeadLetter { origin, offset, redrives, original }) => {
                     if let Some(origin) = still_read(metadata, &origin) {
@@ -177,16 +195,27 @@ impl QueueCall for TakeBackRequest {
         }
         check_room(queues, &id, partition)?;
 
-        let (count, level, mut found) =
-            (self.letters.len(), queues.cluster.metadata().level(), Vec::new());
-        for mut letter in self.letters.into_iter().filter(|it| (0..log_end).contains(&it.offset)) {
+        let level = queues.cluster.metadata().level();
+        let (mut found, mut count, mut read_bytes, mut stopped_at) = (Vec::new(), 0, 0, None);
+        for mut letter in self.letters {
+            // An older broker would not hear of the stop, and skip the rest.
+            if read_bytes >= STEP_ORIGINAL_BYTES && level >= FeatureLevel::V2 {
+                stopped_at = Some(letter.position);
+                break;
+            }
+            count += 1;
+            if !(0..log_end).contains(&letter.offset) {
+                continue;
+            }
             if letter.batch.is_none() {
                 let original = original(queues, &id, letter.offset, level).await?;
+                read_bytes += original.as_ref().map_or(0, |it| it.bytes().len());
                 letter.batch = original.map(Batch::into_bytes);
             }
             found.push(letter);
         }
-        let (covers, unix_ms) = (self.start..self.end, queues.process.now().unix_ms);
+        let covers = self.start..stopped_at.unwrap_or(self.end);
+        let unix_ms = queues.process.now().unix_ms;
         let prepare = move || {
             let letters = found.into_iter().filter_map(|it| carried(it, level, unix_ms));
             let letters: Vec<_> = letters.collect();
@@ -195,6 +224,7 @@ impl QueueCall for TakeBackRequest {
             (entry(&Command { group: self.group, change }, level), unrecoverable)
         };
         let (entry, unrecoverable) = queues.process.opening(prepare).await;
+        let entry = entry.map_err(status)?;
         check_room(queues, &id, partition)?;
         let shard = queues.shards.partition(id.log);
         let proposed = shard.with(|Shard { logs, .. }, _| {
@@ -204,7 +234,8 @@ impl QueueCall for TakeBackRequest {
         applied.await.unwrap_or_else(|_| Err(not_leader())).map_err(status)?;
         let after =
             shard.with(|it, now| it.queues().get(&id, now).map(|it| it.ledger.totals().redriven));
-        Ok(TakenBack { redriven: after.unwrap_or(before).saturating_sub(before), unrecoverable })
+        let redriven = after.unwrap_or(before).saturating_sub(before);
+        Ok(TakenBack { redriven, unrecoverable, stopped_at })
     }
 
     async fn there(
@@ -227,13 +258,14 @@ fn carried(letter: ReturningLetter, level: FeatureLevel, redriven_ms: i64) -> Op
     Some(Letter { position, offset, redrives, record })
 }
 
-fn entry(command: &Command, level: FeatureLevel) -> PartitionEntry {
+fn entry(command: &Command, level: FeatureLevel) -> Result<PartitionEntry, Refusal> {
     let plain = command.encode();
+    check_command_size(plain.len())?;
     let frame = (level >= FeatureLevel::V2).then(|| zstd::bulk::compress(&plain, 0).ok()).flatten();
-    match frame.filter(|frame| frame.len() < plain.len()) {
+    Ok(match frame.filter(|frame| frame.len() < plain.len()) {
         Some(frame) => PartitionEntry::CompressedQueue(frame.into()),
         None => PartitionEntry::Queue(plain),
-    }
+    })
 }
 
 fn carried_bytes(ledger: &Ledger) -> usize {
@@ -248,7 +280,7 @@ fn check_room(queues: &Queues, id: &QueueId, partition: TopicPartition) -> Resul
     });
     room.map_err(|refusal| Status::failed_precondition(refusal.message))?;
 
-    let (mut of_broker, mut group_carries, mut is_full) = (0, false, false);
+    let (mut of_broker, mut of_partition, mut group_carries, mut is_full) = (0, 0, false, false);
     for (shard, logs) in shards.slices(shards.partition_logs(), |log| *log) {
         shard.look(|shard| {
             for (log, partition) in
@@ -257,6 +289,7 @@ fn check_room(queues: &Queues, id: &QueueId, partition: TopicPartition) -> Resul
                 for (group, ledger) in partition.ledgers.iter() {
                     let (bytes, records) = (carried_bytes(ledger), ledger.redriven().len());
                     of_broker += bytes as u64;
+                    of_partition += if log == id.log { bytes } else { 0 };
                     group_carries |= *group == id.group && records > 0;
                     is_full |= (log, group) == (id.log, &id.group)
                         && (bytes >= MAX_CARRIED_BYTES || records >= MAX_CARRIED_RECORDS);
@@ -264,8 +297,12 @@ fn check_room(queues: &Queues, id: &QueueId, partition: TopicPartition) -> Resul
             }
         });
     }
+    if of_partition >= MAX_PARTITION_CARRIED_BYTES {
+        let why = "the partition holds all the redriven records that it can; the workers of its groups must settle some first";
+        return Err(Status::failed_precondition(why));
+    }
     // Checkpoints hold what is carried, twice while one replaces another. A group that carries
-    // nothing may always take a step, so that it never waits for the workers of another.
+    // nothing may take a step all the same, so that it does not wait for the workers of another.
     let most = MAX_BROKER_CARRIED_BYTES.min(margin_bytes / 4);
     if is_full || (group_carries && of_broker >= most) {
         let why =

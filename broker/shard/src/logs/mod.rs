@@ -10,6 +10,7 @@ use bytes::Bytes;
 use guichet_cluster::{Metadata, Placement};
 use guichet_log::{Body, LogReader};
 use guichet_model::{BrokerId, ErrorCode, LogId, Refusal, TopicPartition};
+use guichet_replication::shell::MAX_PEER_MESSAGE_BYTES;
 use guichet_replication::{Counters, Moment, ProposeError, Replicas, Target};
 use prost::Message as _;
 use tokio::sync::oneshot;
@@ -18,6 +19,9 @@ use crate::proto::PartitionCommand;
 use crate::room::Space;
 use crate::{Effect, PartitionEntry, Task};
 pub use waiters::Applied;
+
+/// Leaves room for what shares a message with the command.
+const MAX_COMMAND_BYTES: usize = MAX_PEER_MESSAGE_BYTES / 4 * 3;
 
 pub struct Logs {
     pub me: BrokerId,
@@ -55,6 +59,7 @@ impl Logs {
 
     /// Returns the command's index.
     pub fn propose(&mut self, log: LogId, command: Bytes) -> Result<u64, Refusal> {
+        check_command_size(command.len())?;
         self.replicas.propose(log, Body::Command(command).encode()).map_err(refusal)
     }
 
@@ -124,10 +129,34 @@ pub fn not_leader() -> Refusal {
     ErrorCode::NotLeaderOrFollower.because("this broker does not lead the partition")
 }
 
+/// A larger command could not be sent to a replica or, if compressed, be decoded by any. Either
+/// would stop its log for good.
+pub fn check_command_size(plain_bytes: usize) -> Result<(), Refusal> {
+    if plain_bytes > MAX_COMMAND_BYTES {
+        let cause = format!(
+            "a change of {plain_bytes} bytes is over the {MAX_COMMAND_BYTES} of a log entry"
+        );
+        return Err(ErrorCode::MessageTooLarge.because(cause));
+    }
+    Ok(())
+}
+
 /// Both codes are ones that clients retry.
 pub(crate) fn refusal(error: ProposeError) -> Refusal {
     match error {
         ProposeError::NotLeader => not_leader(),
         ProposeError::Overloaded => ErrorCode::NotEnoughReplicas.because(error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_may_hold_the_largest_batch_but_not_more_than_a_replica_decodes() {
+        assert!(check_command_size(guichet_records::MAX_STORED_BYTES + (4 << 20)).is_ok());
+        let refusal = check_command_size(MAX_PEER_MESSAGE_BYTES).unwrap_err();
+        assert_eq!(refusal.code, ErrorCode::MessageTooLarge);
     }
 }
