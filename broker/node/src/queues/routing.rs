@@ -187,6 +187,7 @@ pub(super) fn status(refusal: Refusal) -> Status {
         ErrorCode::UnknownTopicId | ErrorCode::UnknownTopicOrPartition => Code::NotFound,
         ErrorCode::NotLeaderOrFollower
         | ErrorCode::NotEnoughReplicas
+        | ErrorCode::NotEnoughReplicasAfterAppend
         | ErrorCode::KafkaStorageError
         | ErrorCode::RequestTimedOut => Code::Unavailable,
         ErrorCode::PolicyViolation => Code::FailedPrecondition,
@@ -239,4 +240,16 @@ pub(super) fn queues_client(peer: PeerChannel) -> QueuesClient<PeerChannel> {
 
 pub(super) fn shares_client(peer: PeerChannel) -> SharesClient<PeerChannel> {
     SharesClient::new(peer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_lacked_replicas_is_made_again() {
+        for code in [ErrorCode::NotEnoughReplicas, ErrorCode::NotEnoughReplicasAfterAppend] {
+            assert_eq!(status(code.because("too few")).code(), Code::Unavailable);
+        }
+    }
 }
