@@ -136,6 +136,8 @@ def test_the_offsets_topic_takes_the_right_to_read_it(tmp_path):
     with SecuredCluster(tmp_path / "cluster", 1) as cluster:
         for name, topic, expected in [
             ("worker", "orders", Error.TOPIC_AUTHORIZATION_FAILED),
+            ("mirror", "*", Error.TOPIC_AUTHORIZATION_FAILED),
+            ("prefix", "__consumer_offsets*", Error.TOPIC_AUTHORIZATION_FAILED),
             ("monitor", OFFSETS, Error.NONE),
         ]:
             login = cluster.user(name, consume=[{"group": name, "topics": [topic]}])

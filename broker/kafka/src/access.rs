@@ -90,6 +90,15 @@ impl Access {
         self.require(allowed, ErrorCode::GroupAuthorizationFailed, "use this group")
     }
 
+    pub(crate) fn check_reads_all_offsets(&self) -> Result<(), Refusal> {
+        let what = "read __consumer_offsets without a grant that names it in full";
+        self.require(
+            self.rights().may_read_all_offsets(),
+            ErrorCode::TopicAuthorizationFailed,
+            what,
+        )
+    }
+
     pub(crate) fn check_produces(&self) -> Result<(), Refusal> {
         let allowed = self.rights().may_write_some();
         self.require(allowed, ErrorCode::ClusterAuthorizationFailed, "write to any topic")

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use guichet_model::CowMap;
 
-use super::Owner;
+use super::{OffsetsTopic, Owner};
 use crate::stored::Credential;
 
 pub type Users = CowMap<Arc<str>, Arc<User>>;
@@ -58,6 +58,11 @@ impl Rights {
         self.admin || self.consume.values().any(|topics| any_matches(topics, topic))
     }
 
+    /// They are of every group, so no pattern grants them.
+    pub fn may_read_all_offsets(&self) -> bool {
+        self.admin || self.consume.values().any(|topics| topics.contains(OffsetsTopic::NAME))
+    }
+
     pub fn may_describe(&self, topic: &str) -> bool {
         self.may_write(topic) || self.may_read(topic)
     }
@@ -86,6 +91,7 @@ impl Rights {
         };
         self.admin
             || (!other.admin
+                && (self.may_read_all_offsets() || !other.may_read_all_offsets())
                 && has_all(&other.produce, &[&self.produce])
                 && other.consume.iter().all(has_grant))
     }

@@ -45,7 +45,7 @@ impl<'a> Named<'a> {
         }
     }
 
-    /// `__consumer_offsets`, if that is the one named. It takes the same rights as any topic.
+    /// `__consumer_offsets`, if that is the one named. No pattern grants it.
     pub(crate) fn offsets_topic<'m>(
         self,
         metadata: &'m Metadata,
@@ -57,7 +57,8 @@ impl<'a> Named<'a> {
             Self::ById(id) => topic_id(id) == OffsetsTopic::ID,
         };
         let topic = is_named.then(|| metadata.offsets_topic())??;
-        Some(access.check_topic(need, OffsetsTopic::NAME).map(|()| topic))
+        let allowed = access.check_topic(need, OffsetsTopic::NAME);
+        Some(allowed.and_then(|()| access.check_reads_all_offsets()).map(|()| topic))
     }
 
     /// As [`Self::find`], but it also knows `__consumer_offsets`.
