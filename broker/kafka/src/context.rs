@@ -3,8 +3,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use guichet_node::Broker;
+use parking_lot::Mutex;
 
-use crate::server::Budgets;
+use crate::server::{Budgets, Reservation};
 use crate::{Access, ListenerName};
 
 /// What a handler knows besides its request.
@@ -23,6 +24,8 @@ pub struct Context {
     /// Whether ApiVersions named Kafka's Java client. Unset if it named no software.
     pub is_java: Arc<OnceLock<bool>>,
     pub(crate) budgets: Arc<Budgets>,
+    /// The turn that the reply that is being made has taken. It lasts until that is written.
+    pub(crate) large_read: Arc<Mutex<Option<Reservation>>>,
     /// The connection ends after the reply that is being made.
     pub(crate) is_sent_away: Arc<AtomicBool>,
 }

@@ -12,7 +12,7 @@ pub const SMALL: usize = 128 * KIB;
 pub const LISTS: usize = 2 * MIB;
 /// The largest request that carries records: the largest batch, and room for what surrounds it.
 pub const RECORDS: usize = 65 * MIB;
-/// Topics that take larger batches than this are read in turns.
+/// Larger batches than this are read and sent in turns.
 pub(crate) const LARGE_BATCH: usize = 16 * MIB;
 /// A request keeps its share of the memory while it waits for records.
 pub const MAX_POLL_WAIT: Duration = Duration::from_secs(120);

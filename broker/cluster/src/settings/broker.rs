@@ -20,6 +20,9 @@ settings! {
         /// broker up to three, rising as the cluster grows.
         default_replication_factor: Option<usize> =
             ("default.replication.factor", "-1", Int(-1, MAX_REPLICATION_FACTOR as i32));
+        /// The most bytes of records in a reply to a consumer's fetch, unless its first batch is
+        /// larger. A value above 8 MiB counts as that.
+        fetch_max_bytes: usize = ("fetch.max.bytes", "57671680", Int(1024, i32::MAX));
         /// How often retention and compaction look for work.
         retention_check_interval_ms: u64 = ("log.retention.check.interval.ms", "300000", POSITIVE);
         /// The free disk below which a broker's partitions refuse produces; -1 is 5% of the volume,

@@ -18,7 +18,7 @@ const NUMBERS: &str = "
     controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms
     controller.quorum.request.timeout.ms controller.quorum.retry.backoff.ms
     controller.quota.window.num controller.quota.window.size.seconds controller.socket.timeout.ms
-    delete.records.purgatory.purge.interval.requests fetch.max.bytes
+    delete.records.purgatory.purge.interval.requests
     fetch.purgatory.purge.interval.requests group.coordinator.append.linger.ms
     group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes
     group.coordinator.threads group.streams.assignment.interval.ms

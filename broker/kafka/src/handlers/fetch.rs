@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use guichet_cluster::Topic;
 use guichet_model::{ErrorCode, Refusal, TopicPartition};
-use guichet_node::Fetched;
+use guichet_node::{Bounds, Fetched};
 use guichet_records::Header;
 use kacrab_protocol::generated::fetch_request::FetchPartition;
 use kacrab_protocol::generated::fetch_response::{
     FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use kacrab_protocol::generated::{FetchRequestData, FetchResponseData};
-use tokio::sync::{Notify, SemaphorePermit};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::partitions::{Endpoint, Named, Redirects, check_leader_epoch};
@@ -23,6 +22,7 @@ use crate::Context;
 use crate::access::Need;
 use crate::convert::{Outcome, millis};
 use crate::limits::{LARGE_BATCH, MAX_POLL_WAIT};
+use crate::server::Reservation;
 
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
@@ -86,12 +86,13 @@ struct Pass<'a> {
     is_final: bool,
     changed: Arc<Notify>,
     /// Held once the reply has a large batch.
-    large_read: Option<SemaphorePermit<'a>>,
+    large_read: Option<Reservation>,
 }
 
 impl<'a> Pass<'a> {
     fn new(context: &'a Context, request: &'a FetchRequestData) -> Self {
-        let room = context.reply_allowance(request.max_bytes);
+        let most = context.broker.metadata().settings().fetch_max_bytes;
+        let room = context.reply_allowance(request.max_bytes).min(most);
         Self {
             context,
             request,
@@ -136,20 +137,19 @@ impl<'a> Pass<'a> {
         // The first batch of a reply goes out whatever its size, or it would block its reader.
         let is_first = self.bytes == 0;
         if self.room == 0 && !is_first {
-            self.is_final = true;
-            return Ok(Fetched { batches: Vec::new(), bounds, is_from_disk: false });
+            return Ok(self.leave_for_next_reply(bounds));
         }
 
         let max_bytes = usize::try_from(wanted.partition_max_bytes).unwrap_or(0).min(self.room);
-        let takes_large = |topic: &Arc<Topic>| topic.settings.max_message_bytes > LARGE_BATCH;
-        let may_be_large = wanted.fetch_offset < bounds.end_offset
-            && broker.metadata().topic_by_id(id.topic).is_some_and(takes_large);
-        let turn = match may_be_large {
-            true => Some(self.context.budgets.large_read().await),
-            false => None,
+        let (offset, mut turn) = (wanted.fetch_offset, None);
+        let mut fetched = loop {
+            let most = if turn.is_some() { usize::MAX } else { LARGE_BATCH };
+            match partition.read_unless_over(most, offset, max_bytes, Some(&self.changed)).await? {
+                Some(fetched) => break fetched,
+                None if is_first => turn = Some(self.context.budgets.large_read().await),
+                None => return Ok(self.leave_for_next_reply(bounds)),
+            }
         };
-        let mut fetched =
-            partition.read(wanted.fetch_offset, max_bytes, Some(&self.changed)).await?;
         if self.context.version < FIRST_WITH_ZSTD && fetched.batches.iter().any(|it| is_zstd(it)) {
             return Err(
                 ErrorCode::UnsupportedCompressionType.because("zstd needs Fetch version 10")
@@ -160,8 +160,8 @@ impl<'a> Pass<'a> {
 
         let bytes = fetched.batches.iter().map(Bytes::len).sum();
         if is_first || bytes <= max_bytes {
-            // It leaves no room, so this reply waits for no second turn.
-            if bytes > LARGE_BATCH {
+            // Only the first to have records takes a turn, so no reply waits for a second.
+            if is_first && bytes > 0 {
                 self.large_read = turn;
             }
             self.bytes += bytes;
@@ -183,12 +183,18 @@ impl<'a> Pass<'a> {
         Ok(fetched)
     }
 
+    fn leave_for_next_reply(&mut self, bounds: Bounds) -> Fetched {
+        self.is_final = true;
+        Fetched { batches: Vec::new(), bounds, is_from_disk: false }
+    }
+
     fn has_old_data(&self) -> bool {
         self.reads.iter().any(|(_, read)| read.as_ref().is_ok_and(|it| it.is_from_disk))
     }
 
     fn respond(self) -> FetchResponseData {
-        let Self { context, request, reads, large_read: _turn, .. } = self;
+        let Self { context, request, reads, large_read, .. } = self;
+        *context.large_read.lock() = large_read;
         let mut redirects = Redirects::default();
         let mut reads = reads.into_iter();
         let mut responses = Vec::with_capacity(request.topics.len());

@@ -55,15 +55,19 @@ impl<'a> Readable<'a> {
         Ok((0..=leader_epoch).contains(&epoch).then_some((epoch, end_offset)))
     }
 
-    pub async fn read(
+    pub async fn read_unless_over(
         self,
+        most_bytes: usize,
         offset: Offset,
         max_bytes: usize,
         changed: Option<&Arc<Notify>>,
-    ) -> Result<Fetched, Refusal> {
+    ) -> Result<Option<Fetched>, Refusal> {
         let Self { broker, id, coordinator } = self;
         let Some(log) = coordinator else {
-            return broker.partitions.read(id, offset, max_bytes, changed).await;
+            return broker
+                .partitions
+                .read_unless_over(most_bytes, id, offset, max_bytes, changed)
+                .await;
         };
         let mut feed = broker.groups.offsets_feed(log, changed).await?;
         if !(0..=feed.bounds.end_offset).contains(&offset) {
@@ -78,7 +82,7 @@ impl<'a> Readable<'a> {
             let cause = format!("offset {offset} is not within 0..{end}");
             return Err(ErrorCode::OffsetOutOfRange.because(cause));
         }
-        Ok(Fetched { batches, bounds, is_from_disk: false })
+        Ok(Some(Fetched { batches, bounds, is_from_disk: false }))
     }
 
     pub async fn first_record_at_or_after(

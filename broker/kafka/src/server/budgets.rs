@@ -5,12 +5,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::future::select_all;
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
+use tokio::sync::Notify;
 
 use super::frames::BUFFERED_REQUEST_BYTES;
 use super::memory::{Pool, Reservation};
 use crate::Limits;
 use crate::apis::{Api, Pace};
+use crate::limits::LARGE_BATCH;
 
 /// Requests up to this size, which are served one at a time, are bounded by the connection limit
 /// alone. So heartbeats and acknowledgements never queue for memory.
@@ -26,7 +27,7 @@ pub(crate) struct Budgets {
     unsent_reply_bytes: AtomicUsize,
     /// Replies have begun or ceased to overflow.
     overflow_changed: Notify,
-    large_reads: Semaphore,
+    large_reads: Arc<Pool>,
 }
 
 impl Budgets {
@@ -43,7 +44,7 @@ impl Budgets {
             others: Pool::new(limits.other_request_bytes),
             unsent_reply_bytes: AtomicUsize::new(0),
             overflow_changed: Notify::new(),
-            large_reads: Semaphore::new(LARGE_READS),
+            large_reads: Pool::new(LARGE_READS),
         }
     }
 
@@ -69,7 +70,9 @@ impl Budgets {
         select_all(pools.map(|pool| Box::pin(pool.until_wanted()))).await;
     }
 
+    /// A large reply counts only in part, or its one reader would hold up every fetch.
     pub(crate) fn hold_reply(&self, bytes: usize) -> UnsentReply<'_> {
+        let bytes = bytes.min(LARGE_BATCH);
         let before = self.unsent_reply_bytes.fetch_add(bytes, Ordering::Relaxed);
         self.note_change(before, before + bytes);
         UnsentReply { budgets: self, bytes }
@@ -81,9 +84,10 @@ impl Budgets {
         (self.limits.reply_bytes.saturating_sub(unsent) / 4).max(1)
     }
 
-    /// For a read that may bring one batch far beyond its allowance, until that counts as a reply.
-    pub(crate) async fn large_read(&self) -> SemaphorePermit<'_> {
-        let turn = self.large_reads.acquire().await.expect("it is never closed");
+    /// For a read that brings one batch far beyond its allowance, until that is sent.
+    pub(crate) async fn large_read(&self) -> Reservation {
+        let mut turn = self.large_reads.reserve(1);
+        turn.until_granted().await;
         self.until_replies_fit().await;
         turn
     }
@@ -127,5 +131,19 @@ impl Drop for UnsentReply<'_> {
     fn drop(&mut self) {
         let before = self.budgets.unsent_reply_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
         self.budgets.note_change(before, before - self.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn the_replies_of_both_large_reads_hold_up_no_fetch() {
+        let budgets = Budgets::new(Limits::default());
+        let _unsent = [(); LARGE_READS].map(|()| budgets.hold_reply(crate::limits::RECORDS));
+        assert!(budgets.until_replies_fit().now_or_never().is_some());
     }
 }

@@ -19,6 +19,7 @@ use tracing::{debug, warn};
 use super::budgets::Budgets;
 use super::frames::{Frame, Frames};
 use super::login::{LoginFault, log_in};
+use super::memory::Reservation;
 use super::progress::{GRACE, Progress};
 use super::revocation::{refresh, until_revoked};
 use super::{Fault, Guard};
@@ -136,7 +137,8 @@ async fn serve_requests(stream: &mut Stream, context: &mut Context) -> Result<()
             reply = answer => reply?,
             () = frames.hang_up(), if pace == Pace::LongPoll => return Ok(()),
         };
-        replies.send(reply, frames.stream()).await?;
+        let turn = context.large_read.lock().take();
+        replies.send(reply, turn, frames.stream()).await?;
         if context.is_sent_away.load(Ordering::Relaxed) {
             return Ok(());
         }
@@ -210,12 +212,17 @@ impl Replies<'_> {
         };
         tokio::select! {
             biased;
-            sent = self.send(bytes, stream) => sent,
+            sent = self.send(bytes, None, stream) => sent,
             () = holds_others_up => Err(Fault::SlowReply),
         }
     }
 
-    async fn send(&mut self, mut bytes: Bytes, stream: &mut Stream) -> Result<(), Fault> {
+    async fn send(
+        &mut self,
+        mut bytes: Bytes,
+        turn: Option<Reservation>,
+        stream: &mut Stream,
+    ) -> Result<(), Fault> {
         let budgets = self.budgets;
         let _counted = budgets.hold_reply(bytes.len());
         let mut progress = Progress::new(bytes.len(), budgets.stall(), Instant::now());
@@ -227,7 +234,13 @@ impl Replies<'_> {
             };
             let holds_others_up = async {
                 sleep_until(behind_at).await;
-                budgets.until_replies_overflow().await;
+                match &turn {
+                    None => budgets.until_replies_overflow().await,
+                    Some(turn) => tokio::select! {
+                        () = budgets.until_replies_overflow() => {}
+                        () = turn.until_wanted() => {}
+                    },
+                }
             };
             tokio::select! {
                 biased;

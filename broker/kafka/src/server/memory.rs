@@ -22,7 +22,7 @@ struct WaitQueue {
 }
 
 /// A request's memory, or its place in the queue for it. Either is given up when it is dropped.
-pub(super) struct Reservation {
+pub(crate) struct Reservation {
     pool: Arc<Pool>,
     bytes: usize,
     place: Option<(u64, oneshot::Receiver<()>)>,

@@ -31,6 +31,7 @@ use crate::{Access, Context, Limits};
 pub(crate) use budgets::Budgets;
 pub use listener::{Guard, Listener, ListenerName};
 use login::LoginFault;
+pub(crate) use memory::Reservation;
 
 /// Idle connections stay open, so only probes can find those whose machine is gone.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
@@ -145,6 +146,7 @@ pub async fn serve(listeners: Vec<Listener>, broker: Broker, limits: Limits) {
             access: Access::Unauthenticated,
             is_java: Arc::default(),
             budgets: budgets.clone(),
+            large_read: Arc::default(),
             is_sent_away: Arc::default(),
         };
         let (guard, user_changes) = (listener.guard.clone(), user_changes.clone());

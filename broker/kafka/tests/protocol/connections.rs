@@ -302,6 +302,42 @@ async fn readers_that_take_no_replies_are_dropped_once_those_overflow() {
 }
 
 #[tokio::test]
+async fn a_large_batch_takes_a_turn_by_its_size_and_keeps_it_until_it_is_sent() {
+    let limits = Limits { stall: Duration::from_secs(3600), ..Limits::default() };
+    let broker = TestBroker::with_limits(limits).await;
+    broker.set(&[("message.max.bytes", "26214400")]).await;
+    let (files, orders) = (broker.topic("files", 1).await, broker.topic("orders", 1).await);
+    write(&broker, &files, 24 << 20).await;
+    write(&broker, &orders, 100).await;
+    broker.set(&[("message.max.bytes", "1000")]).await;
+    let broker = broker.restart().await;
+    let mut reader = broker.connect().await;
+    let mut size = async |topic: &Topic| {
+        fetch(&mut reader, &fetch_request(topic, &[0])).await[0].records.as_ref().unwrap().len()
+    };
+    eventually(async || size(&orders).await > 0 && size(&files).await > 0).await;
+
+    // Fetch version 4, for the first batch of `files`.
+    let mut body = [-1, 0, 1, 1].map(i32::to_be_bytes).concat();
+    body.extend(b"\0\0\0\0\x01\0\x05files\0\0\0\x01");
+    body.extend([0, 0, 0, 1].map(i32::to_be_bytes).concat());
+    let mut deaf = Vec::new();
+    for _ in 0..2 {
+        let mut stream = sent(&broker, &frame(1, 4, &body)).await;
+        let length = stream.read_u32().await.unwrap();
+        assert!(length > 24 << 20);
+        deaf.push((stream, u64::from(length)));
+    }
+    assert!(size(&orders).await > 100);
+    assert!(size(&files).await > 24 << 20);
+    let is_cut = deaf.into_iter().map(async |(stream, length)| {
+        let read = tokio::io::copy(&mut stream.take(length), &mut tokio::io::sink()).await;
+        read.ok() != Some(length)
+    });
+    assert!(join_all(is_cut).await.contains(&true), "the third reader needed one of their turns");
+}
+
+#[tokio::test]
 async fn produces_that_together_exceed_the_memory_all_get_through() {
     let broker =
         TestBroker::with_limits(Limits { produce_bytes: 2 << 20, ..Limits::default() }).await;

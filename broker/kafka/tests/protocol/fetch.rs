@@ -60,6 +60,20 @@ async fn byte_limits_hold_but_for_the_very_first_batch() {
 }
 
 #[tokio::test]
+async fn the_brokers_own_limit_holds_too() {
+    let broker = TestBroker::start().await;
+    let (topic, mut connection) = (broker.topic("orders", 1).await, broker.connect().await);
+    for _ in 0..3 {
+        produce(&mut connection, &topic, 0, batch(200)).await;
+    }
+    for (most, expected) in [(1024, &[0][..]), (2 * batch(200).len(), &[0, 200])] {
+        broker.set(&[("fetch.max.bytes", &most.to_string())]).await;
+        let fetched = fetch(&mut connection, &fetch_request(&topic, &[0])).await;
+        assert_eq!(base_offsets(&fetched[0]), expected);
+    }
+}
+
+#[tokio::test]
 async fn an_error_ends_the_wait_and_concerns_one_partition() {
     let broker = TestBroker::start().await;
     let (topic, mut connection) = (broker.topic("orders", 3).await, broker.connect().await);

@@ -46,6 +46,12 @@ impl LogReader {
         self.records(from_offset, through_index, max_bytes)
     }
 
+    /// The least that a read of the batch at `offset` takes from its file, going by the index.
+    pub fn read_bytes_at(&self, offset: Offset, through_index: u64) -> Result<u64> {
+        let found = self.consistently(|| self.locate(Seek::offset(offset), through_index, 0))?;
+        Ok(found.map_or(0, |(_, span)| span.end - span.start))
+    }
+
     /// Makes one read, and stops at the first frame that is not whole and sound.
     fn read_from_cursor(&self, from: Offset, through: u64, mut room: u64) -> Result<Vec<Entry>> {
         let (mut seek, epoch) = (Seek::offset(from), self.0.view.read().epoch);

@@ -14,7 +14,9 @@ use guichet_model::{ErrorCode, LogId, Offset, Refusal, TopicPartition};
 use guichet_records::{
     Batch, Compression, MAX_DECOMPRESSED_BYTES, Rules, Validated, stamp_log_append_time,
 };
-use guichet_shard::partitions::{Appended, BatchCache, Bounds, Partition, PreparedBatch, Produced};
+use guichet_shard::partitions::{
+    Appended, BatchCache, Bounds, Partition, PreparedBatch, Produced, StoredBatch,
+};
 use guichet_shard::room::Writer;
 use guichet_shard::{PartitionEntry, Shard, not_leader};
 use tokio::sync::{Mutex, Notify};
@@ -198,6 +200,19 @@ impl Partitions {
         max_bytes: usize,
         changed: Option<&Arc<Notify>>,
     ) -> Result<Fetched, Refusal> {
+        let fetched = self.read_unless_over(usize::MAX, id, offset, max_bytes, changed).await?;
+        Ok(fetched.expect("no batch is that large"))
+    }
+
+    /// As [`Self::read`], but `None` if the first batch would take more memory than `most_bytes`.
+    pub async fn read_unless_over(
+        &self,
+        most_bytes: usize,
+        id: TopicPartition,
+        offset: Offset,
+        max_bytes: usize,
+        changed: Option<&Arc<Notify>>,
+    ) -> Result<Option<Fetched>, Refusal> {
         let (log, through_index, mut fetched) = self.shard_of(id).with(|shard, _| {
             let (log, partition) = shard.led_partition(id)?;
             if let Some(changed) = changed {
@@ -215,11 +230,16 @@ impl Partitions {
                 return Err(ErrorCode::OffsetOutOfRange.because(cause));
             }
         } else if fetched.batches.is_empty() && offset < fetched.bounds.end_offset {
-            let stored = self.reader.read_batches(log, offset, through_index, max_bytes).await?;
+            let read = move |log: &LogReader| {
+                let fits = log.read_bytes_at(offset, through_index)? <= most_bytes as u64;
+                fits.then(|| log.next_records(offset, through_index, max_bytes)).transpose()
+            };
+            let Some(entries) = self.reader.read_log(log, read).await? else { return Ok(None) };
+            let stored = entries.iter().filter_map(StoredBatch::of);
             fetched.is_from_disk = true;
-            fetched.batches = stored.into_iter().map(|it| it.batch.into_bytes()).collect();
+            fetched.batches = stored.map(|it| it.batch.into_bytes()).collect();
         }
-        Ok(fetched)
+        Ok(fetched.batches.first().is_none_or(|it| it.len() <= most_bytes).then_some(fetched))
     }
 
     /// Deletes the records below `offset`, or all that are committed, settled or not. Returns the
