@@ -16,6 +16,8 @@ const SECTOR_BYTES: usize = 512;
 /// Small, so that the journal is too, and comes round.
 pub const TOTAL_BYTES: u64 = 256 << 20;
 const ROOT: usize = 0;
+/// How the path of a deep queue's scratch file ends.
+pub const PAGE_FILE: &str = "/pages";
 
 pub static VOLUMES: Volumes = Volumes(Mutex::new(BTreeMap::new()));
 
@@ -39,9 +41,14 @@ pub struct Volume {
     pub next_sync_fails: bool,
     /// How many changes and syncs it has been asked for.
     pub alterations: u64,
+    /// In parts of files, by the name of their directory.
+    pub bytes_read: BTreeMap<String, u64>,
     /// What somebody else has left of it.
     pub free_space: FreeSpace,
     pub total_bytes: u64,
+    /// It is full whenever a queue writes to its scratch file, and for no other writer.
+    pub refuses_pages: bool,
+    pub has_refused_pages: bool,
 }
 
 #[derive(Clone, Default)]
@@ -97,8 +104,11 @@ impl Default for Volume {
             crashes_after: None,
             next_sync_fails: false,
             alterations: 0,
+            bytes_read: BTreeMap::new(),
             free_space: FreeSpace::Plenty,
             total_bytes: TOTAL_BYTES,
+            refuses_pages: false,
+            has_refused_pages: false,
         }
     }
 }
@@ -152,6 +162,11 @@ impl Volume {
     pub fn read(&self, path: &str) -> Option<&[u8]> {
         let names: Vec<_> = path.split('/').skip(1).map(String::from).collect();
         self.find(&names).ok().map(|file| self.bytes(file))
+    }
+
+    pub fn remove(&mut self, path: &str) {
+        let names: Vec<_> = path.split('/').skip(1).map(String::from).collect();
+        self.unlink(&names).unwrap();
     }
 
     /// Returns the file's path.
@@ -280,6 +295,10 @@ impl OpenFile for File {
         let data = parts.iter().map(|part| &**part).collect::<Vec<_>>().concat();
         let (at, length) = (position as usize, data.len());
         VOLUMES.alter(&self.0, |volume, _| {
+            if volume.refuses_pages && self.0.to_string_lossy().ends_with(PAGE_FILE) {
+                volume.has_refused_pages = true;
+                return Err(ErrorKind::StorageFull.into());
+            }
             let growth = (at + length).saturating_sub(volume.bytes(self.1).len());
             if growth > 0 {
                 volume.grow(growth)?;
@@ -326,6 +345,8 @@ impl FileSystem for Volumes {
 
     fn read_exact_at(&self, path: &Path, position: u64, into: &mut [u8]) -> io::Result<()> {
         self.look(path, |volume, names| {
+            let directory = names[names.len() - 2].clone();
+            *volume.bytes_read.entry(directory).or_default() += into.len() as u64;
             let bytes = &volume.inodes[volume.find(names)?].bytes;
             io::Read::read_exact(&mut bytes.get(position as usize..).unwrap_or_default(), into)
         })

@@ -6,6 +6,7 @@
 
 mod acquire;
 mod limit;
+mod loading;
 mod queue;
 mod table;
 mod tracking;

@@ -11,6 +11,7 @@ use guichet_queue::{Dispatcher, Ledger, LogView, Name, Urgency};
 use tokio::sync::oneshot;
 
 use super::limit::QueueLimit;
+use super::loading::ReadAhead;
 use crate::{Logs, QueueTask, Task};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +46,7 @@ pub struct Queue {
     pub(super) limit: QueueLimit,
     pub(super) is_dirty: bool,
     pub(super) announced: Announced,
+    pub(super) read_ahead: ReadAhead,
     /// Who waits for each of the changes that the dispatcher has yet to give.
     pub(super) awaiting: VecDeque<Vec<oneshot::Sender<()>>>,
     /// One at a time: what is decided during a commit shares the next entry.
@@ -92,6 +94,7 @@ impl Queue {
             limit: QueueLimit::default(),
             is_dirty: false,
             announced: Announced::Empty,
+            read_ahead: ReadAhead::default(),
             awaiting: VecDeque::new(),
             proposal: None,
             commit_ms: 0,
