@@ -65,11 +65,13 @@ def _schedule(run: Run, candidates: Sequence[System], records: int, writing_s: i
     for system in run.one_by_one(candidates):
         times = {"after": f"{writing_s}s", "spread": f"{records // DUE_PER_SECOND}s"}
         flags = {"work": "schedule", "records": records, "duration": "30s", "fetch": 100}
-        outcome = load.on_new_queue(system, load.PARTITIONS, **flags | times)
-        of, add = f"of {records:,} scheduled jobs", run.results.add
+        of, add, idle = f"of {records:,} scheduled jobs", run.results.add, system.memory_mib()
+        with system.queue(load.PARTITIONS) as name:
+            outcome = load.run(system, name, lambda: None, **flags | times)
+        add(f"MiB more than idle while they wait, {of}", system.name, outcome.first_mib - idle)
+        add(f"The same at the most, {of}", system.name, system.memory_mib("VmHWM") - idle)
         add(f"Median lateness in ms, {of}", system.name, outcome.median_ms)
         add(f"p99 lateness in ms, {of}", system.name, outcome.p99_ms)
-        add(f"Peak resident MiB, {of}", system.name, system.memory_mib("VmHWM"))
         if isinstance(system, Guichet):
             add(f"KB read for a job, {of}", system.name, outcome.bytes_read / outcome.records / 1e3)
 

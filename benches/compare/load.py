@@ -23,6 +23,7 @@ class Outcome:
     max_ms: float
     cpu_seconds: float
     client_cpu_seconds: float
+    first_mib: float
     memory_mib: float
     flushes: int
     bytes_read: int
@@ -47,6 +48,7 @@ def run(
             assert client.stdout and client.stdout.readline() == "started\n", system.name
             before, flushed = system.cpu_seconds(), machine.flushes(system.directory)
             client_before, read_before = cpu_seconds(client.pid), system.bytes_read()
+            first_mib = system.memory_mib()
             meanwhile()
             result = client.stdout.readline()
             spent, memory = system.cpu_seconds() - before, system.memory_mib()
@@ -57,6 +59,7 @@ def run(
                 **json.loads(result),
                 cpu_seconds=spent,
                 client_cpu_seconds=client_spent,
+                first_mib=first_mib,
                 memory_mib=memory,
                 flushes=flushes,
                 bytes_read=system.bytes_read() - read_before,

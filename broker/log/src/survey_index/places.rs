@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::path::Path;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use crc_fast::crc32_iscsi;
 use guichet_model::Offset;
 use guichet_records::{Batch, HEADER_BYTES, Header};
 use prost::Message;
+use prost::encoding::{decode_varint, encode_varint};
 
 use super::Picked;
 use super::file::read_checked;
@@ -33,11 +34,9 @@ pub(super) struct Places {
 struct Row {
     #[prost(uint64, tag = "1")]
     position: u64,
-    #[prost(uint32, repeated, tag = "2")]
-    sizes: Vec<u32>,
-    /// How many offsets each piece covers.
-    #[prost(uint64, repeated, tag = "3")]
-    widths: Vec<u64>,
+    /// Packed by hand, so that a look-up allocates nothing for them. See [`Piece`].
+    #[prost(bytes = "bytes", tag = "2")]
+    pieces: Bytes,
     #[prost(message, optional, tag = "4")]
     divided: Option<Divided>,
 }
@@ -48,33 +47,47 @@ struct Divided {
     #[prost(uint64, tag = "1")]
     index: u64,
     /// The entry's body up to its first record.
-    #[prost(bytes = "vec", tag = "2")]
-    prefix: Vec<u8>,
+    #[prost(bytes = "bytes", tag = "2")]
+    prefix: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
     duplicates: Bytes,
-    /// Of each piece. Whole entries have their own.
-    #[prost(fixed32, repeated, tag = "4")]
-    checksums: Vec<u32>,
+    /// Of each piece, in 4 bytes. Whole entries have their own.
+    #[prost(bytes = "bytes", tag = "4")]
+    checksums: Bytes,
+}
+
+/// Stored as two varints.
+struct Piece {
+    size: u64,
+    /// How many offsets it covers.
+    width: u64,
+}
+
+/// A row that is being made.
+struct Draft {
+    position: u64,
+    pieces: Vec<Piece>,
+    divided: Option<Divided>,
 }
 
 impl Places {
     /// Of the entries from `position` on, whose batches begin no earlier than `offset`.
     pub fn of(mut position: u64, mut offset: Offset, entries: &[Entry]) -> Result<Self> {
-        let mut rows = Vec::<Row>::new();
+        let mut rows = Vec::<Draft>::new();
         for entry in entries {
             let end = entry.batch_header().map_or(offset, |(_, batch)| batch.next_offset());
-            if let Some(row) = Row::dividing(entry, position, offset)? {
+            if let Some(row) = Draft::dividing(entry, position, offset)? {
                 rows.push(row);
             } else {
                 if rows.last().is_none_or(|row| row.divided.is_some()) {
-                    rows.push(Row { position, ..Row::default() });
+                    rows.push(Draft::at(position));
                 }
                 let row = rows.last_mut().expect("there is one now");
                 row.add(frame::size(entry) as usize, end.abs_diff(offset));
             }
             (position, offset) = (position + frame::size(entry), end);
         }
-        Ok(Self { rows })
+        Ok(Self { rows: rows.into_iter().map(Draft::finish).collect() })
     }
 
     /// Reads the piece that has `offset`, in a stretch that begins at `start`.
@@ -87,9 +100,9 @@ impl Places {
     ) -> Result<Picked> {
         for row in &self.rows {
             let mut position = row.position;
-            for (number, (&size, &width)) in row.sizes.iter().zip(&row.widths).enumerate() {
+            for (number, Piece { size, width }) in row.pieces().enumerate() {
                 let offsets = start..start.saturating_add_unsigned(width);
-                let span = position..position + u64::from(size);
+                let span = position..position + size;
                 (start, position) = (offsets.end, span.end);
                 if offsets.is_empty() || offsets.end <= offset {
                     continue;
@@ -99,7 +112,10 @@ impl Places {
                     return Ok(Picked::Whole(Seek::offset(offset).keep(entries)));
                 };
                 let path = segment::path(directory, segment.id);
-                let records = read_checked(&path, span.start, size, divided.checksums[number])?;
+                let checksum =
+                    divided.checksums.as_chunks().0.get(number).copied().unwrap_or_default();
+                let records =
+                    read_checked(&path, span.start, size as u32, u32::from_le_bytes(checksum))?;
                 let part = divided.part(&records, offsets).map(Picked::Part);
                 return part.ok_or_else(|| Error::damaged(&path, "a piece is not whole records"));
             }
@@ -109,6 +125,20 @@ impl Places {
 }
 
 impl Row {
+    fn pieces(&self) -> impl Iterator<Item = Piece> {
+        let mut rest = &self.pieces[..];
+        std::iter::from_fn(move || {
+            let size = rest.has_remaining().then(|| decode_varint(&mut rest))?.ok()?;
+            Some(Piece { size, width: decode_varint(&mut rest).ok()? })
+        })
+    }
+}
+
+impl Draft {
+    fn at(position: u64) -> Self {
+        Self { position, pieces: Vec::new(), divided: None }
+    }
+
     /// `None` unless the entry has a large batch that is not compressed.
     fn dividing(entry: &Entry, position: u64, mut offset: Offset) -> Result<Option<Self>> {
         let Body::Records { batch, trailer, .. } = Body::decode(&entry.data)? else {
@@ -123,36 +153,42 @@ impl Row {
             return Ok(None);
         }
         let position = position + (frame::HEADER_BYTES + RECORDS_PREFIX_BYTES) as u64;
-        let mut row = Self { position, ..Self::default() };
+        let mut row = Self::at(position);
         for record in batch.open().map_err(|_| Error::UnreadableBody)?.records() {
             let record = record.map_err(|_| Error::UnreadableBody)?;
             row.add(record.encoded_bytes(), (record.offset + 1).abs_diff(offset));
             offset = record.offset + 1;
         }
-        *row.widths.last_mut().expect("it has a record") += header.next_offset().abs_diff(offset);
+        row.pieces.last_mut().expect("it has a record").width +=
+            header.next_offset().abs_diff(offset);
 
         let mut records = batch.bytes().slice(HEADER_BYTES..);
-        let checksums = row.sizes.iter().map(|size| crc32_iscsi(&records.split_to(*size as usize)));
+        let checksums =
+            row.pieces.iter().map(|it| crc32_iscsi(&records.split_to(it.size as usize)));
         row.divided = Some(Divided {
             index: entry.index,
-            prefix: entry.data[..RECORDS_PREFIX_BYTES].to_vec(),
+            prefix: entry.data.slice(..RECORDS_PREFIX_BYTES),
             duplicates: Duplicates::of(&trailer)?.into_trailer(),
-            checksums: checksums.collect(),
+            checksums: checksums.flat_map(u32::to_le_bytes).collect(),
         });
         Ok(Some(row))
     }
 
     fn add(&mut self, size: usize, width: u64) {
-        match self.sizes.last_mut().zip(self.widths.last_mut()) {
-            Some((last_size, last_width)) if *last_size as usize + size <= PIECE_BYTES => {
-                *last_size += size as u32;
-                *last_width += width;
+        match self.pieces.last_mut() {
+            Some(last) if last.size as usize + size <= PIECE_BYTES => {
+                last.size += size as u64;
+                last.width += width;
             }
-            _ => {
-                self.sizes.push(size as u32);
-                self.widths.push(width);
-            }
+            _ => self.pieces.push(Piece { size: size as u64, width }),
         }
+    }
+
+    fn finish(self) -> Row {
+        let mut pieces = Vec::new();
+        let numbers = self.pieces.iter().flat_map(|it| [it.size, it.width]);
+        numbers.for_each(|number| encode_varint(number, &mut pieces));
+        Row { position: self.position, pieces: pieces.into(), divided: self.divided }
     }
 }
 

@@ -43,7 +43,7 @@ proptest! {
 
 #[test]
 fn scattered_offsets_take_bitmaps_and_give_them_back() {
-    let mut set = OffsetSet::from_iter([0..Offset::MAX].into_iter());
+    let mut set = OffsetSet::from_iter([EVERYTHING]);
     (0..SPAN / 2).for_each(|n| _ = set.remove(2 * n..2 * n + 1));
     assert_eq!((set.runs.range_count(), set.bitmaps.len()), (1, 3));
     assert_eq!(set.endless_from(), Some(SPAN - 1));

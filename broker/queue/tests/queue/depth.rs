@@ -58,7 +58,11 @@ fn scattered_times_go_to_disk_and_come_back_on_time_through_a_failover() {
     let mut rig = Rig::new(Policy::default());
     scattered(&mut rig);
     assert!(rig.page_file.len() > 200);
-    check_scattered(&mut rig, |rig, step| (step == 5).then(|| rig.fail_over()).unwrap_or_default());
+    check_scattered(&mut rig, |rig, step| {
+        if step == 5 {
+            rig.fail_over()
+        }
+    });
     assert!(!rig.dispatcher.has_page_file());
 }
 

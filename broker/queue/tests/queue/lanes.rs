@@ -115,7 +115,7 @@ fn a_quiet_tenant_goes_before_thousands_that_have_more() {
         rig.produce(&Vec::from_iter((0..2_000 * each).map(|n| job(4, Some(n % 2_000)))));
         work(&mut rig, 5);
         rig.produce(&of_tenant(u32::MAX, 1));
-        assert_eq!(rig.dispatcher.upcoming(1), [rig.log.end - 1..rig.log.end]);
+        assert_eq!(rig.dispatcher.upcoming(1)[0], rig.log.end - 1..rig.log.end);
         assert_eq!(work(&mut rig, 1), [rig.log.end - 1]);
     }
 }
@@ -141,7 +141,7 @@ fn a_tenant_whose_every_job_sends_the_next_does_not_starve_the_records_without_o
     for _ in 0..50 {
         match work(&mut rig, 1)[0] {
             ..100 => plain += 1,
-            _ => _ = rig.produce(&of_tenant(1, 1)),
+            _ => rig.produce(&of_tenant(1, 1)),
         }
     }
     assert_eq!(plain, 10);

@@ -61,9 +61,7 @@ func runSchedule(client broker) result {
 	time.Sleep(*after - time.Since(origin))
 	announceStart()
 	time.Sleep(*duration)
-	for left := awaited.Load(); left > 0; left = awaited.Load() {
-		until("another job", func() bool { return awaited.Load() < left })
-	}
+	until("the jobs that are due", func() bool { return awaited.Load() == 0 })
 	return jobs.summary((time.Since(origin) - *after).Seconds())
 }
 
