@@ -7,6 +7,8 @@ use guichet_shard::headers;
 use super::time;
 
 const TIME: &str = "it must be a time with its zone, as in 2031-03-01T08:00:00Z, or a Unix time";
+/// In 2001. A smaller number, such as 20310301, is not meant as a Unix time.
+const EARLIEST_MS: i64 = 1_000_000_000_000;
 
 #[derive(clap::Args)]
 pub struct JobHeaders {
@@ -43,6 +45,20 @@ impl JobHeaders {
         delays.into_iter().chain(others).filter_map(|(name, value)| Some((name.into(), value?)))
     }
 
+    /// For a job that could only become a dead letter.
+    pub fn expires_before_due(&self, now_ms: i64) -> bool {
+        let at =
+            |text: &Option<String>| headers::time_ms(text.as_ref()?.trim(), FeatureLevel::LATEST);
+        let after = |ms: Option<i64>| ms.map(|ms| now_ms.saturating_add(ms));
+        let due_ms =
+            [after(self.delay), at(&self.deliver_at)].into_iter().flatten().fold(now_ms, i64::max);
+        let ttl_ms = self.ttl.as_ref().and_then(|text| headers::ttl_ms(text.trim()));
+        [after(ttl_ms), at(&self.expire_at)]
+            .into_iter()
+            .flatten()
+            .any(|expires_ms| expires_ms <= due_ms)
+    }
+
     pub fn flag_that_needs_level_2(&self) -> Option<&'static str> {
         self.of_level_2().into_iter().find(|(.., value)| value.is_some()).map(|(flag, ..)| flag)
     }
@@ -60,7 +76,8 @@ impl JobHeaders {
 
 /// In RFC 3339, as feature level 1 would take Unix seconds for milliseconds.
 fn deliver_at(text: &str) -> Result<String, &'static str> {
-    headers::time_ms(text.trim(), FeatureLevel::LATEST).map(time::instant).ok_or(TIME)
+    let ms = headers::time_ms(text.trim(), FeatureLevel::LATEST);
+    ms.filter(|ms| *ms >= EARLIEST_MS).map(time::instant).ok_or(TIME)
 }
 
 fn priority(text: &str) -> Result<String, &'static str> {

@@ -61,6 +61,10 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
         args.job.dedup_id.is_none() || args.values.len() == 1,
         "--dedup-id names one job, so give exactly one value as an argument"
     );
+    ensure!(
+        !args.job.expires_before_due(super::time::now_ms()),
+        "the job would expire before it is due; --ttl counts from now, and --expire-at must be ahead"
+    );
     if let Some(flag) = args.job.flag_that_needs_level_2() {
         let level = FeatureLevel::from_wire(admin.describe_cluster().await?.level);
         ensure!(

@@ -33,33 +33,48 @@ struct Row {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
     let limit = args.limit as usize;
-    let (mut rows, mut silent) = (Vec::new(), Vec::new());
-    let mut progress = Progress::new();
-    for (partition, queue) in args.scope.queues(&admin).await? {
-        if queue.figures.is_none() {
-            silent.push(label(&partition));
-        } else {
+    let (answering, silent): (Vec<_>, Vec<_>) = args
+        .scope
+        .queues(&admin)
+        .await?
+        .into_iter()
+        .partition(|(_, queue)| queue.figures.is_some());
+    let silent = Vec::from_iter(silent.iter().map(|(partition, _)| label(partition)));
+    let list_all = async |without_blocked| {
+        let (mut rows, mut progress) = (Vec::new(), Progress::new());
+        for (partition, _) in &answering {
+            let request = ListStuckRequest {
+                group_id: args.scope.group.clone(),
+                partition: Some(partition.clone()),
+                without_blocked,
+                ..ListStuckRequest::default()
+            };
             // One more than the limit shows whether there are more.
-            let listed = list_into(
-                &mut rows,
-                limit + 1,
-                &admin,
-                &args.scope.group,
-                &partition,
-                &mut progress,
-            );
-            listed.await.with_context(|| label(&partition))?;
+            let listed = list_into(&mut rows, limit + 1, &admin, request, partition, &mut progress);
+            listed.await.with_context(|| label(partition))?;
         }
+        anyhow::Ok(rows)
+    };
+    let mut rows = list_all(false).await?;
+    // Or the jobs behind one stuck key would hide the jobs that the other keys are stuck on.
+    let hides_blocked =
+        !args.json && rows.len() > limit && rows.iter().any(|row| row.stuck.state == "blocked");
+    if hides_blocked {
+        rows = list_all(true).await?;
     }
-    drop(progress);
 
     let shown = &rows[..rows.len().min(limit)];
     if args.json {
         shown.iter().try_for_each(json)?;
     } else if !shown.is_empty() {
         say(table(shown))?;
-    } else if silent.is_empty() {
+    } else if silent.is_empty() && !hides_blocked {
         eprintln!("no record is held, delayed or waiting for another try");
+    }
+    if hides_blocked {
+        eprintln!(
+            "records that are blocked behind their keys are left out; raise --limit to see them"
+        );
     }
     if rows.len() > limit {
         eprintln!("there are more; raise --limit, or choose a --topic and --partition");
@@ -76,19 +91,15 @@ async fn list_into(
     rows: &mut Vec<Row>,
     limit: usize,
     admin: &AdminClient,
-    group: &str,
+    request: ListStuckRequest,
     partition: &PartitionName,
     progress: &mut Progress,
 ) -> anyhow::Result<()> {
     let mut next_offset = Some(0);
     while let Some(from_offset) = next_offset.filter(|_| rows.len() < limit) {
         progress.update(|| format!("looking at {}, offset {from_offset}", label(partition)));
-        let request = ListStuckRequest {
-            group_id: group.into(),
-            partition: Some(partition.clone()),
-            from_offset,
-            limit: (limit - rows.len()).min(1000) as u32,
-        };
+        let limit = (limit - rows.len()).min(1000) as u32;
+        let request = ListStuckRequest { from_offset, limit, ..request.clone() };
         let page = super::patiently(|| admin.list_stuck(request.clone())).await?;
         for stuck in page.ranges {
             if let Some(last) = rows.last_mut().filter(|last| last.partition == *partition)

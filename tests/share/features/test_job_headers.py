@@ -161,6 +161,17 @@ def test_other_keys_come_at_once_behind_a_stuck_key_and_a_note_says_what_waits(d
     assert rows == [((0, 1), "acquired", "acme"), ((1, 120_000), "blocked", "acme")]
 
 
+def test_stuck_shows_the_jobs_that_keys_are_stuck_on_before_those_behind_them(declare, cluster):
+    queue = declare(ordering="Key", lockDuration="1h")
+    behind = [record("behind", "a", priority=n % 2) for n in range(300)]
+    cluster.client.produce(queue.topic, [*behind, record("last", "b", delay="1h")])
+    assert str(queue.member().take(1)) == "0#1"
+    listed = cluster.guichet("stuck", "billing")
+    rows = [line.split()[2:4] for line in listed.stdout.splitlines()[1:]]
+    assert rows == [["0", "acquired"], ["300", "delayed"]]
+    assert "blocked behind their keys are left out" in listed.stderr
+
+
 def test_javas_unreadable_value_is_counted_and_delivered_and_its_repeat_is_not(declare, cluster):
     queue = declare()
     unreadable = [Job("high", headers={PRIORITY: "high"}), Job("unitless", headers={TTL: 1})]

@@ -50,7 +50,7 @@ impl QueueCall for ListStuckRequest {
         partition: TopicPartition,
     ) -> Result<StuckRecords, Status> {
         let (from, limit) = (checked(self.from_offset)?, item_limit(self.limit));
-        stuck::list(queues, &self.group_id, partition, from, limit).await
+        stuck::list(queues, &self.group_id, partition, from, limit, self.without_blocked).await
     }
 
     async fn there(

@@ -28,12 +28,16 @@ pub(super) async fn list(
     partition: TopicPartition,
     from: Offset,
     limit: usize,
+    without_blocked: bool,
 ) -> Result<StuckRecords, Status> {
     let (level, now_ms) = (queues.cluster.metadata().level(), queues.process.now().unix_ms);
     let mut listing = Listing { parts: VecDeque::new(), rows: Vec::new(), limit, level, now_ms };
     let (mut room, mut end) = (limit, None);
     on_slices(queues, group, partition, from, |QueueMut { queue, ledger, log }, from, now| {
-        let (found, next) = queue.dispatcher.exceptions(ledger, from, room, now);
+        let most = if without_blocked { usize::MAX } else { room };
+        let (mut found, next) = queue.dispatcher.exceptions(ledger, from, most, now);
+        found.retain(|it| !without_blocked || it.state != State::Blocked);
+        found.truncate(room);
         room -= found.len();
         end = found.last().filter(|_| room == 0).map(|last| last.offsets.end);
         for exception in found {

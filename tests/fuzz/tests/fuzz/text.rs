@@ -57,12 +57,15 @@ fn fuzz_settings() {
         guichet_model::FeatureLevel::LATEST,
     );
     founded.apply(1, found.unwrap()).unwrap();
+    // A period is refused without it.
+    let rate = founded.plan_edits(group, &[("guichet.rate.limit.records", Edit::Set("9"))]);
+    founded.apply(2, rate.unwrap().unwrap()).unwrap();
     guichet_fuzz::run(5_000, &corpus, |index, bytes| {
         let ((resource, name, _), mut metadata) = (settings[index], founded.clone());
         let Ok(change) = metadata.plan_edits(resource, &[(name, Edit::Set(&text(bytes)))]) else {
             return false;
         };
-        change.into_iter().all(|command| metadata.apply(2, command).is_ok())
+        change.into_iter().all(|command| metadata.apply(3, command).is_ok())
     });
 }
 
