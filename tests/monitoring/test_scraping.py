@@ -87,6 +87,11 @@ def test_the_figures_are_right_and_every_query_has_data(cluster, prometheus, que
     (largest,) = prometheus.query("guichet_group_available_by_tenant")
     assert largest["metric"]["tenant"] == AWKWARD
 
+    hourly = {"records": 1, "per": "1h"}
+    cluster.apply(resource("ShareGroup", "slow", topics=["orders"], rateLimit=hourly))
+    queue.crew.workers("python", "slow", "orders")
+    prometheus.await_values('guichet_group_limited{group="slow",cause="rate_limit"}', 1)
+
     prometheus.check_what_is_shipped(of_operator=False)
     _, *variables = shipped.dashboard()["templating"]["list"]
     for variable in variables:

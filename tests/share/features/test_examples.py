@@ -1,4 +1,4 @@
-"""The examples in docs/queues.md, as they are printed there."""
+"""The examples in docs/queues.md and docs/headers.md, as they are printed there."""
 
 import re
 import shlex
@@ -9,10 +9,11 @@ from harness import paths
 from harness.client import GROUP
 from harness.cluster import resource
 
-PAGE = (paths.ROOT / "docs/queues.md").read_text()
+PAGES = "".join((paths.ROOT / "docs" / page).read_text() for page in ("queues.md", "headers.md"))
 SETTINGS = {
     "startFrom": {"share.auto.offset.reset": "earliest"},
     "maxInFlightPerPartition": {"share.partition.max.record.locks": "5000"},
+    "rateLimit": {"guichet.rate.limit.records": "50", "guichet.max.in.flight": "20"},
     "deliveryLimit": {"share.delivery.count.limit": "8", "guichet.retry.max.delay.ms": "300000"},
     "lockDuration": {"share.record.lock.duration.ms": "7200000"},
     "ordering": {"guichet.ordering": "key"},
@@ -24,7 +25,7 @@ SETTINGS = {
 
 
 def blocks(language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES, re.MULTILINE | re.DOTALL)
 
 
 def test_each_fragment_sets_what_it_says(make_cluster):
@@ -47,3 +48,4 @@ def test_the_commands_run(make_cluster):
         cluster.guichet(*arguments)
     figures = cluster.status("--group", "billing")["figures"]
     assert (figures["delayed"], figures["unreadableDelays"]) == (2, 0)
+    assert figures["largestTenants"] == [{"name": "acme", "available": 1}]

@@ -77,7 +77,7 @@ def test_a_plain_job_does_not_wait_behind_a_low_one_of_its_partition(declare, cl
     busy, low, *_ = (partition for partition in range(6) if leaders[partition] == leader)
     client.produce("orders", [record("busy", priority=1)] * 50, busy)
     client.produce("orders", [record("low", priority=0)], low)
-    queue.await_figures(availableByPriority={"1": 50, "0": 1})
+    queue.await_figures(availableByPriority={"4": 0, "1": 50, "0": 1})
     # Reading the figures now would make the queue look at its log.
     client.produce("orders", [record("plain")], low)
     member = Member(client, queue.group, client.topic("orders", 6), at=leader.address).join()
