@@ -178,6 +178,9 @@ impl Tenants {
         for (tenant, _) in
             shared_first.into_iter().chain(quiet).chain(ring).take(2 * records as usize)
         {
+            if left == 0 {
+                break;
+            }
             let runs: Vec<_> = match tenant {
                 Some(it) => {
                     first_records(self.lanes[it].upcoming(&self.records), share.min(left)).collect()
