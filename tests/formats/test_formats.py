@@ -54,7 +54,8 @@ def test_at_level_1_send_refuses_the_newer_headers_and_a_group_counts_them(tmp_p
     with Cluster(tmp_path, 1) as cluster:
         topic, group = resource("Topic", "new", partitions=1), "new"
         cluster.apply(topic, resource("ShareGroup", group, topics=["new"]))
-        for flag in ("--priority=9", "--tenant=a", "--ttl=1s", "--expire-at=5", "--dedup-id=a"):
+        expiries = ("--ttl=1s", "--expire-at=4000000000")
+        for flag in ("--priority=9", "--tenant=a", *expiries, "--dedup-id=a"):
             refusal = cluster.guichet("send", "new", "job", flag, check=False).stderr
             assert f"{flag.partition('=')[0]} needs feature level 2" in refusal
         cluster.guichet("send", "new", "job", "-H", "guichet-tenant=a", "--deliver-at=4000000000")

@@ -165,7 +165,8 @@ def test_stuck_shows_the_jobs_that_keys_are_stuck_on_before_those_behind_them(de
     queue = declare(ordering="Key", lockDuration="1h")
     behind = [record("behind", "a", priority=n % 2) for n in range(300)]
     cluster.client.produce(queue.topic, [*behind, record("last", "b", delay="1h")])
-    assert str(queue.member().take(1)) == "0#1"
+    holder = queue.member()
+    assert str(holder.take(1)) == "0#1"
     listed = cluster.guichet("stuck", "billing")
     rows = [line.split()[2:4] for line in listed.stdout.splitlines()[1:]]
     assert rows == [["0", "acquired"], ["300", "delayed"]]
