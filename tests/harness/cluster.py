@@ -1,6 +1,7 @@
 """A cluster of real `guichet serve` processes on loopback, and the faults it must survive."""
 
 import json
+import os
 import secrets
 import shutil
 import signal
@@ -104,6 +105,9 @@ class Broker:
     def pause(self) -> None:
         """Freezes the process. Its connections stay open, as when a node loses power."""
         self._signal(signal.SIGSTOP)
+        assert self.process is not None
+        # One thread takes the signal, and the others run on until it gets a core and stops them.
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         self.paused = True
 
     def resume(self) -> None:
