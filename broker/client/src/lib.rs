@@ -86,6 +86,9 @@ fn read_records(
     let mut records = Vec::new();
     for batch in guichet_records::split(field.unwrap_or_default())? {
         batch.verify_checksum()?;
+        if batch.header().is_control() {
+            continue;
+        }
         for record in batch.open()?.records() {
             let record = record?;
             if wanted(record.offset) {

@@ -53,6 +53,7 @@ impl ActiveCoordinator<'_> {
             self.leader.groups.insert(group_id.clone(), Group::new(Kind::Classic));
             self.step(group_id, |group, step| group.load(stored, step));
         }
+        self.transactions().load(&store.transactions);
         true
     }
 

@@ -1,6 +1,6 @@
 //! What a coordinator's log has committed, for those who read it outside the lock.
 
-use guichet_model::{CowMap, Offset, TopicPartition};
+use guichet_model::{CowMap, Enrolment, Offset, TopicPartition};
 
 use crate::limits::SLICE_ITEMS;
 use crate::offsets::Committed;
@@ -64,6 +64,14 @@ impl Applied {
             group_id,
             partition: *partition,
             committed: self.0.groups.get(&**group_id).and_then(|it| it.offsets.get(partition)),
+        })
+    }
+
+    /// The groups with offsets that have waited for their transactions since this time or longer.
+    pub fn pending_since(&self, unix_ms: i64) -> impl Iterator<Item = (&str, Enrolment)> {
+        self.0.groups.iter().flat_map(move |(group_id, group)| {
+            let old = group.pending.values().filter(move |it| it.since_ms <= unix_ms);
+            old.map(|it| (group_id.as_str(), it.enrolment()))
         })
     }
 

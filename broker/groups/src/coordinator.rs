@@ -11,8 +11,10 @@ use crate::feed::Feed;
 use crate::group::Group;
 use crate::lending::Loans;
 use crate::limits::MAX_STORED_BYTES;
+use crate::pending::EndedTransactions;
 use crate::store::Store;
 use crate::stored::{self, Checkpoint, FormatError};
+use crate::transactions::{Ending, Transactions};
 use crate::{ActiveCoordinator, Applied, Catalog};
 
 /// The groups of one coordinator log, on one replica.
@@ -23,6 +25,7 @@ use crate::{ActiveCoordinator, Applied, Catalog};
 /// 3. For a result that no change of its own vouches for, such as fetched offsets, also have a
 ///    quorum confirm the leadership.
 /// 4. Run each job of the output, and give its result to [`ActiveCoordinator::finish_job`].
+/// 5. Write the markers of each ending once the changes are applied, and then complete its transaction.
 ///
 /// A request that needs an up-to-date assignment has a `prepare_` call, which may return a job.
 /// The caller then waits until that job is finished and prepares again, [`MAX_JOB_WAITS`] times
@@ -59,6 +62,8 @@ pub(crate) struct Leader {
     pub timers: BTreeSet<(u64, String)>,
     /// Set while a pass over the offsets is under way.
     pub expiry: Option<Cursor>,
+    pub transactions: Transactions,
+    pub ended: EndedTransactions,
     pub output: Output,
 }
 
@@ -69,6 +74,7 @@ pub struct Output {
     /// For the joins and syncs that were waiting.
     pub answers: Vec<(Ticket, Answer)>,
     pub jobs: Vec<AssignmentJob>,
+    pub endings: Vec<Ending>,
 }
 
 impl Coordinator {
@@ -184,7 +190,9 @@ impl Coordinator {
     pub fn next_timer(&self) -> Option<u64> {
         match &self.role {
             Role::Loading(_) | Role::Leader(Leader { expiry: Some(_), .. }) => Some(0),
-            Role::Leader(leader) => leader.timers.first().map(|(at, _)| *at),
+            Role::Leader(Leader { timers, transactions, .. }) => {
+                timers.first().map(|(at, _)| *at).into_iter().chain(transactions.wake_at).min()
+            }
             _ => None,
         }
     }

@@ -51,6 +51,7 @@ impl ActiveCoordinator<'_> {
 impl Group {
     fn is_unused(&self) -> bool {
         self.offsets.is_empty()
+            && self.pending.is_empty()
             && match &self.membership {
                 Membership::Share(_) => false,
                 Membership::Classic(members) => members.is_unused(),
@@ -76,6 +77,7 @@ impl Group {
         let expired: Vec<_> = (offsets.by_ref().take(SLICE_ITEMS))
             .filter(|(partition, committed)| is_expired(partition.topic, committed))
             .map(|(&partition, _)| partition)
+            .filter(|&partition| !self.has_pending(partition))
             .collect();
         let next = offsets.map(|(&partition, _)| partition).next();
         expired.into_iter().for_each(|partition| self.remove_offset(partition, step));

@@ -5,6 +5,7 @@ use guichet_model::{CowMap, TopicPartition};
 use crate::classic::ClassicGroup;
 use crate::consumer::ConsumerGroup;
 use crate::offsets::Committed;
+use crate::pending::PendingOffsets;
 use crate::share::ShareGroup;
 use crate::step::Step;
 use crate::store::StoredGroup;
@@ -14,6 +15,7 @@ use crate::{Kind, State, Summary};
 pub(crate) struct Group {
     pub membership: Membership,
     pub offsets: CowMap<TopicPartition, Committed>,
+    pub pending: PendingOffsets,
     /// As last written to the log. `None` in a group that the current step is about to create.
     pub saved_head: Option<Head>,
     /// The group's entry in the leader's timers.
@@ -90,7 +92,8 @@ impl Membership {
 impl Group {
     pub fn new(kind: Kind) -> Self {
         let membership = Membership::new(kind);
-        Self { membership, offsets: CowMap::default(), saved_head: None, wake_at: None }
+        let (offsets, pending) = Default::default();
+        Self { membership, offsets, pending, saved_head: None, wake_at: None }
     }
 
     /// Takes over from another leader. Every member gets a whole session to find this one.
@@ -107,7 +110,7 @@ impl Group {
             }
             None => Membership::new(Kind::Classic),
         };
-        self.offsets = stored.offsets.clone();
+        (self.offsets, self.pending) = (stored.offsets.clone(), stored.pending.clone());
         self.saved_head = Some(stored.head.clone());
     }
 
@@ -125,6 +128,7 @@ impl Group {
             }
         }
         change.offsets = std::mem::take(&mut step.effects.offsets);
+        change.pending = std::mem::take(&mut step.effects.pending);
         let emptied = self.membership.size() == 0 && !change.removed_members.is_empty();
         let emptied_ms = if emptied { step.now.unix_ms } else { self.emptied_ms() };
         let head = Some(Head { kind: Some(self.membership.head()), emptied_ms });

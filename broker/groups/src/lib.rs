@@ -1,9 +1,10 @@
-//! Group membership, assignment and committed offsets.
+//! Group membership, assignment, committed offsets and transactions.
 //!
 //! A [`Coordinator`] is the state machine of one coordinator log. It serves three kinds of group:
 //! [`share`] groups, [`classic`] groups, whose members assign partitions among themselves, and
 //! [`consumer`] groups (KIP-848), which it assigns itself. The last two have committed [`offsets`].
-//! It also stores what it is [`lending`] to brokers of a share group's limits.
+//! It also stores what it is [`lending`] to brokers of a share group's limits, and
+//! coordinates the [`transactions`] of the ids that belong to its log.
 //!
 //! Every replica applies the log to a store. The leader also keeps a working copy of the groups,
 //! which runs ahead of the log and has the timers and the waiting requests. Members of every kind
@@ -26,10 +27,12 @@ mod group;
 pub mod lending;
 pub mod limits;
 pub mod offsets;
+mod pending;
 pub mod share;
 mod step;
 mod store;
 mod stored;
+pub mod transactions;
 
 pub use active::ActiveCoordinator;
 pub use applied::{Applied, FeedRecord, Progress};

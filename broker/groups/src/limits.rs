@@ -23,6 +23,10 @@ pub const MAX_PATTERN_BYTES: usize = 4_096;
 pub const MAX_SUBSCRIPTIONS: usize = 1_000;
 /// Those of them that have a regular expression, and so may cover every topic.
 pub const MAX_PATTERNS: usize = 16;
+/// The transactional ids of one coordinator, which is about 50,000 of them.
+pub const MAX_TRANSACTIONAL_ID_BYTES: usize = 16 << 20;
+/// The participants of one transaction, which is 65,536 partitions.
+pub const MAX_TRANSACTION_BYTES: usize = 2 << 20;
 
 /// The groups, members and offsets after which a walk over all groups pauses.
 pub const SLICE_ITEMS: usize = 1_000;
@@ -34,7 +38,7 @@ pub(crate) fn check_id(what: &str, id: &str) -> Result<(), Refusal> {
     check_length(what, id)
 }
 
-pub(crate) fn check_length(what: &str, text: &str) -> Result<(), Refusal> {
+pub fn check_length(what: &str, text: &str) -> Result<(), Refusal> {
     if text.len() > MAX_ID_BYTES {
         let message = format!("{what} is longer than {MAX_ID_BYTES} bytes.");
         return Err(ErrorCode::InvalidRequest.because(message));

@@ -4,12 +4,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use guichet_model::{CowMap, ErrorCode, Offset, Refusal, TopicId, TopicPartition};
+use guichet_model::{CowMap, Enrolment, ErrorCode, Offset, Refusal, TopicId, TopicPartition};
 use prost::Message;
 
 use crate::consumer::JobId;
 use crate::group::{Group, Membership};
 use crate::limits::MAX_CHANGE_BYTES;
+use crate::pending::PendingOffsets;
 use crate::step::Step;
 use crate::store::OFFSET_KEY_BYTES;
 use crate::stored::OffsetChange;
@@ -54,6 +55,8 @@ pub struct Commit {
     pub knows_member_epochs: bool,
     pub retention_ms: Option<u64>,
     pub offsets: Vec<(TopicPartition, Committed)>,
+    /// The offsets count only once this transaction commits.
+    pub transaction: Option<Enrolment>,
 }
 
 /// What became of each partition of a request, in the request's order.
@@ -61,9 +64,17 @@ pub type Outcomes = Vec<Result<(), ErrorCode>>;
 
 /// A group's offsets at one instant. It is cheap to take, and is read outside the caller's lock.
 #[derive(Debug, Default)]
-pub struct Snapshot(CowMap<TopicPartition, Committed>);
+pub struct Snapshot {
+    committed: CowMap<TopicPartition, Committed>,
+    pending: PendingOffsets,
+}
 
 impl Snapshot {
+    /// The partitions whose offsets an open transaction may yet change.
+    pub fn unstable(&self) -> BTreeSet<TopicPartition> {
+        self.pending.values().flat_map(|it| it.partitions()).collect()
+    }
+
     /// The offsets of the `wanted` partitions that have one, or else all, but none of a deleted
     /// topic. `catalog` is no older than the coordinator's.
     pub fn select(
@@ -72,8 +83,10 @@ impl Snapshot {
         catalog: &dyn Catalog,
     ) -> Vec<(TopicPartition, Committed)> {
         let found: Vec<_> = match wanted {
-            Some(wanted) => wanted.iter().filter_map(|p| Some((p, self.0.get(p)?))).collect(),
-            None => self.0.iter().collect(),
+            Some(wanted) => {
+                wanted.iter().filter_map(|p| Some((p, self.committed.get(p)?))).collect()
+            }
+            None => self.committed.iter().collect(),
         };
         let live = found.into_iter().filter(|(p, _)| catalog.topic_name(p.topic).is_some());
         live.map(|(&partition, committed)| (partition, committed.clone())).collect()
@@ -109,6 +122,9 @@ impl ActiveCoordinator<'_> {
             }
             _ => {}
         }
+        if let Some(enrolment) = &commit.transaction {
+            self.leader.ended.check(group_id, enrolment)?;
+        }
         self.step_or_create(group_id, Kind::Classic, |group, step| group.commit(commit, step))
     }
 
@@ -122,7 +138,7 @@ impl ActiveCoordinator<'_> {
         if let (Membership::Consumer(members), Some((id, epoch))) = (&group.membership, member) {
             members.check_fetch(group_id, id, epoch)?;
         }
-        Ok(Snapshot(group.offsets.clone()))
+        Ok(Snapshot { committed: group.offsets.clone(), pending: group.pending.clone() })
     }
 
     /// Has the group's patterns matched against the current topics, if it has any.
@@ -155,7 +171,10 @@ impl ActiveCoordinator<'_> {
                 group.remove_offset(partition, step);
                 Ok(())
             };
-            Ok(partitions.iter().map(delete).collect())
+            let outcomes: Outcomes = partitions.iter().map(delete).collect();
+            let deleted = partitions.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+            group.replace_pending(deleted.map(|(partition, _)| (*partition, u64::MAX)), step);
+            Ok(outcomes)
         });
         outcomes.unwrap_or_else(|| Err(self.not_found(group_id, Kind::Consumer)))
     }
@@ -163,7 +182,10 @@ impl ActiveCoordinator<'_> {
 
 impl Group {
     fn commit(&mut self, commit: Commit, step: &mut Step) -> Result<Outcomes, Refusal> {
-        if commit.epoch >= 0 || self.membership.size() > 0 {
+        // A producer need not say which member it works for.
+        let names_member = !commit.member_id.is_empty() || commit.instance_id.is_some();
+        let must_be_member = commit.transaction.is_none() || names_member;
+        if commit.epoch >= 0 || (self.membership.size() > 0 && must_be_member) {
             match &mut self.membership {
                 Membership::Classic(members) => members.check_commit(&commit, step)?,
                 Membership::Consumer(members) => members.check_commit(&commit, step)?,
@@ -184,18 +206,33 @@ impl Group {
         if fitting().any(grows) {
             step.check_room(ErrorCode::InvalidCommitOffsetSize)?;
         }
-        let store = |(partition, mut committed): (TopicPartition, Committed)| {
-            if committed.metadata.len() > max_metadata {
-                return Err(ErrorCode::OffsetMetadataTooLarge);
-            }
-            committed.committed_ms = step.now.unix_ms;
-            committed.retention_ms = commit.retention_ms;
-            self.offsets.insert(partition, committed.clone());
-            let change = OffsetChange { partition: partition.into(), committed: Some(committed) };
-            step.effects.offsets.push(change);
-            Ok(())
-        };
-        Ok(commit.offsets.into_iter().map(store).collect())
+        let Commit { mut offsets, retention_ms, transaction, .. } = commit;
+        let fits = |committed: &Committed| committed.metadata.len() <= max_metadata;
+        let outcome = |it| fits(it).then_some(()).ok_or(ErrorCode::OffsetMetadataTooLarge);
+        let outcomes = offsets.iter().map(|(_, committed)| outcome(committed)).collect();
+        offsets.retain_mut(|(_, committed)| {
+            (committed.committed_ms, committed.retention_ms) = (step.now.unix_ms, retention_ms);
+            fits(committed)
+        });
+        if let Some(enrolment) = transaction {
+            self.add_pending(&enrolment, offsets, step)?;
+        } else {
+            self.replace_pending(offsets.iter().map(|(partition, _)| (*partition, u64::MAX)), step);
+            offsets.into_iter().for_each(|(partition, it)| self.store_offset(partition, it, step));
+        }
+        Ok(outcomes)
+    }
+
+    pub(crate) fn store_offset(
+        &mut self,
+        at: TopicPartition,
+        committed: Committed,
+        step: &mut Step,
+    ) {
+        self.offsets.insert(at, committed.clone());
+        step.effects
+            .offsets
+            .push(OffsetChange { partition: at.into(), committed: Some(committed) });
     }
 
     pub(crate) fn remove_offset(&mut self, partition: TopicPartition, step: &mut Step) {

@@ -5,6 +5,7 @@ use guichet_model::{ErrorCode, Now, Refusal};
 use crate::classic::{Answer, Ticket};
 use crate::consumer::{AssignmentJob, JobId};
 use crate::limits::{MAX_MEMBERS, MAX_STORED_BYTES};
+use crate::pending::Pending;
 use crate::stored::OffsetChange;
 use crate::{Catalog, Settings};
 
@@ -25,6 +26,7 @@ pub(crate) struct Step<'a> {
 pub(crate) struct Effects {
     pub changed_members: BTreeSet<String>,
     pub offsets: Vec<OffsetChange>,
+    pub pending: Vec<Pending>,
     pub answers: Vec<(Ticket, Answer)>,
     pub job: Option<AssignmentJob>,
     pub wake_at: Option<u64>,

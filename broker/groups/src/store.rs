@@ -8,7 +8,9 @@ use prost::Message;
 use crate::feed::Feed;
 use crate::lending::Loans;
 use crate::offsets::Committed;
+use crate::pending::{Pending, PendingOffsets};
 use crate::stored::{Change, Checkpoint, Head, Member, OffsetChange};
+use crate::transactions::Table;
 
 /// What a stored offset's topic id, partition number and framing take.
 pub(crate) const OFFSET_KEY_BYTES: usize = 32;
@@ -19,9 +21,10 @@ pub(crate) struct Store {
     pub groups: CowMap<String, Arc<StoredGroup>>,
     /// Apart from the groups, since a group can have limits before it has members.
     pub loans: CowMap<String, Loans>,
+    pub transactions: Table,
     /// The newest metadata that any change was based on.
     pub catalog_index: u64,
-    /// About the size of a checkpoint, without the feed.
+    /// About the size of a checkpoint's groups.
     pub bytes: usize,
     /// Of all groups.
     pub offset_count: usize,
@@ -33,12 +36,16 @@ pub(crate) struct StoredGroup {
     pub head: Head,
     pub members: CowMap<String, Arc<Member>>,
     pub offsets: CowMap<TopicPartition, Committed>,
+    pub pending: PendingOffsets,
     pub bytes: usize,
 }
 
 impl Store {
     pub fn apply(&mut self, change: Change) {
         self.catalog_index = self.catalog_index.max(change.catalog_index);
+        if let Some(transaction) = change.transaction {
+            return self.transactions.apply(&change.group_id, transaction);
+        }
         if let Some(loans) = change.loans {
             if loans == Loans::default() {
                 self.loans.remove(&change.group_id);
@@ -100,11 +107,17 @@ impl Store {
                     committed: Some(committed.clone()),
                 })
                 .collect(),
+            pending: group.pending.values().map(|it| Pending::clone(it)).collect(),
+            ..Change::default()
+        });
+        let transactions = self.transactions.changes().map(|(id, change)| Change {
+            group_id: id.into(),
+            transaction: Some(change),
             ..Change::default()
         });
         let loans = self.loans.iter().map(|(id, it)| it.clone().stored(id, self.catalog_index));
         Checkpoint {
-            groups: groups.chain(loans).collect(),
+            groups: groups.chain(loans).chain(transactions).collect(),
             feed: self.feed.as_ref().map(Feed::stored),
         }
     }
@@ -122,6 +135,10 @@ impl StoredGroup {
             self.remove_member(&id);
             self.bytes += id.len() + member.encoded_len();
             self.members.insert(id, Arc::new(member));
+        }
+        for pending in change.pending {
+            self.bytes += if pending.offsets.is_empty() { 0 } else { pending.encoded_len() };
+            self.bytes -= pending.store_in(&mut self.pending).map_or(0, |old| old.encoded_len());
         }
         for OffsetChange { partition, committed } in change.offsets {
             let old = match committed {

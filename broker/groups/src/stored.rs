@@ -11,6 +11,8 @@ use crate::Topic;
 use crate::classic::Protocol;
 use crate::lending::Loans;
 use crate::offsets::Committed;
+use crate::pending::Pending;
+use crate::transactions::TransactionChange;
 
 const VERSION: u8 = 1;
 
@@ -96,6 +98,12 @@ pub(crate) struct Change {
     /// Only starts the feed, and adds to it the group's older offsets. From feature level 2 on.
     #[prost(bool, tag = "31")]
     pub feeds: bool,
+    /// A change that has this has nothing else, and `group_id` is a transactional id.
+    #[prost(message, optional, tag = "32")]
+    pub transaction: Option<TransactionChange>,
+    /// Each replaces what its producer had.
+    #[prost(message, repeated, tag = "33")]
+    pub pending: Vec<Pending>,
 }
 
 /// A group without its members and offsets.

@@ -32,6 +32,16 @@ apis! {
     OffsetForLeaderEpochRequestData: LISTS, Brief, offset_for_leader_epoch::handle;
     DeleteRecordsRequestData: LISTS, Brief, delete_records::handle;
 
+    // Transactions.
+    AddPartitionsToTxnRequestData: LISTS, Brief, transactions::producer::add_partitions;
+    AddOffsetsToTxnRequestData: SMALL, Brief, transactions::producer::add_offsets;
+    TxnOffsetCommitRequestData: LISTS, Brief, transactions::offsets::commit;
+    EndTxnRequestData: SMALL, Brief, transactions::producer::end;
+    WriteTxnMarkersRequestData: SMALL, Brief, transactions::admin::abort;
+    DescribeProducersRequestData: LISTS, Brief, transactions::admin::describe_producers;
+    DescribeTransactionsRequestData: LISTS, Brief, transactions::admin::describe;
+    ListTransactionsRequestData: SMALL, Brief, transactions::admin::list;
+
     // Share consumers.
     ShareFetchRequestData: LISTS, LongPoll, share::fetch::handle;
     ShareAcknowledgeRequestData: LISTS, Brief, share::acknowledge::handle;
@@ -94,9 +104,6 @@ apis! {
     UnregisterBrokerRequestData: LISTS, Brief, admin::declined::unregister_broker;
     AddRaftVoterRequestData: LISTS, Brief, admin::declined::add_voter;
     RemoveRaftVoterRequestData: LISTS, Brief, admin::declined::remove_voter;
-    DescribeProducersRequestData: LISTS, Brief, admin::declined::describe_producers;
-    DescribeTransactionsRequestData: LISTS, Brief, admin::declined::describe_transactions;
-    ListTransactionsRequestData: LISTS, Brief, admin::declined::list_transactions;
 }
 
 pub fn find(key: i16) -> Option<&'static Api> {

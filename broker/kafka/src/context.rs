@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use guichet_node::Broker;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use crate::server::{Budgets, Reservation};
 use crate::{Access, ListenerName};
@@ -14,7 +15,7 @@ pub struct Context {
     pub broker: Broker,
     /// The version of the request, in which the reply will be written too.
     pub version: i16,
-    /// Never used twice by one broker process.
+    /// Rises with each connection that a broker process accepts.
     pub connection_id: u64,
     /// Empty if the client gave none.
     pub client_id: Arc<str>,
@@ -26,6 +27,8 @@ pub struct Context {
     pub(crate) budgets: Arc<Budgets>,
     /// The turn that the reply that is being made has taken. It lasts until that is written.
     pub(crate) large_read: Arc<Mutex<Option<Reservation>>>,
+    /// Ends once the latest Produce of a transaction has proposed its batches.
+    pub(crate) last_transactional_produce: Arc<Mutex<Option<oneshot::Receiver<()>>>>,
     /// The connection ends after the reply that is being made.
     pub(crate) is_sent_away: Arc<AtomicBool>,
 }

@@ -46,6 +46,7 @@ impl FeatureLevel {
                 "A share group can be given a rateLimit and a maxInFlight.",
                 "A topic may have a compression.type, a min.insync.replicas above 2 and a max.message.bytes above 16 MiB, and a cluster may give times in minutes or hours.",
                 "Lag monitors can read __consumer_offsets, and no topic of that name can be created.",
+                "Producers can use transactions, and a BrokerUser can have transactionalIds and create.",
             ],
             _ => &[],
         }

@@ -5,9 +5,11 @@ mod error_code;
 mod ids;
 mod level;
 mod time;
+mod transaction;
 
 pub use cow_map::{CowMap, Weight};
 pub use error_code::{ErrorCode, Refusal};
 pub use ids::{BrokerId, LogId, Offset, ReplicaId, TopicId, TopicPartition};
 pub use level::FeatureLevel;
 pub use time::Now;
+pub use transaction::{Enrolment, Marker, ProducerEpoch};

@@ -18,7 +18,8 @@ use crate::shards::Signal;
 use crate::storage::Storage;
 use crate::{
     Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process, Queues,
-    Readiness, Room, Shards, StartError, cluster, control, groups, queues,
+    Readiness, Room, Shards, StartError, Transactions, cluster, control, groups, queues,
+    transactions,
 };
 
 /// What the changes of leader themselves may take, once held records have been waited for.
@@ -38,6 +39,7 @@ pub struct Parts {
     pub planner: Arc<Planner>,
     pub partitions: Arc<Partitions>,
     pub groups: Arc<Groups>,
+    pub transactions: Arc<Transactions>,
     pub queues: Arc<Queues>,
     pub room: Arc<Room>,
     pub membership: Arc<Membership>,
@@ -66,6 +68,13 @@ impl Parts {
             process: process.clone(),
             shards: shards.clone(),
             cluster: cluster.clone(),
+        });
+        let transactions = Arc::new(Transactions {
+            process: process.clone(),
+            shards: shards.clone(),
+            cluster: cluster.clone(),
+            partitions: partitions.clone(),
+            groups: groups.clone(),
         });
         let queues = Queues::new(&reader, &cluster, &peers, &planner, &partitions);
         let room = Arc::new(Room::new(&process));
@@ -97,6 +106,7 @@ impl Parts {
             planner,
             partitions,
             groups,
+            transactions,
             queues,
             room,
             membership,
@@ -132,6 +142,7 @@ impl Broker {
             it.readiness.keep_confirming(|index| it.hosting.forget_placed_from(index)).await
         });
         broker.process.spawn(control::keep_rebalancing(Arc::clone(&broker.control)));
+        broker.process.spawn(transactions::keep_ending_orphans(Arc::clone(&broker.transactions)));
         broker.storage.start();
         Ok(broker)
     }
@@ -151,6 +162,7 @@ impl Broker {
             .add_service(replication_service(Arc::clone(&self.shards.shell)))
             .add_service(cluster::service(Arc::clone(&self.cluster)))
             .add_service(groups::service(Arc::clone(&self.groups)))
+            .add_service(transactions::service(Arc::clone(&self.transactions)))
             .add_service(queues::service(Arc::clone(&self.queues)))
             .add_service(control::service(Arc::clone(&self.control)))
     }
@@ -245,6 +257,11 @@ impl Broker {
             Task::Assign { log, job, metadata } => {
                 self.spawn(|it| async move { it.groups.run_job(log, *job, metadata).await })
             }
+            Task::WriteMarkers { log, term, ending, committed } => self.spawn(|it| async move {
+                if committed.await.is_ok() {
+                    it.transactions.write_markers(log, term, ending).await;
+                }
+            }),
             Task::Borrow(group) => self
                 .spawn_on_metadata(move |it| async move { it.queues.keep_borrowing(group).await }),
             Task::Queue(id, task) => {

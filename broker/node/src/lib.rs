@@ -6,7 +6,7 @@
 //! - [`Shards`] has the locks, and carries out what was decided under them.
 //! - [`Cluster`] reads and writes the metadata, and knows who leads. [`Readiness`], [`Peers`] and
 //!   [`Planner`] build on it.
-//! - [`Partitions`], [`Groups`] and [`Queues`] are what front ends call.
+//! - [`Partitions`], [`Groups`], [`Transactions`] and [`Queues`] are what front ends call.
 //! - [`Room`] and the rest of `storage` look after the disk, and [`Membership`] and the rest of
 //!   `hosting` after the replicas.
 
@@ -20,6 +20,7 @@ mod process;
 mod queues;
 mod shards;
 mod storage;
+mod transactions;
 
 /// What brokers ask of each other.
 pub mod proto {
@@ -33,11 +34,11 @@ pub use groups::{
     ConsumerGroupLag, GroupOffsets, GroupSize, Groups, Lag, OffsetsFeed, ShareGroupCheck,
 };
 pub use guichet_replication::Leader;
-pub use guichet_shard::partitions::{Appended, Bounds, Produced};
+pub use guichet_shard::partitions::{Appended, Bounds, Produced, ProducerSummary};
 pub use guichet_shard::queues::Wants;
 pub use guichet_shard::room::Measurement;
 pub use hosting::Membership;
-pub use partitions::{Acks, Fetched, Partitions};
+pub use partitions::{AbortedTransaction, Acks, Fetched, Partitions, Read};
 pub use process::{ClientTls, Config, Denials, Meters, Process, StartError};
 pub use queues::{
     PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, ShareFetch, ShareReply,
@@ -45,3 +46,4 @@ pub use queues::{
 };
 pub use shards::Shards;
 pub use storage::Room;
+pub use transactions::{TransactionalWriter, Transactions};

@@ -74,6 +74,10 @@ pub enum Outcome {
     Duplicate,
     /// Level 2. As `Archived`, for a record whose time to live has passed.
     Expired,
+    /// Level 2. Its transaction was aborted.
+    Aborted,
+    /// Level 2. The offset ends a transaction, and has no job.
+    Marker,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use guichet_model::{FeatureLevel, TopicId, TopicPartition};
 use prost::Message;
 use uuid::Uuid;
 
-use crate::offset_set::Bitmap;
+use crate::offset_set::{Bitmap, OffsetSet};
 use crate::open::Tries;
 use crate::{
     Cause, Change, Command, Failure, Holes, KeyHash, Lane, Ledger, Ledgers, Letter, Marked,
@@ -56,6 +56,8 @@ enum SpanKind {
     Duplicate = 30,
     ExpiredWithLetter = 31,
     Expired = 32,
+    Aborted = 33,
+    Marker = 34,
 }
 
 #[derive(Message)]
@@ -143,6 +145,14 @@ struct StoredBitmap {
     first: i64,
     #[prost(bytes = "vec", tag = "2")]
     bits: Vec<u8>,
+}
+
+#[derive(Message)]
+struct StoredSet {
+    #[prost(message, repeated, tag = "1")]
+    runs: Vec<Span>,
+    #[prost(message, repeated, tag = "2")]
+    bitmaps: Vec<StoredBitmap>,
 }
 
 #[derive(Message)]
@@ -325,7 +335,7 @@ impl Ledgers {
                     || !ledger.redrives.is_empty()
                     || ledger.holes != Holes::NONE
                     || ledger.open.tried.iter().any(|(_, tries)| tries.closes > 0)
-                    || ledger.totals.duplicates + ledger.totals.expired > 0
+                    || ledger.totals.duplicates + ledger.totals.expired + ledger.totals.aborted > 0
             });
         seal(needs_level_2, &StoredLedgers { groups, marked_end: self.marked.end(), marked })
     }
@@ -345,6 +355,37 @@ impl Ledgers {
         marked.add(0..marked_end, || 0);
         Ok(Self { groups, marked })
     }
+}
+
+impl OffsetSet {
+    /// From feature level 2 on.
+    pub fn encode(&self) -> Bytes {
+        let (runs, bitmaps) = self.parts();
+        let runs = runs.map(|run| Span::new(&run, Outcome::Accepted)).collect();
+        seal(true, &StoredSet { runs, bitmaps: bitmaps.map(store_bitmap).collect() })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, FormatError> {
+        let StoredSet { runs, bitmaps } = unseal(bytes)?;
+        let mut set = read_bitmaps(&bitmaps)?;
+        for run in &runs {
+            set.insert(run.read()?.offsets);
+        }
+        Ok(set)
+    }
+}
+
+fn store_bitmap((first, bitmap): (i64, &Bitmap)) -> StoredBitmap {
+    StoredBitmap { first, bits: bitmap.to_bytes() }
+}
+
+fn read_bitmaps(bitmaps: &[StoredBitmap]) -> Result<OffsetSet, FormatError> {
+    let mut set = OffsetSet::default();
+    for StoredBitmap { first, bits } in bitmaps {
+        let inserted = Bitmap::from_bytes(bits).and_then(|it| set.insert_bitmap(*first, it));
+        inserted.ok_or(FormatError::Invalid("bitmap"))?;
+    }
+    Ok(set)
 }
 
 impl StoredLedger {
@@ -380,9 +421,7 @@ impl StoredLedger {
                 .collect(),
             first_offset: ledger.first_offset,
             holes: if_any(ledger.holes),
-            bitmaps: bitmaps
-                .map(|(first, it)| StoredBitmap { first, bits: it.to_bytes() })
-                .collect(),
+            bitmaps: bitmaps.map(store_bitmap).collect(),
             abandoned: ledger.abandoned.ranges().map(|o| Span::new(&o, Outcome::Skipped)).collect(),
         }
     }
@@ -396,11 +435,7 @@ impl StoredLedger {
         for span in &self.abandoned {
             ledger.abandoned.insert(span.read()?.offsets, ());
         }
-        for StoredBitmap { first, bits } in &self.bitmaps {
-            let inserted = Bitmap::from_bytes(bits)
-                .and_then(|it| ledger.open.untried.insert_bitmap(*first, it));
-            inserted.ok_or(FormatError::Invalid("bitmap"))?;
-        }
+        ledger.open.untried = read_bitmaps(&self.bitmaps)?;
         for span in &self.unsettled {
             let Settlement { offsets, outcome } = span.read()?;
             match outcome {
@@ -442,6 +477,8 @@ impl Span {
             Outcome::Skipped => (SpanKind::Skipped, 0, 0),
             Outcome::Duplicate => (SpanKind::Duplicate, 0, 0),
             Outcome::Expired => (SpanKind::Expired, 0, 0),
+            Outcome::Aborted => (SpanKind::Aborted, 0, 0),
+            Outcome::Marker => (SpanKind::Marker, 0, 0),
         };
         let closes = match outcome {
             Outcome::Retry { closes, .. } | Outcome::Unused { closes, .. } => closes.into(),
@@ -471,6 +508,8 @@ impl Span {
             SpanKind::Duplicate => Outcome::Duplicate,
             SpanKind::ExpiredWithLetter => archiving(Cause::Expired),
             SpanKind::Expired => Outcome::Expired,
+            SpanKind::Aborted => Outcome::Aborted,
+            SpanKind::Marker => Outcome::Marker,
         };
         Ok(Settlement { offsets: self.first..end, outcome })
     }

@@ -67,7 +67,7 @@ pub struct Totals {
     pub redriven: u64,
     #[prost(uint64, tag = "9")]
     pub unreadable_headers: u64,
-    /// The part of `gaps` that was expected as [`Holes`].
+    /// The part of `gaps` that is no loss: markers, and what was expected as [`Holes`].
     #[prost(uint64, tag = "10")]
     pub holes: u64,
     #[prost(uint64, tag = "30")]
@@ -75,6 +75,8 @@ pub struct Totals {
     /// Each also counts as archived, or as dead-lettered once its letter is written.
     #[prost(uint64, tag = "31")]
     pub expired: u64,
+    #[prost(uint64, tag = "32")]
+    pub aborted: u64,
 }
 
 impl Totals {
@@ -191,6 +193,11 @@ impl Ledger {
                 }
                 &mut self.totals.gaps
             }
+            Outcome::Marker => {
+                self.totals.holes += self.open.count_within(offsets.clone());
+                &mut self.totals.gaps
+            }
+            Outcome::Aborted => &mut self.totals.aborted,
             Outcome::Trimmed => &mut self.totals.trimmed,
             Outcome::Skipped => &mut self.totals.skipped,
             Outcome::Duplicate => &mut self.totals.duplicates,

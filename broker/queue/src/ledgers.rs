@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use guichet_model::Offset;
 
-use crate::{Change, Command, Holes, Ledger, Marked, Name, Offsets};
+use crate::{Change, Command, Holes, Ledger, Marked, Name, Offsets, Outcome, Settlement};
 
 /// The replicated state of every share group that reads one partition.
 ///
@@ -49,6 +49,13 @@ impl Ledgers {
     /// To be called as a batch that has headers of our own is applied.
     pub fn mark(&mut self, offsets: Offsets) {
         self.marked.add(offsets, || self.groups.values().map(|it| it.start).min().unwrap_or(0));
+    }
+
+    /// To be called as a marker is applied, so that it is in no backlog. A group that goes back
+    /// over one settles it when a fetch gets there.
+    pub fn pass_marker(&mut self, offset: Offset) {
+        let marker = [Settlement { offsets: offset..offset + 1, outcome: Outcome::Marker }];
+        self.groups.values_mut().for_each(|ledger| Arc::make_mut(ledger).settle(&marker, None));
     }
 
     /// Applies the command at `index` of the partition's log.

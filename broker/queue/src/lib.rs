@@ -36,6 +36,7 @@ mod ranges;
 mod ready;
 mod sessions;
 mod sparse;
+mod withheld;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -56,6 +57,7 @@ pub use ledger::{Failure, Ledger, Totals};
 pub use ledgers::{Applied, Ledgers};
 pub use locks::Holder;
 pub use marked::Marked;
+pub use offset_set::OffsetSet;
 pub use pace::Pace;
 pub use paged::{PAGE_BYTES, PageId, Paged, Paging};
 pub use policy::{Backoff, MAX_KEYS, MAX_RETRY_RANGES, Policy};
@@ -64,6 +66,7 @@ pub use sessions::{
     CLOSING_EPOCH, Closed, ConnectionId, Departure, FetchProgress, MAX_SESSION_PARTITIONS,
     OPENING_EPOCH, Session, SessionTotals, Sessions, Worker,
 };
+pub use withheld::TransactionOffsets;
 
 /// Consecutive offsets. Unlike in Kafka's protocol, the end is excluded.
 pub type Offsets = Range<guichet_model::Offset>;

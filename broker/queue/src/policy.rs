@@ -20,6 +20,8 @@ pub struct Policy {
     pub backoff: Backoff,
     pub dead_letters: bool,
     pub key_order: bool,
+    /// Records of a transaction go out only once it has committed.
+    pub read_committed: bool,
     pub paused: bool,
     /// With this many ranges waiting for a retry or a dead letter, records that were never tried wait.
     pub max_retry_ranges: usize,
@@ -40,6 +42,7 @@ impl Default for Policy {
             backoff: Backoff { initial_ms: 0, multiplier: 1.0, max_ms: 0 },
             dead_letters: false,
             key_order: false,
+            read_committed: false,
             paused: false,
             max_retry_ranges: MAX_RETRY_RANGES,
             max_keys: MAX_KEYS,

@@ -16,8 +16,9 @@ impl Ledger {
         self.first_offset.unwrap_or_else(|| {
             let Totals { accepted, dead_lettered, archived, gaps, trimmed, skipped, .. } =
                 self.totals;
+            let Totals { duplicates, aborted, .. } = self.totals;
             let settled =
-                [accepted, dead_lettered, archived, gaps, trimmed, skipped, self.totals.duplicates];
+                [accepted, dead_lettered, archived, gaps, trimmed, skipped, duplicates, aborted];
             let unsettled = [self.open.offset_count(), self.archiving.offset_count()];
             let counted = settled.into_iter().chain(unsettled).fold(0, u64::saturating_add);
             let given = counted.saturating_sub(self.totals.redriven);

@@ -107,6 +107,16 @@ impl BatchBuilder {
         Self { producer, ..self }
     }
 
+    #[must_use]
+    pub fn transactional(self) -> Self {
+        self.with_flag(header::TRANSACTIONAL)
+    }
+
+    pub(crate) fn with_flag(mut self, flag: u8) -> Self {
+        self.bytes[header::FLAGS] |= flag;
+        self
+    }
+
     /// Leaves the offsets before this one without a record, as compaction would. Returns false if
     /// it is too far for one batch.
     #[must_use]

@@ -1,6 +1,6 @@
 //! The fixed part of a batch, read and patched in place.
 
-use guichet_model::Offset;
+use guichet_model::{Offset, ProducerEpoch};
 
 use crate::{Compression, Malformed};
 
@@ -27,11 +27,11 @@ pub(crate) mod at {
 pub(crate) const MAGIC: u8 = 2;
 
 // Every attribute is in the low byte of its big-endian field.
-const FLAGS: usize = at::ATTRIBUTES + 1;
+pub(crate) const FLAGS: usize = at::ATTRIBUTES + 1;
 const CODEC: u8 = 0b111;
 const LOG_APPEND_TIME: u8 = 1 << 3;
-const TRANSACTIONAL: u8 = 1 << 4;
-const CONTROL: u8 = 1 << 5;
+pub(crate) const TRANSACTIONAL: u8 = 1 << 4;
+pub(crate) const CONTROL: u8 = 1 << 5;
 const DELETE_HORIZON: u8 = 1 << 6;
 
 /// A view of the first 61 bytes of a batch.
@@ -141,6 +141,10 @@ impl<'a> Header<'a> {
 
     pub fn producer_epoch(self) -> i16 {
         i16::from_be_bytes(self.field(at::PRODUCER_EPOCH))
+    }
+
+    pub fn producer(self) -> ProducerEpoch {
+        ProducerEpoch { id: self.producer_id(), epoch: self.producer_epoch() }
     }
 
     pub fn base_sequence(self) -> i32 {

@@ -8,6 +8,7 @@ mod build;
 mod compression;
 mod dedup;
 mod header;
+mod marker;
 mod opened;
 mod part;
 mod record;

@@ -198,9 +198,8 @@ fn check_header(header: Header<'_>) -> Result<(), Refusal> {
     if header.is_control() || header.has_delete_horizon() {
         return Err(invalid("only a broker may write a control batch or set a delete horizon"));
     }
-    if header.is_transactional() {
-        let code = ErrorCode::TransactionalIdAuthorizationFailed;
-        return Err(code.because("transactions are not supported"));
+    if header.is_transactional() && header.producer_id() < 0 {
+        return Err(invalid("the record batch is transactional, and has no producer id"));
     }
     if header.has_log_append_time() {
         let code = ErrorCode::InvalidTimestamp;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use guichet_cluster::{Metadata, Tracking};
 use guichet_groups::classic::Answer;
 use guichet_groups::consumer::AssignmentJob;
+use guichet_groups::transactions::Ending;
 use guichet_log::{Log, PageFile};
 use guichet_model::{LogId, Offset, Refusal, ReplicaId, TopicPartition};
 use guichet_queue::{Name, Paging, Urgency};
@@ -113,6 +114,13 @@ pub enum Task {
         log: LogId,
         job: Box<AssignmentJob>,
         metadata: Arc<Metadata>,
+    },
+    /// Once the decision is committed, write its markers and tell its coordinator.
+    WriteMarkers {
+        log: LogId,
+        term: u64,
+        ending: Ending,
+        committed: oneshot::Receiver<()>,
     },
     /// Keep a group's lender informed, and its lease fresh.
     Borrow(Name),

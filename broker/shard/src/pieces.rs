@@ -31,14 +31,15 @@ impl Piece {
     }
 }
 
-/// Visits the records that ascending pieces still have. One batch is open at a time, and each once.
+/// Visits the records that ascending pieces still have, which markers are not. One batch is open at a time, and each once.
 pub fn each_record<B>(
     pieces: &[Piece],
     mut visit: impl FnMut(&Opened, &Record<'_>) -> ControlFlow<B>,
 ) -> ControlFlow<B> {
     let place = |piece: &Piece| piece.batch.as_ref().map(|batch| batch.bytes().as_ptr());
     for pieces in pieces.chunk_by(|a, b| place(a) == place(b)) {
-        let Some(Ok(opened)) = pieces[0].batch.as_ref().map(Batch::open) else { continue };
+        let batch = pieces[0].batch.as_ref().filter(|it| !it.header().is_control());
+        let Some(Ok(opened)) = batch.map(Batch::open) else { continue };
         let mut records = opened.records().flatten().peekable();
         for Piece { offsets, .. } in pieces {
             while let Some(record) = records.next_if(|record| record.offset < offsets.end) {

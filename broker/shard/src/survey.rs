@@ -24,6 +24,7 @@ pub fn survey(
         let has_headers = stored.flags & HAS_OWN_HEADERS != 0;
         // A batch was validated before it was stored, so it opens.
         if (keyed || has_headers)
+            && !stored.batch.header().is_control()
             && let Ok(opened) = stored.batch.open()
         {
             for record in opened.records().flatten().filter(|record| record.offset >= from) {

@@ -19,6 +19,7 @@ pub fn facts(figures: &QueueFigures) -> Vec<(&'static str, String)> {
     let counts = [
         ("expired", figures.expired),
         ("duplicates", figures.duplicates),
+        ("aborted", figures.aborted),
         ("ignored headers", figures.unreadable_delays),
     ];
     let counts = counts.into_iter().filter(|it| it.1 > 0).map(|(name, it)| (name, it.to_string()));

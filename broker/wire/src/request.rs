@@ -50,6 +50,16 @@ requests! {
     OffsetForLeaderEpoch(OffsetForLeaderEpochRequestData => OffsetForLeaderEpochResponseData) 2..=4;
     DeleteRecords(DeleteRecordsRequestData => DeleteRecordsResponseData) 0..=2;
 
+    // Transactions. Later versions of AddPartitionsToTxn are between Kafka's brokers.
+    AddPartitionsToTxn(AddPartitionsToTxnRequestData => AddPartitionsToTxnResponseData) 0..=3;
+    AddOffsetsToTxn(AddOffsetsToTxnRequestData => AddOffsetsToTxnResponseData) 0..=4;
+    TxnOffsetCommit(TxnOffsetCommitRequestData => TxnOffsetCommitResponseData) 0..=5;
+    EndTxn(EndTxnRequestData => EndTxnResponseData) 0..=5;
+    WriteTxnMarkers(WriteTxnMarkersRequestData => WriteTxnMarkersResponseData) 1..=2;
+    DescribeProducers(DescribeProducersRequestData => DescribeProducersResponseData) 0..=0;
+    DescribeTransactions(DescribeTransactionsRequestData => DescribeTransactionsResponseData) 0..=0;
+    ListTransactions(ListTransactionsRequestData => ListTransactionsResponseData) 0..=2;
+
     // Share consumers.
     ShareFetch(ShareFetchRequestData => ShareFetchResponseData) 1..=2;
     ShareAcknowledge(ShareAcknowledgeRequestData => ShareAcknowledgeResponseData) 1..=2;
@@ -121,7 +131,4 @@ requests! {
     UnregisterBroker(UnregisterBrokerRequestData => UnregisterBrokerResponseData) 0..=0;
     AddRaftVoter(AddRaftVoterRequestData => AddRaftVoterResponseData) 0..=1;
     RemoveRaftVoter(RemoveRaftVoterRequestData => RemoveRaftVoterResponseData) 0..=0;
-    DescribeProducers(DescribeProducersRequestData => DescribeProducersResponseData) 0..=0;
-    DescribeTransactions(DescribeTransactionsRequestData => DescribeTransactionsResponseData) 0..=0;
-    ListTransactions(ListTransactionsRequestData => ListTransactionsResponseData) 0..=2;
 }

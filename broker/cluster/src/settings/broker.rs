@@ -34,6 +34,11 @@ settings! {
         scrub_bytes_per_second: u64 = ("guichet.scrub.bytes.per.second", "4194304", NATURAL);
         /// How long a partition remembers a producer that has stopped writing.
         producer_id_expiration_ms: i64 = ("producer.id.expiration.ms", "86400000", Int(1, 86_400_000));
+        /// The longest timeout that a producer may ask for its transactions.
+        transaction_max_timeout_ms: i32 = ("transaction.max.timeout.ms", "3600000", POSITIVE_INT);
+        /// How long a transactional id is remembered after its last transaction.
+        transactional_id_expiration_ms: i64 =
+            ("transactional.id.expiration.ms", "604800000", POSITIVE_INT);
 
         /// How long committed offsets outlive their group's last member.
         offsets_retention_minutes: i64 = ("offsets.retention.minutes", "10080", POSITIVE_INT);

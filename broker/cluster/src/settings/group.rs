@@ -2,7 +2,7 @@ use guichet_model::FeatureLevel;
 use jiff::{Span, SpanRelativeTo};
 
 use super::FieldType::{self, Duration, HandWritten, Plain};
-use super::Values::{Bool, Count, Double, Int, Long, OneOf, Text};
+use super::Values::{Bool, Count, Double, Int, Long, Text};
 use super::table::settings;
 use super::values::{FromSetting, NATURAL_INT, POSITIVE_INT, words};
 use crate::check_topic_name;
@@ -81,13 +81,14 @@ settings! {
         /// Whether retention and compaction spare what the group has not settled.
         retain_unsettled: bool = (RETAIN_UNSETTLED, "false", Bool)
             .declared("true").field("retainUnsettled", Plain);
+        /// With read_committed, a record of a transaction goes out only once that has committed.
+        isolation_level: IsolationLevel =
+            ("share.isolation.level", "read_uncommitted", IsolationLevel::VALUES)
+            .declared("read_committed");
         /// Stops delivery. Acknowledgements still count.
         paused: bool = ("guichet.paused", "false", Bool).field("paused", Plain);
     }
-    facts {
-        /// There are no transactions, so both levels read the same records.
-        ("share.isolation.level", "read_uncommitted", OneOf(&["read_committed", "read_uncommitted"]));
-    }
+    facts {}
 }
 
 impl GroupSettings {
@@ -137,5 +138,12 @@ words! {
     pub enum Ordering {
         None = "none",
         Key = "key",
+    }
+}
+
+words! {
+    pub enum IsolationLevel {
+        ReadCommitted = "read_committed",
+        ReadUncommitted = "read_uncommitted",
     }
 }

@@ -64,11 +64,11 @@ const NUMBERS: &str = "
     socket.connection.setup.timeout.max.ms socket.connection.setup.timeout.ms
     socket.listen.backlog.size socket.receive.buffer.bytes socket.request.max.bytes
     socket.send.buffer.bytes telemetry.max.bytes
-    transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.max.timeout.ms
+    transaction.abort.timed.out.transaction.cleanup.interval.ms
     transaction.remove.expired.transaction.cleanup.interval.ms
     transaction.state.log.load.buffer.size transaction.state.log.min.isr
     transaction.state.log.num.partitions transaction.state.log.replication.factor
-    transaction.state.log.segment.bytes transactional.id.expiration.ms
+    transaction.state.log.segment.bytes
     zookeeper.connection.timeout.ms zookeeper.session.timeout.ms";
 const SWITCHES: &str = "
     broker.id.generation.enable controller.quorum.auto.join.enable

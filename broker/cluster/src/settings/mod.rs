@@ -20,7 +20,7 @@ use std::sync::Arc;
 use guichet_model::FeatureLevel;
 
 pub use broker::{BrokerSettings, UndeclaredGroups};
-pub use group::{DEAD_LETTER_TOPIC, GroupSettings, Ordering, StartFrom};
+pub use group::{DEAD_LETTER_TOPIC, GroupSettings, IsolationLevel, Ordering, StartFrom};
 pub(crate) use group::{RATE_LIMIT_PER, RATE_LIMIT_RECORDS, RETAIN_UNSETTLED, START_FROM};
 pub(crate) use kafka_broker::why_refused;
 pub use table::{FieldType, Scope, Setting, Synonym};

@@ -252,7 +252,8 @@ impl ClassicGroup {
             instance_id: commit.instance_id.clone(),
         };
         self.current_member(&who, commit.epoch, step)?;
-        if self.head.phase() == Phase::Syncing { Err(rebalancing()) } else { Ok(()) }
+        let must_wait = self.head.phase() == Phase::Syncing && commit.transaction.is_none();
+        if must_wait { Err(rebalancing()) } else { Ok(()) }
     }
 
     pub fn check_offset_delete(&self) -> Result<(), Refusal> {

@@ -42,6 +42,10 @@ impl Pattern {
         Ok(Self { text: text.to_owned(), whole: compile(&format!("^(?:{text})$"))? })
     }
 
+    pub fn matches(&self, name: &str) -> bool {
+        self.whole.is_match(name.as_bytes())
+    }
+
     pub(super) fn text(&self) -> &str {
         &self.text
     }

@@ -1,10 +1,17 @@
 use bytes::Bytes;
 use guichet_model::ErrorCode;
-use kacrab_protocol::generated::api_versions_response::ApiVersion;
+use kacrab_protocol::generated::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kacrab_protocol::generated::{ApiKey, ApiVersionsRequestData, ApiVersionsResponseData};
 
 use crate::Context;
 use crate::apis::{Api, SERVED, encode_reply};
+use crate::convert::text;
+
+const FIRST_WITH_FEATURES: i16 = 3;
+/// Clients that have the second version of the transaction protocol use it only if they find this.
+const TRANSACTION_FEATURE: (&str, i16) = ("transaction.version", 2);
 
 pub(crate) async fn handle(
     context: Context,
@@ -15,7 +22,26 @@ pub(crate) async fn handle(
     }
     let mut api_keys: Vec<_> = SERVED.iter().map(range).collect();
     api_keys.sort_by_key(|api| api.api_key);
-    ApiVersionsResponseData { api_keys, ..Default::default() }
+    let mut response = ApiVersionsResponseData { api_keys, ..Default::default() };
+    if context.version >= FIRST_WITH_FEATURES
+        && context.broker.transactions.check_available().is_ok()
+    {
+        let (name, version) = TRANSACTION_FEATURE;
+        response.supported_features = vec![SupportedFeatureKey {
+            name: text(name),
+            min_version: version,
+            max_version: version,
+            ..Default::default()
+        }];
+        response.finalized_features = vec![FinalizedFeatureKey {
+            name: text(name),
+            min_version_level: version,
+            max_version_level: version,
+            ..Default::default()
+        }];
+        response.finalized_features_epoch = context.broker.metadata().level().number().into();
+    }
+    response
 }
 
 /// The frame for a client that opened with a version newer than ours. It is written in version 0,

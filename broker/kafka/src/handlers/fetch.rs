@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use guichet_cluster::settings::IsolationLevel;
 use guichet_model::{ErrorCode, Refusal, TopicPartition};
-use guichet_node::{Bounds, Fetched};
+use guichet_node::{Bounds, Fetched, Read};
 use guichet_records::Header;
 use kacrab_protocol::generated::fetch_request::FetchPartition;
 use kacrab_protocol::generated::fetch_response::{
-    FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+    AbortedTransaction, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use kacrab_protocol::generated::{FetchRequestData, FetchResponseData};
 use tokio::sync::Notify;
@@ -17,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::partitions::{Endpoint, Named, Redirects, check_leader_epoch};
 use super::produce::is_zstd;
-use super::readable::Readable;
+use super::readable::{Readable, isolation};
 use crate::Context;
 use crate::access::Need;
 use crate::convert::{Outcome, millis};
@@ -27,7 +28,6 @@ use crate::server::Reservation;
 const FIRST_WITH_ZSTD: i16 = 10;
 const FIRST_WITH_TOPIC_IDS: i16 = 13;
 const FIRST_WITH_REDIRECTS: i16 = 16;
-const READ_COMMITTED: i8 = 1;
 /// Beside workers, a reply that has this much takes no more old data. While a large one is being
 /// built and sent, their jobs wait.
 const ENOUGH_BESIDE_WORKERS: usize = 512 << 10;
@@ -141,10 +141,11 @@ impl<'a> Pass<'a> {
         }
 
         let max_bytes = usize::try_from(wanted.partition_max_bytes).unwrap_or(0).min(self.room);
-        let (offset, mut turn) = (wanted.fetch_offset, None);
+        let isolation = isolation(self.request.isolation_level);
+        let (read, mut turn) = (Read { offset: wanted.fetch_offset, max_bytes, isolation }, None);
         let mut fetched = loop {
             let most = if turn.is_some() { usize::MAX } else { LARGE_BATCH };
-            match partition.read_unless_over(most, offset, max_bytes, Some(&self.changed)).await? {
+            match partition.read_unless_over(most, read, Some(&self.changed)).await? {
                 Some(fetched) => break fetched,
                 None if is_first => turn = Some(self.context.budgets.large_read().await),
                 None => return Ok(self.leave_for_next_reply(bounds)),
@@ -156,7 +157,8 @@ impl<'a> Pass<'a> {
             );
         }
         let last = fetched.batches.last().and_then(|batch| Header::parse(batch).ok());
-        self.is_final |= last.is_some_and(|last| last.next_offset() < fetched.bounds.end_offset);
+        let end = fetched.bounds.readable_end(isolation);
+        self.is_final |= last.is_some_and(|last| last.next_offset() < end);
 
         let bytes = fetched.batches.iter().map(Bytes::len).sum();
         if is_first || bytes <= max_bytes {
@@ -173,7 +175,7 @@ impl<'a> Pass<'a> {
                 self.room = 0;
             }
         } else {
-            fetched.batches.clear();
+            fetched = Fetched::cached(Vec::new(), fetched.bounds);
             self.is_final = true;
             // Or each further partition would be read from disk only to be left out.
             if bytes > self.room {
@@ -185,7 +187,7 @@ impl<'a> Pass<'a> {
 
     fn leave_for_next_reply(&mut self, bounds: Bounds) -> Fetched {
         self.is_final = true;
-        Fetched { batches: Vec::new(), bounds, is_from_disk: false }
+        Fetched::cached(Vec::new(), bounds)
     }
 
     fn has_old_data(&self) -> bool {
@@ -201,9 +203,9 @@ impl<'a> Pass<'a> {
         for topic in &request.topics {
             let partitions = topic.partitions.iter().zip(&mut reads).map(|(wanted, (id, read))| {
                 let mut response = partition(wanted.partition, &read);
-                // Without transactions nothing is ever aborted.
-                response.aborted_transactions =
-                    (request.isolation_level == READ_COMMITTED).then(Vec::new);
+                let reads_committed =
+                    isolation(request.isolation_level) == IsolationLevel::ReadCommitted;
+                response.aborted_transactions = reads_committed.then(|| aborted(&read));
                 if let (Err(refusal), Some(id), FIRST_WITH_REDIRECTS..) =
                     (&read, id, context.version)
                     && let Some((leader_id, leader_epoch)) = redirects.after(refusal, context, id)
@@ -233,6 +235,15 @@ impl<'a> Pass<'a> {
     }
 }
 
+fn aborted(read: &Result<Fetched, Refusal>) -> Vec<AbortedTransaction> {
+    let aborted = read.iter().flat_map(|fetched| &fetched.aborted).map(|it| AbortedTransaction {
+        producer_id: it.producer_id,
+        first_offset: it.first_offset,
+        ..Default::default()
+    });
+    aborted.collect()
+}
+
 fn partition(partition_index: i32, read: &Result<Fetched, Refusal>) -> PartitionData {
     let bounds = read.as_ref().ok().map(|fetched| fetched.bounds);
     let records = match read.as_ref().map_or(&[][..], |fetched| &fetched.batches) {
@@ -243,7 +254,7 @@ fn partition(partition_index: i32, read: &Result<Fetched, Refusal>) -> Partition
         partition_index,
         error_code: read.error_code(),
         high_watermark: bounds.map_or(-1, |it| it.end_offset),
-        last_stable_offset: bounds.map_or(-1, |it| it.end_offset),
+        last_stable_offset: bounds.map_or(-1, |it| it.stable_offset),
         log_start_offset: bounds.map_or(-1, |it| it.start_offset),
         // Never null, which librdkafka cannot read.
         records: Some(records),

@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
+use guichet_cluster::settings::IsolationLevel;
 use guichet_model::{ErrorCode, Offset, Refusal, TopicPartition};
 use guichet_records::NO_TIMESTAMP;
 use kacrab_protocol::generated::list_offsets_request::ListOffsetsPartition;
@@ -10,7 +11,7 @@ use kacrab_protocol::generated::list_offsets_response::{
 use kacrab_protocol::generated::{ListOffsetsRequestData, ListOffsetsResponseData};
 
 use super::partitions::{Named, check_leader_epoch};
-use super::readable::Readable;
+use super::readable::{Readable, isolation};
 use crate::Context;
 use crate::access::Need;
 use crate::convert::Outcome;
@@ -73,9 +74,9 @@ pub(crate) async fn handle(
         };
         look_ups.push((id, wanted.clone()));
     }
-    let context = &context;
+    let (context, isolation) = (&context, isolation(request.isolation_level));
     let answers = stream::iter(look_ups).map(|(id, wanted)| async move {
-        let found = async { look_up(context, id?, &wanted).await }.await;
+        let found = async { look_up(context, id?, &wanted, isolation).await }.await;
         respond(wanted.partition_index, &found, context.version)
     });
     let mut answers = answers.buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter();
@@ -92,24 +93,27 @@ async fn look_up(
     context: &Context,
     id: TopicPartition,
     wanted: &ListOffsetsPartition,
+    isolation: IsolationLevel,
 ) -> Result<Option<Found>, Refusal> {
     let partition = Readable::new(&context.broker, id);
     let query = Query::parse(wanted.timestamp, context.version)?;
     // A deposed leader's answer would make offsets seem to go backwards.
     let bounds = partition.confirmed_bounds().await?;
     check_leader_epoch(wanted.current_leader_epoch, bounds.leader_epoch)?;
+    let end = bounds.readable_end(isolation);
+    let is_readable = |(offset, _): &(Offset, i64)| *offset < end;
     let found = match query {
         Query::Latest => {
             let leader_epoch = Some(bounds.leader_epoch);
-            return Ok(Some(Found {
-                offset: bounds.end_offset,
-                timestamp: NO_TIMESTAMP,
-                leader_epoch,
-            }));
+            return Ok(Some(Found { offset: end, timestamp: NO_TIMESTAMP, leader_epoch }));
         }
         Query::Earliest => Some((bounds.start_offset, NO_TIMESTAMP)),
-        Query::HighestTimestamp => partition.record_with_highest_timestamp().await?,
-        Query::AtOrAfter(timestamp) => partition.first_record_at_or_after(timestamp).await?,
+        Query::HighestTimestamp => {
+            partition.record_with_highest_timestamp().await?.filter(is_readable)
+        }
+        Query::AtOrAfter(timestamp) => {
+            partition.first_record_at_or_after(timestamp).await?.filter(is_readable)
+        }
         Query::Remote => None,
     };
     let Some((offset, timestamp)) = found else { return Ok(None) };

@@ -15,6 +15,9 @@ pub(crate) mod partitions;
 pub(crate) mod produce;
 mod readable;
 
+// Transactions.
+pub(crate) mod transactions;
+
 // Share consumers.
 pub(crate) mod share;
 

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use futures::future::Either;
 use guichet_model::{ErrorCode, Refusal, TopicPartition};
 use guichet_node::{Acks, Appended};
 use guichet_records::{Compression, Header, culprits, validate, validate_if_cheap};
@@ -12,6 +13,8 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, timeout_at};
 
 use super::partitions::{Endpoint, Named, Redirects};
+use super::transactions::abortable_as_before;
+use super::transactions::produce::{Enrolments, Turn, enrol};
 use crate::Context;
 use crate::access::Need;
 use crate::apis::Reply;
@@ -23,6 +26,7 @@ use crate::convert::{Outcome, millis, text};
 const ALL_ACKS: i16 = -1;
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_REDIRECTS: i16 = 10;
+const FIRST_WITH_ABORTABLE: i16 = 11;
 /// Kafka ignores the timeout unless acks is all, so other producers may send none.
 const MIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request that inflates to more than this takes long enough that other connections would notice.
@@ -41,14 +45,32 @@ struct Proposal<F> {
     faulty: Vec<(i32, Refusal)>,
 }
 
-/// Proposes every batch before it returns, and keeps nothing of the request's frame. Whatever
-/// `acks` says, a reply waits for a majority at least.
 pub(crate) fn handle(
     context: Context,
     ProduceRequest(request): ProduceRequest,
 ) -> impl Future<Output = Reply<ProduceResponse>> {
+    if request.transactional_id.is_none() {
+        return Either::Left(store(context, request, &Enrolments::new()));
+    }
+    let turn = Turn::next(&context);
+    Either::Right(Box::pin(async move {
+        let turn = turn.await;
+        let enrolments = enrol(&context, &request).await;
+        let reply = store(context, request, &enrolments);
+        drop(turn);
+        reply.await
+    }))
+}
+
+/// Proposes every batch before it returns, and keeps nothing of the request's frame. Whatever
+/// `acks` says, a reply waits for a majority at least.
+fn store(
+    context: Context,
+    request: ProduceRequestData,
+    enrolments: &Enrolments,
+) -> impl Future<Output = Reply<ProduceResponse>> + use<> {
     let deadline = Instant::now() + millis(request.timeout_ms).max(MIN_TIMEOUT);
-    let proposals = propose_all(&context, &request);
+    let proposals = propose_all(&context, &request, enrolments);
     let acks = request.acks;
     let mut responses: Vec<_> = (request.topic_data.iter())
         .map(|topic| TopicProduceResponse {
@@ -68,6 +90,8 @@ pub(crate) fn handle(
                 }
                 Err(refusal) => Err(refusal),
             };
+            let knows_abortable = context.version >= FIRST_WITH_ABORTABLE;
+            let outcome = outcome.map_err(|it| abortable_as_before(it, knows_abortable));
             all_stored &= outcome.is_ok();
             let mut response = respond(index, &outcome, &faulty);
             if let (Err(refusal), Some(id), FIRST_WITH_REDIRECTS..) =
@@ -110,6 +134,7 @@ fn at_leisure<T>(work: impl FnOnce() -> T) -> T {
 fn propose_all(
     context: &Context,
     request: &ProduceRequestData,
+    enrolments: &Enrolments,
 ) -> Vec<Proposal<impl Future<Output = Result<Appended, Refusal>> + use<>>> {
     let Context { broker, version, access, .. } = context;
     let metadata = broker.metadata();
@@ -138,7 +163,12 @@ fn propose_all(
                         faulty = at_leisure(|| culprits(batch, &rules, culprits_left));
                     }
                 })?;
-                Ok(broker.partitions.produce_acked(acks, id, validated))
+                Ok(broker.partitions.produce_enrolled(
+                    acks,
+                    id,
+                    validated,
+                    enrolments.get(&id).cloned(),
+                ))
             });
             culprits_left -= faulty.len();
             let index = partition.index;

@@ -4,11 +4,17 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use guichet_cluster::OffsetsTopic;
+use guichet_cluster::settings::IsolationLevel;
 use guichet_model::{ErrorCode, LogId, Offset, Refusal, TopicPartition};
-use guichet_node::{Bounds, Broker, Fetched};
+use guichet_node::{Bounds, Broker, Fetched, Read};
 use tokio::sync::Notify;
 
 use super::offsets_topic::{batch, timestamp};
+
+/// As Fetch and ListOffsets give it.
+pub(super) fn isolation(level: i8) -> IsolationLevel {
+    if level == 1 { IsolationLevel::ReadCommitted } else { IsolationLevel::ReadUncommitted }
+}
 
 /// Each method is as that of [`guichet_node::Partitions`].
 #[derive(Clone, Copy)]
@@ -58,17 +64,14 @@ impl<'a> Readable<'a> {
     pub async fn read_unless_over(
         self,
         most_bytes: usize,
-        offset: Offset,
-        max_bytes: usize,
+        read: Read,
         changed: Option<&Arc<Notify>>,
     ) -> Result<Option<Fetched>, Refusal> {
         let Self { broker, id, coordinator } = self;
         let Some(log) = coordinator else {
-            return broker
-                .partitions
-                .read_unless_over(most_bytes, id, offset, max_bytes, changed)
-                .await;
+            return broker.partitions.read_unless_over(most_bytes, id, read, changed).await;
         };
+        let Read { offset, max_bytes, .. } = read;
         let mut feed = broker.groups.offsets_feed(log, changed).await?;
         if !(0..=feed.bounds.end_offset).contains(&offset) {
             feed = broker.groups.confirmed_offsets_feed(log).await?;
@@ -82,7 +85,7 @@ impl<'a> Readable<'a> {
             let cause = format!("offset {offset} is not within 0..{end}");
             return Err(ErrorCode::OffsetOutOfRange.because(cause));
         }
-        Ok(Some(Fetched { batches, bounds, is_from_disk: false }))
+        Ok(Some(Fetched::cached(batches, bounds)))
     }
 
     pub async fn first_record_at_or_after(

@@ -147,6 +147,7 @@ pub async fn serve(listeners: Vec<Listener>, broker: Broker, limits: Limits) {
             is_java: Arc::default(),
             budgets: budgets.clone(),
             large_read: Arc::default(),
+            last_transactional_produce: Arc::default(),
             is_sent_away: Arc::default(),
         };
         let (guard, user_changes) = (listener.guard.clone(), user_changes.clone());

@@ -3,6 +3,8 @@
 //! A pass reads the keys of the records that no pass has seen, then rewrites the sealed segments
 //! from the oldest on. It runs beside the writer, which only swaps the finished files in. Records
 //! keep their offsets, and entries their indexes. [`Thinning`] does the same for retention.
+//!
+//! Aborted records go, and so do markers: a fetch knows what is aborted without them.
 
 mod duplicates;
 mod keys;
@@ -29,7 +31,7 @@ pub use thinning::{Measured, Needed, Thinning};
 pub struct Plan {
     /// Only segments that end by this index are touched. The checkpoint must have reached it.
     pub through_index: u64,
-    /// Records from here on neither go nor replace others.
+    /// Records from here on neither go nor replace others. No transaction is open below it.
     pub end_offset: Offset,
     /// Tombstones that an earlier pass has seen go if they are below this offset.
     pub tombstones_below: Offset,
@@ -60,6 +62,7 @@ pub struct Compaction {
     reader: LogReader,
     data: DataDir,
     plan: Plan,
+    is_aborted: Box<dyn Fn(Offset) -> bool + Send>,
     is_cancelled: Box<dyn Fn() -> bool + Send>,
     installed_at: u64,
     /// `None` once the pass has finished.
@@ -77,6 +80,7 @@ impl Compaction {
         data: DataDir,
         reader: LogReader,
         mut plan: Plan,
+        is_aborted: impl Fn(Offset) -> bool + Send + 'static,
         is_cancelled: impl Fn() -> bool + Send + 'static,
     ) -> Result<Self> {
         let Layout { sealed, compaction: progress, installed_at, .. } = reader.layout();
@@ -90,6 +94,7 @@ impl Compaction {
         let dirty = progress.clean_below().max(first_offset)..plan.end_offset;
         let mut pass = Self {
             latest: LatestOffsets::new(dirty.clone(), plan.max_keys),
+            is_aborted: Box::new(is_aborted),
             is_cancelled: Box::new(is_cancelled),
             progress: Some(progress),
             first_tombstone: None,
@@ -130,6 +135,9 @@ impl Compaction {
             let full_at = self.each_chunk(&segment, |pass, entries| {
                 for entry in &entries {
                     let Some(batch) = pass.open(entry, &dirty)? else { continue };
+                    if batch.header().is_control() {
+                        continue;
+                    }
                     let Body::Records { trailer, .. } = Body::decode(&entry.data)? else {
                         continue;
                     };
@@ -139,6 +147,7 @@ impl Compaction {
                         // No share group gets a duplicate, so it must not replace the job.
                         if let Some(key) = key.filter(|_| dirty.contains(&offset))
                             && !duplicates.contains(offset - batch.header().base_offset())
+                            && !(pass.is_aborted)(offset)
                             && !pass.latest.insert(key, offset)
                         {
                             return Ok(ControlFlow::Break(offset));
@@ -206,6 +215,9 @@ impl Compaction {
         let Some(whole) = self.open(entry, &(0..self.plan.end_offset))? else {
             return Ok(Some(entry.clone()));
         };
+        if whole.header().is_control() {
+            return Ok((whole.header().next_offset() == self.last_batch_end).then(|| entry.clone()));
+        }
         let batch = whole.retain(|record| self.keeps(record)).map_err(|e| self.damaged(e))?;
         let header = batch.header();
         if header.record_count() == 0 && header.next_offset() < self.last_batch_end {
@@ -223,6 +235,9 @@ impl Compaction {
     /// A record without a key, from before the topic was compacted, is never replaced.
     fn keeps(&mut self, record: &Record<'_>) -> bool {
         let offset = record.offset;
+        if offset < self.plan.end_offset && (self.is_aborted)(offset) {
+            return false;
+        }
         let Some(key) = record.key.filter(|_| offset < self.plan.end_offset) else { return true };
         let is_tombstone = record.value.is_none();
         let is_replaced = self.latest.get(key).is_some_and(|latest| latest > offset);

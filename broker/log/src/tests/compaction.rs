@@ -63,7 +63,7 @@ fn read(log: &Log) -> String {
 }
 
 fn begin(data: &DataDir, log: &Log, plan: Plan) -> Result<Compaction> {
-    Compaction::begin(data.clone(), log.reader(), plan, || false)
+    Compaction::begin(data.clone(), log.reader(), plan, |_| false, || false)
 }
 
 fn compact(data: &DataDir, log: &mut Log, plan: Plan) -> Result<String> {
@@ -159,7 +159,10 @@ fn a_pass_that_a_trim_or_a_snapshot_overtook_changes_nothing() {
 #[test]
 fn a_cancelled_pass_stops() {
     let (data, log) = written(&["aa"]);
-    assert!(matches!(Compaction::begin(data, log.reader(), ALL, || true), Err(Error::Closed)));
+    assert!(matches!(
+        Compaction::begin(data, log.reader(), ALL, |_| false, || true),
+        Err(Error::Closed)
+    ));
 }
 
 #[test]

@@ -53,7 +53,12 @@ impl Groups {
 }
 
 fn bounds(end_offset: Offset, term: u64) -> Bounds {
-    Bounds { start_offset: 0, end_offset, leader_epoch: leader_epoch(term) }
+    Bounds {
+        start_offset: 0,
+        end_offset,
+        stable_offset: end_offset,
+        leader_epoch: leader_epoch(term),
+    }
 }
 
 /// A reader of a topic does not know the errors of coordinators.

@@ -84,7 +84,7 @@ impl Groups {
     }
 
     /// Also returns the metadata that `work` saw.
-    async fn read_coordinator<T>(
+    pub(crate) async fn read_coordinator<T>(
         &self,
         log: LogId,
         work: impl FnOnce(&mut ActiveCoordinator) -> T,
@@ -295,7 +295,7 @@ impl Groups {
 }
 
 /// `done` fails if the leadership is lost.
-async fn in_time<E>(done: impl Future<Output = Result<(), E>>) -> Result<(), Refusal> {
+pub(crate) async fn in_time<E>(done: impl Future<Output = Result<(), E>>) -> Result<(), Refusal> {
     match timeout(COMMIT_TIMEOUT, done).await {
         Ok(done) => done.map_err(|_| not_coordinator()),
         Err(_) => Err(ErrorCode::CoordinatorNotAvailable

@@ -16,6 +16,11 @@ pub struct GroupOffsets {
 }
 
 impl GroupOffsets {
+    /// The partitions whose offsets an open transaction may yet change.
+    pub fn unstable(&self) -> BTreeSet<TopicPartition> {
+        self.snapshot.unstable()
+    }
+
     /// Those of the `wanted` partitions that have one, or else all. They are sorted.
     pub fn select(
         &self,

@@ -1,5 +1,6 @@
 //! Writing to and reading from the partitions that this broker leads.
 
+mod committed;
 mod in_sync;
 mod reader;
 
@@ -7,15 +8,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use guichet_cluster::settings::{CompressionType, TimestampType};
+use guichet_cluster::settings::{CompressionType, IsolationLevel, TimestampType};
 use guichet_cluster::{Command, TopicSettings};
 use guichet_log::{LogReader, TimedOffset};
-use guichet_model::{ErrorCode, LogId, Offset, Refusal, TopicPartition};
+use guichet_model::{Enrolment, ErrorCode, LogId, Offset, Refusal, TopicPartition};
 use guichet_records::{
     Batch, Compression, MAX_DECOMPRESSED_BYTES, Rules, Validated, stamp_log_append_time,
 };
 use guichet_shard::partitions::{
-    Appended, BatchCache, Bounds, Partition, PreparedBatch, Produced, StoredBatch,
+    Appended, BatchCache, Bounds, Partition, PreparedBatch, Produced, Producers, StoredBatch,
 };
 use guichet_shard::room::Writer;
 use guichet_shard::{PartitionEntry, Shard, not_leader};
@@ -23,6 +24,7 @@ use tokio::sync::{Mutex, Notify};
 
 use crate::shards::ShardRef;
 use crate::{Cluster, Process, Shards};
+pub use committed::AbortedTransaction;
 use in_sync::MinInSync;
 pub(crate) use reader::Reader;
 
@@ -42,6 +44,23 @@ pub struct Fetched {
     pub bounds: Bounds,
     /// They are old enough to have left the cache.
     pub is_from_disk: bool,
+    /// Those among the batches, for a reader of committed records.
+    pub aborted: Vec<AbortedTransaction>,
+}
+
+impl Fetched {
+    pub fn cached(batches: Vec<Bytes>, bounds: Bounds) -> Self {
+        Self { batches, bounds, is_from_disk: false, aborted: Vec::new() }
+    }
+}
+
+/// What a reader asks of one partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Read {
+    pub offset: Offset,
+    /// The first batch may be larger.
+    pub max_bytes: usize,
+    pub isolation: IsolationLevel,
 }
 
 pub struct Partitions {
@@ -107,7 +126,18 @@ impl Partitions {
         id: TopicPartition,
         validated: Validated,
     ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
-        self.append(Writer::Client, acks, id, validated)
+        self.produce_enrolled(acks, id, validated, None)
+    }
+
+    /// `enrolment` is from [`Transactions::enrol_partitions`](crate::Transactions::enrol_partitions).
+    pub fn produce_enrolled(
+        &self,
+        acks: Acks,
+        id: TopicPartition,
+        validated: Validated,
+        enrolment: Option<Result<Enrolment, Refusal>>,
+    ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
+        self.append(Writer::Client, acks, id, validated, enrolment)
     }
 
     pub(crate) fn produce_as(
@@ -116,7 +146,7 @@ impl Partitions {
         id: TopicPartition,
         validated: Validated,
     ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
-        self.append(writer, Acks::Majority, id, validated)
+        self.append(writer, Acks::Majority, id, validated, None)
     }
 
     fn append(
@@ -125,6 +155,7 @@ impl Partitions {
         acks: Acks,
         id: TopicPartition,
         mut validated: Validated,
+        enrolment: Option<Result<Enrolment, Refusal>>,
     ) -> impl Future<Output = Result<Appended, Refusal>> + Send + use<> {
         let metadata = self.cluster.metadata();
         let topic = metadata.topic_by_id(id.topic);
@@ -145,10 +176,15 @@ impl Partitions {
             }
             _ => min_in_sync.as_ref().and_then(MinInSync::obstacle),
         };
-        let prepared = PreparedBatch::new(validated, writer).hindered_by(obstacle);
-        let proposed = self
-            .shard_of(id)
-            .with(|shard, now| shard.machines.produce(&mut shard.logs, id, prepared, now));
+        let prepared = PreparedBatch::new(validated, writer);
+        let prepared = match enrolment.transpose() {
+            Ok(enrolment) => Ok(prepared.enrolled(enrolment).hindered_by(obstacle)),
+            Err(refusal) if is_retriable(&refusal) => Ok(prepared.hindered_by(Some(refusal))),
+            Err(refusal) => Err(refusal),
+        };
+        let proposed = prepared.and_then(|prepared| {
+            self.shard_of(id).with(|it, now| it.machines.produce(&mut it.logs, id, prepared, now))
+        });
         let growth = growth.filter(|_| proposed.is_ok());
         async move {
             let (appended, applied) = proposed?;
@@ -200,7 +236,8 @@ impl Partitions {
         max_bytes: usize,
         changed: Option<&Arc<Notify>>,
     ) -> Result<Fetched, Refusal> {
-        let fetched = self.read_unless_over(usize::MAX, id, offset, max_bytes, changed).await?;
+        let read = Read { offset, max_bytes, isolation: IsolationLevel::ReadUncommitted };
+        let fetched = self.read_unless_over(usize::MAX, id, read, changed).await?;
         Ok(fetched.expect("no batch is that large"))
     }
 
@@ -209,18 +246,19 @@ impl Partitions {
         &self,
         most_bytes: usize,
         id: TopicPartition,
-        offset: Offset,
-        max_bytes: usize,
+        Read { offset, max_bytes, isolation }: Read,
         changed: Option<&Arc<Notify>>,
     ) -> Result<Option<Fetched>, Refusal> {
-        let (log, through_index, mut fetched) = self.shard_of(id).with(|shard, _| {
+        let (log, through_index, aborted, mut fetched) = self.shard_of(id).with(|shard, _| {
             let (log, partition) = shard.led_partition(id)?;
             if let Some(changed) = changed {
                 partition.watch(changed);
             }
             let (bounds, applied) = (partition.bounds().ok_or_else(not_leader)?, partition.applied);
+            let aborted = (isolation == IsolationLevel::ReadCommitted)
+                .then(|| partition.transaction_offsets().aborted.clone());
             let batches = cached_batches(&shard.machines.cache, log, offset, max_bytes);
-            Ok::<_, Refusal>((log, applied, Fetched { batches, bounds, is_from_disk: false }))
+            Ok::<_, Refusal>((log, applied, aborted, Fetched::cached(batches, bounds)))
         })?;
         if !(fetched.bounds.start_offset..=fetched.bounds.end_offset).contains(&offset) {
             // A consumer answers this by skipping or repeating records, so it must be true.
@@ -229,7 +267,7 @@ impl Partitions {
                 let cause = format!("offset {offset} is not within {start_offset}..{end_offset}");
                 return Err(ErrorCode::OffsetOutOfRange.because(cause));
             }
-        } else if fetched.batches.is_empty() && offset < fetched.bounds.end_offset {
+        } else if fetched.batches.is_empty() && offset < fetched.bounds.readable_end(isolation) {
             let read = move |log: &LogReader| {
                 let fits = log.read_bytes_at(offset, through_index)? <= most_bytes as u64;
                 fits.then(|| log.next_records(offset, through_index, max_bytes)).transpose()
@@ -239,7 +277,18 @@ impl Partitions {
             fetched.is_from_disk = true;
             fetched.batches = stored.map(|it| it.batch.into_bytes()).collect();
         }
+        if let Some(aborted) = aborted {
+            let stable_offset = fetched.bounds.stable_offset;
+            fetched.aborted =
+                committed::keep_committed(&mut fetched.batches, stable_offset, &aborted);
+        }
         Ok(fetched.batches.first().is_none_or(|it| it.len() <= most_bytes).then_some(fetched))
+    }
+
+    /// The producers that the partition remembers, no older than this call.
+    pub async fn producers(&self, id: TopicPartition) -> Result<Arc<Producers>, Refusal> {
+        self.confirmed_bounds(id).await?;
+        self.of_led(id, Partition::producers)
     }
 
     /// Deletes the records below `offset`, or all that are committed, settled or not. Returns the
@@ -337,7 +386,7 @@ impl Partitions {
         self.shards.partition(self.cluster.metadata().partition_log(id).unwrap_or(LogId::METADATA))
     }
 
-    fn of_led<T>(
+    pub(crate) fn of_led<T>(
         &self,
         id: TopicPartition,
         read: impl FnOnce(&Partition) -> T,
@@ -345,6 +394,11 @@ impl Partitions {
         self.shard_of(id)
             .with(|shard, _| shard.led_partition(id).map(|(_, partition)| read(partition)))
     }
+}
+
+/// The producer will send the batch again, so its next must not get ahead of it.
+fn is_retriable(refusal: &Refusal) -> bool {
+    matches!(refusal.code, ErrorCode::NotEnoughReplicas | ErrorCode::NotLeaderOrFollower)
 }
 
 fn cached_batches(cache: &BatchCache, log: LogId, offset: Offset, max_bytes: usize) -> Vec<Bytes> {

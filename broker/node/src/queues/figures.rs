@@ -249,8 +249,9 @@ fn figures(snapshot: &QueueSnapshot, known: QueueFigures) -> QueueFigures {
         lost: ledger.totals().lost(),
         unreadable_delays,
         expired: ledger.totals().expired,
-        hold_ups: hold_ups::describe(snapshot.hold_ups(), blocked),
+        hold_ups: hold_ups::describe(snapshot.hold_ups(), blocked - snapshot.uncommitted()),
         duplicates: ledger.totals().duplicates,
+        aborted: ledger.totals().aborted,
         retry_pending: ledger.has_retries(),
         unexamined: snapshot.unexamined().min(available),
         ..known
@@ -304,6 +305,7 @@ fn add(sum: QueueFigures, more: &QueueFigures) -> QueueFigures {
         redriven: sum.redriven + more.redriven,
         skipped: sum.skipped + more.skipped,
         duplicates: sum.duplicates + more.duplicates,
+        aborted: sum.aborted + more.aborted,
         unchecked_dedup_ids: sum.unchecked_dedup_ids + more.unchecked_dedup_ids,
         forgotten_dedup_ids: sum.forgotten_dedup_ids + more.forgotten_dedup_ids,
         lost: sum.lost + more.lost,

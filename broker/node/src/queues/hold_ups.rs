@@ -34,6 +34,12 @@ fn explain(hold_up: &HoldUp) -> proto::HoldUp {
             "More jobs go out as workers settle those that they hold. If workers are idle, raise \
              it; Kafka's name for it is share.partition.max.record.locks.",
         ),
+        HoldUp::Transactions => ordinary(
+            "transactions",
+            "jobs wait for their transactions to end".into(),
+            "Other jobs go on. These run once their producers commit, and never after an abort or \
+             a timeout. `guichet stuck` lists them, and kafka-transactions.sh their transactions.",
+        ),
         HoldUp::KeysAhead => ordinary(
             "keys_ahead",
             format!("a partition looks no further ahead than {MAX_KEYS_AHEAD} keys"),

@@ -44,6 +44,7 @@ pub use figures::QueuePosition;
 pub use requests::{PartitionReply, ShareFetch, ShareReply, ShareRequest};
 pub use rewind::PreviewRewind;
 pub use routing::QueueCall;
+pub(crate) use routing::partition_of;
 pub(crate) use service::service;
 use tenant_names::TenantNames;
 

@@ -220,7 +220,7 @@ pub(super) fn partition_by_name(
     named_partition(metadata, &name.topic, name.partition)
 }
 
-pub(super) fn partition_of(sent: Option<&SharePartition>) -> Result<TopicPartition, Status> {
+pub(crate) fn partition_of(sent: Option<&SharePartition>) -> Result<TopicPartition, Status> {
     let read = |sent: &SharePartition| {
         let topic = TopicId(Uuid::from_slice(&sent.topic_id).ok()?);
         Some(TopicPartition { topic, partition: sent.partition })

@@ -196,6 +196,7 @@ fn show(Row { exception, lane, expires_ms, tenant }: Row) -> Stuck {
     match state {
         State::Available => named("available"),
         State::Blocked => named("blocked"),
+        State::Uncommitted => named("uncommitted"),
         State::Archiving => named("archiving"),
         State::Delayed { until_ms } => Stuck { until_unix_ms: until_ms, ..named("delayed") },
         State::Expired => named("expired"),

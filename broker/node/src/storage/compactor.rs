@@ -37,7 +37,7 @@ async fn compact(storage: &Storage, log: LogId) -> Option<()> {
     // As for retention, nothing goes on the word of old metadata.
     storage.cluster.sync_metadata().await.ok()?;
     let (task, checkpointed) = on_writer(|_| Ok(()));
-    let plan = shard.with(|shard, now| {
+    let (plan, aborted) = shard.with(|shard, now| {
         let plan = shard.retention().plan_compaction(log, now);
         plan.inspect(|_| shard.logs.replicas.checkpoint_then(log, task))
     })?;
@@ -48,7 +48,8 @@ async fn compact(storage: &Storage, log: LogId) -> Option<()> {
     let _cancel_on_drop = cancelled.clone().drop_guard();
     let data = storage.process.data.clone();
     let mut pass = (work_on(storage, log, move |reader| {
-        Compaction::begin(data, reader.clone(), plan, move || cancelled.is_cancelled())
+        let is_aborted = move |offset| aborted.contains(offset);
+        Compaction::begin(data, reader.clone(), plan, is_aborted, move || cancelled.is_cancelled())
     }))
     .await?;
     loop {

@@ -18,6 +18,8 @@ pub enum Lookup {
     Hole {
         end: Offset,
     },
+    /// The offset ends a transaction.
+    Marker,
     /// Not in memory.
     Missing,
 }
@@ -135,6 +137,10 @@ impl Dispatcher {
                     Lookup::Found(batch) => Some(batch),
                     Lookup::Hole { end } => {
                         self.pass(&turn, end, Outcome::Gap, &mut delivery);
+                        continue;
+                    }
+                    Lookup::Marker => {
+                        self.pass(&turn, run.start + 1, Outcome::Marker, &mut delivery);
                         continue;
                     }
                     Lookup::Missing => {

@@ -122,12 +122,14 @@ impl Dispatcher {
             KeptTurns::OfRecordsOut => self.keys.with_only(self.out_within(EVERYTHING).ranges()),
             KeptTurns::All => self.keys.take_turns(),
         };
+        let withheld = self.withheld.anew(ledger.start);
         self.garbage = Some(Box::new((
             take(&mut self.ready),
             take(&mut self.delay_queue),
             replace(&mut self.keys, keys),
             take(&mut self.expiries),
             take(&mut self.pages),
+            replace(&mut self.withheld, withheld),
         )));
         (self.admitted, self.trimmed) = (ledger.start, ledger.start);
         // A trim past the start of the log is asked for only once.
@@ -247,7 +249,7 @@ impl Dispatcher {
         } else if due_ms.max(tries.due_ms) > now.unix_ms {
             admission.delayed.push(at(due_ms.max(tries.due_ms)));
         } else {
-            self.ready.insert(offsets, lane, &mut self.pages);
+            self.make_ready(offsets, lane);
         }
     }
 }

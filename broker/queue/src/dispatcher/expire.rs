@@ -19,7 +19,9 @@ impl Dispatcher {
                 self.delay_queue.remove(run.clone());
                 self.expiries.note_expired(run.clone());
                 for free in without(run.clone(), self.out_within(run).ranges()) {
-                    self.expiries.note_free(free);
+                    let hidden = self.hidden_within(free.clone()).unwrap_or_default();
+                    hidden.ranges().for_each(|run| self.withheld.expired.insert(run));
+                    without(free, hidden.ranges()).for_each(|run| self.expiries.note_free(run));
                 }
             }
         }

@@ -31,6 +31,8 @@ pub enum State {
         until_ms: Option<i64>,
     },
     Blocked,
+    /// Its transaction is open.
+    Uncommitted,
     /// Its time to live has passed, and it is about to be given up.
     Expired,
     Archiving,
@@ -41,6 +43,8 @@ pub enum State {
 pub enum HoldUp {
     /// Workers hold as many records as the policy lets them.
     InFlight,
+    /// Records wait for their transactions to end.
+    Transactions,
     /// So many ranges have failed that untried records are postponed.
     Retries,
     /// It has [`MAX_KEYS`](crate::MAX_KEYS), and reads no further.
@@ -59,6 +63,7 @@ impl Dispatcher {
         let is_full = self.locks.record_count() >= self.policy.max_in_flight;
         let hold_ups = [
             (is_full && self.ready.record_count() > 0).then_some(HoldUp::InFlight),
+            (!self.withheld.records.is_empty()).then_some(HoldUp::Transactions),
             self.delay_queue.has_postponed().then_some(HoldUp::Retries),
             self.admission_hold_up(ledger, log),
             self.ready.has_too_many_tenants().then_some(HoldUp::Tenants),
@@ -103,6 +108,7 @@ impl Dispatcher {
         let delayed =
             |due_ms| State::Delayed { until_ms: (due_ms > now.unix_ms).then_some(due_ms) };
         note_open(&mut self.delay_queue.records().within(bounds.clone()), &delayed);
+        note_open(&mut self.withheld.records.within(bounds.clone()), &|_| State::Uncommitted);
         let overdue = &self.expiries.overdue;
         note_open(&mut overdue.within(bounds.clone()), &|_| State::Expired);
         let blocked = self.keys.blocked().within(bounds.clone());

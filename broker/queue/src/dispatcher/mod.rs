@@ -10,6 +10,7 @@ mod paging;
 mod schedule;
 mod settle;
 mod snapshot;
+mod transactions;
 
 use guichet_model::{Now, Offset};
 
@@ -30,6 +31,7 @@ use crate::open::Tries;
 use crate::paged::Pages;
 use crate::ranges::{RangeMap, RangeSet};
 use crate::ready::Ready;
+use crate::withheld::Withheld;
 use crate::{
     Applied, Change, Lane, Ledger, Marked, Offsets, Outcome, Policy, Settlement, Unreadable,
 };
@@ -40,7 +42,7 @@ pub const STEPS_PER_CALL: usize = 2_000;
 const LONGEST_SLEEP_MS: u64 = 5_000;
 
 /// All that a new start of admission replaces.
-type Admitted = (Ready, DelayQueue, Keys, Expiries, Pages);
+type Admitted = (Ready, DelayQueue, Keys, Expiries, Pages, Withheld);
 
 /// The committed part of a partition.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,7 +54,7 @@ pub struct LogView {
 
 /// Hands out the records of one [`Ledger`], which every method is given as it then stands.
 ///
-/// Each open record below `admitted`, and each redriven one, is in one place: `ready`, `delay_queue`,
+/// Each open record below `admitted`, and each redriven one, is in one place: `ready`, `withheld`, `delay_queue`,
 /// blocked in `keys`, overdue in `expiries`, `locks` or `committing`. A blocked record stays blocked
 /// until its settlement is applied, so it may also be in one of the last three. Locks outlast a new start
 /// of admission, so a record in one of the last two may lie past `admitted`.
@@ -63,6 +65,7 @@ pub struct LogView {
 /// - call [`advance`](Self::advance) before acquiring, and by [`next_wake_ms`](Self::next_wake_ms);
 /// - propose what [`take_change`](Self::take_change) gives, in order, and report every command that
 ///   is applied to [`applied`](Self::applied). If a proposal is lost, drop the dispatcher;
+/// - keep it up to date through [`set_transactions`](Self::set_transactions);
 /// - carry out [`wanted_survey`](Self::wanted_survey) and [`take_paging`](Self::take_paging).
 #[derive(Debug)]
 pub struct Dispatcher {
@@ -89,6 +92,7 @@ pub struct Dispatcher {
     expiries: Expiries,
     /// Those of the four above.
     pages: Pages,
+    withheld: Withheld,
     locks: Locks,
     /// Decided, but not yet applied. Such a record neither expires nor goes out.
     committing: RangeSet,
@@ -117,6 +121,7 @@ impl Dispatcher {
             keys: Keys::default(),
             expiries: Expiries::default(),
             pages: Pages::default(),
+            withheld: Withheld::default(),
             locks: Locks::default(),
             committing: RangeSet::default(),
             lanes_out: RangeMap::default(),
@@ -134,7 +139,8 @@ impl Dispatcher {
 
     /// Locks and retry times that are already set stay.
     pub fn set_policy(&mut self, policy: Policy) {
-        self.is_outdated |= policy.level != self.policy.level;
+        let reading = |it: &Policy| (it.level, it.read_committed);
+        self.is_outdated |= reading(&policy) != reading(&self.policy);
         self.policy = policy;
     }
 
@@ -149,6 +155,7 @@ impl Dispatcher {
         self.has_more_to_do = false;
         self.expire_locks(now);
         self.wake(ledger, now);
+        self.follow_transactions(ledger, now);
         self.trim(ledger, log.start);
         self.admit_plain(ledger, log, now);
         self.expire_records(ledger, now);
@@ -161,7 +168,8 @@ impl Dispatcher {
         let due_ms = self.delay_queue.next_due_ms().into_iter().chain(self.expiries.next_due_ms());
         let due_ms = due_ms.min().map(|it| now.uptime_at(it).min(now.uptime_ms + LONGEST_SLEEP_MS));
         let can_trim = self.unfinished_trim.is_some() && !self.unproposed.has_closed_part();
-        let at_once = (self.has_more_to_do || can_trim).then_some(now.uptime_ms);
+        let at_once = (self.has_more_to_do || can_trim || self.can_follow_transactions())
+            .then_some(now.uptime_ms);
         let catch_up_ms = self.catch_up.map(|it| it.until_ms);
         [lock_ms, due_ms, at_once, catch_up_ms, self.pages.next_wake_ms()]
             .into_iter()
@@ -256,6 +264,7 @@ impl Dispatcher {
             self.keys.turns_within(all()).nth(STEPS_PER_CALL),
             self.locks.within(all()).nth(STEPS_PER_CALL).map(|(it, _)| it.start),
             self.committing.within(all()).nth(STEPS_PER_CALL).map(|(it, ())| it.start),
+            self.withheld.lane_runs_within(all()).nth(STEPS_PER_CALL).map(|it| it.start),
         ];
         let (delays, ready) = (&self.delay_queue, self.ready.sets().map(|(_, set)| set));
         let sets =
@@ -264,7 +273,7 @@ impl Dispatcher {
         let shorten = |end, set: &OffsetSet| {
             set.within(bounds.start..end).nth(STEPS_PER_CALL).map_or(end, |it| it.start)
         };
-        bounds.start..sets.into_iter().chain(ready).fold(end, shorten)
+        bounds.start..sets.into_iter().chain(self.withheld.sets()).chain(ready).fold(end, shorten)
     }
 
     /// The caller has taken these records from wherever they were.

@@ -28,7 +28,7 @@ impl Dispatcher {
                         self.delay_queue
                             .extend(&[Waiting::new(part, due_ms, lane)], &mut self.pages);
                     }
-                    _ => self.ready.insert(part, lane, &mut self.pages),
+                    _ => self.make_ready(part, lane),
                 }
             }
         }

@@ -164,11 +164,13 @@ impl Dispatcher {
         }
     }
 
-    fn discard(&mut self, parts: &RangeSet, outcome: Outcome, is_full_slice: bool) {
+    pub(super) fn discard(&mut self, parts: &RangeSet, outcome: Outcome, is_full_slice: bool) {
         for part in parts.ranges() {
             self.ready.remove(part.clone(), &mut self.pages);
             self.delay_queue.remove(part.clone());
             self.expiries.overdue.remove(part.clone());
+            self.withheld.remove(part.clone());
+            self.withheld.expired.remove(part.clone());
             self.decide(part, outcome);
         }
         if is_full_slice {

@@ -22,7 +22,7 @@ pub struct StateCounts {
     pub acquired: u64,
     /// Waiting for a retry, or for the time that the producer asked for.
     pub delayed: u64,
-    /// Behind another record of their key.
+    /// Behind another record of their key, or in a transaction that is open.
     pub blocked: u64,
     /// Includes those that have expired, and are about to be given up.
     pub archiving: u64,
@@ -43,6 +43,7 @@ pub struct QueueSnapshot {
     /// Empty unless some record is blocked, or may have a delay.
     held_runs: Vec<Offsets>,
     delayed: u64,
+    uncommitted: u64,
     blocked: OffsetSet,
     blocked_and_delayed: OffsetSet,
     overdue: OffsetSet,
@@ -65,6 +66,7 @@ impl Dispatcher {
             held: self.locks.record_count(),
             held_runs: held_runs.map(|(run, _)| run).collect(),
             delayed: self.delay_queue.records().offset_count(),
+            uncommitted: self.withheld.records.offset_count(),
             blocked: self.keys.blocked().clone(),
             blocked_and_delayed: self.delay_queue.blocked().clone(),
             overdue: self.expiries.overdue.clone(),
@@ -89,6 +91,11 @@ impl QueueSnapshot {
             open.untried.most_ranges() + open.tried.range_count() + self.committing.range_count();
         let sets = self.blocked_and_delayed.most_ranges() + self.overdue.most_ranges();
         ranges + sets + redriven.len() + self.tenants.len() > STEPS_PER_CALL
+    }
+
+    /// The blocked records that wait for their transactions alone.
+    pub fn uncommitted(&self) -> u64 {
+        self.uncommitted
     }
 
     pub fn hold_ups(&self) -> &[HoldUp] {
@@ -135,7 +142,7 @@ impl QueueSnapshot {
             available: 0,
             acquired: self.held + committing.sum::<u64>(),
             delayed: self.delayed + self.unadmitted_retries(),
-            blocked,
+            blocked: blocked + self.uncommitted,
             archiving: ledger.archiving.offset_count() + self.overdue.offset_count(),
         };
         let others = counts.acquired + counts.delayed + counts.blocked + counts.archiving;

@@ -177,14 +177,14 @@ impl OffsetSet {
     }
 
     /// The set as it is kept, for storing: its runs, and its bitmaps with their first offsets.
-    pub fn parts(
+    pub(crate) fn parts(
         &self,
     ) -> (impl Iterator<Item = Offsets>, impl Iterator<Item = (Offset, &Bitmap)>) {
         (self.runs.ranges(), self.bitmaps_around(EVERYTHING))
     }
 
     /// Fails for a bitmap that [`parts`](Self::parts) cannot have given.
-    pub fn insert_bitmap(&mut self, first: Offset, bitmap: Bitmap) -> Option<()> {
+    pub(crate) fn insert_bitmap(&mut self, first: Offset, bitmap: Bitmap) -> Option<()> {
         let block = first..first.checked_add(BLOCK_OFFSETS)?;
         let fits = first >= 0 && block == block_of(first) && self.first_within(block).is_none();
         (fits && (1..BLOCK_OFFSETS as u64).contains(&bitmap.count())).then(|| {

@@ -29,7 +29,7 @@ const GAUGES: [(&str, &str, Reading); 2] = [
     ("group_backlog", "Records that are not settled", |it| it.backlog),
     ("group_held_back_bytes", "Past retention, and kept for the group", |it| it.held_back_bytes),
 ];
-const COUNTERS: [(&str, &str, Reading); 10] = [
+const COUNTERS: [(&str, &str, Reading); 11] = [
     ("group_acknowledged", "Records that were accepted", |it| it.acknowledged),
     ("group_redeliveries", "Failed tries after which a record is tried again", |it| it.retried),
     ("group_archived", "Records that were given up on", QueueFigures::archived),
@@ -38,6 +38,7 @@ const COUNTERS: [(&str, &str, Reading); 10] = [
     ("group_unreadable_headers", "Records with an ignored header", |it| it.unreadable_delays),
     ("group_lost", "Records that were deleted before they were settled", |it| it.lost),
     ("group_duplicates", "Records that repeated an id, and were not delivered", |it| it.duplicates),
+    ("group_aborted", "Records of aborted transactions, which were not delivered", |it| it.aborted),
     ("group_unchecked_dedup_ids", "Records whose id was not used", |it| it.unchecked_dedup_ids),
     ("group_forgotten_dedup_ids", "Ids forgotten within the window", |it| it.forgotten_dedup_ids),
 ];

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use guichet_cluster::Purpose;
 use guichet_groups::consumer::Assignment;
+use guichet_groups::transactions::Ending;
 use guichet_groups::{ActiveCoordinator, Applied, Coordinator, Output};
 use guichet_log::{Body, Entry};
 use guichet_model::{ErrorCode, LogId, Now, Refusal};
@@ -62,6 +63,7 @@ impl Coordinators {
     /// Does what is due. Also for when the leadership or the metadata has changed.
     pub fn run(&mut self, logs: &mut Logs, log: LogId, now: Now) {
         let interval_ms = logs.metadata.settings().offsets_retention_check_interval_ms;
+        let idle_ms = logs.metadata.settings().transactional_id_expiration_ms;
         self.end_loans(logs, log);
         self.age_loans(logs, log, now);
         self.flush(logs, log, now);
@@ -72,6 +74,7 @@ impl Coordinators {
                 active.start_expiry();
             }
             active.run_timers();
+            active.transactions().run_timers(idle_ms);
         });
     }
 
@@ -102,6 +105,26 @@ impl Coordinators {
         }
     }
 
+    /// Every participant has stored the marker. Whoever waited for that may go on at once, since
+    /// what it decides follows in the same log.
+    pub fn complete_transaction(&mut self, logs: &mut Logs, log: LogId, ending: &Ending, now: Now) {
+        let (id, number) = (&ending.transactional_id, ending.marker.number);
+        // After a refusal, the next leader writes the markers again.
+        let _ = self.decide(logs, log, now, |active, _| active.transactions().complete(id, number));
+        if let Some(Hosted { term: Some(term), .. }) = self.by_log.get_mut(&log) {
+            term.note_completed(id, &mut logs.effects);
+        }
+    }
+
+    pub fn leads_in(&self, log: LogId, term: u64) -> bool {
+        self.by_log.get(&log).and_then(|it| it.term.as_ref()).is_some_and(|it| it.number == term)
+    }
+
+    /// Rises with each change that this leader decides.
+    pub fn decided(&self, log: LogId) -> Option<u64> {
+        Some(self.by_log.get(&log)?.term.as_ref()?.decided)
+    }
+
     fn decide<T>(
         &mut self,
         logs: &mut Logs,
@@ -114,12 +137,16 @@ impl Coordinators {
         };
         let catalog = MetadataCatalog(&logs.metadata);
         let result = work(&mut machine.serve(&catalog, now)?, term);
-        let Output { changes, answers, jobs } = machine.take_output();
+        let Output { changes, answers, jobs, endings } = machine.take_output();
         for job in jobs {
             let metadata = Arc::clone(&logs.metadata);
             logs.start(Task::Assign { log, job: Box::new(job), metadata });
         }
         let committed = term.take(changes, answers, &mut logs.effects);
+        for ending in endings {
+            let committed = term.take(Vec::new(), Vec::new(), &mut logs.effects);
+            logs.start(Task::WriteMarkers { log, term: term.number, ending, committed });
+        }
         self.flush(logs, log, now);
         Ok((result, committed))
     }

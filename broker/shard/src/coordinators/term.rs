@@ -25,7 +25,7 @@ pub struct Term {
     /// Decided, but the log had no room yet.
     pub(super) unproposed: VecDeque<Bytes>,
     /// How many changes were decided, and how many of those are applied.
-    decided: u64,
+    pub(super) decided: u64,
     applied: u64,
     /// Each goes out once so many changes are applied.
     replies: VecDeque<(u64, Effect)>,
@@ -33,6 +33,8 @@ pub struct Term {
     waiting: BTreeMap<Ticket, oneshot::Sender<Answer>>,
     /// The requests that wait for each running job.
     job_waiters: BTreeMap<JobId, Vec<oneshot::Sender<()>>>,
+    /// Those that wait for the markers of each transactional id.
+    marker_waiters: BTreeMap<String, Vec<oneshot::Sender<()>>>,
     /// The fetches that wait for the feed of offsets.
     watchers: Vec<Weak<Notify>>,
 }
@@ -60,6 +62,20 @@ impl Term {
         let (reply, finished) = oneshot::channel();
         self.job_waiters.entry(job).or_default().push(reply);
         finished
+    }
+
+    /// The id's markers must be on their way.
+    pub fn when_completed(&mut self, transactional_id: &str) -> oneshot::Receiver<()> {
+        let (reply, completed) = oneshot::channel();
+        let waiters = self.marker_waiters.entry(transactional_id.into()).or_default();
+        waiters.retain(|it| !it.is_closed());
+        waiters.push(reply);
+        completed
+    }
+
+    pub(super) fn note_completed(&mut self, transactional_id: &str, effects: &mut Vec<Effect>) {
+        let waiters = self.marker_waiters.remove(transactional_id);
+        effects.extend(waiters.into_iter().flatten().map(Effect::Done));
     }
 
     pub(super) fn watch(&mut self, watcher: &Arc<Notify>) {

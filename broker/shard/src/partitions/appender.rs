@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use guichet_model::{ErrorCode, Now, Offset, Refusal};
+use guichet_model::{Enrolment, ErrorCode, Now, Offset, Refusal};
 
 use super::dedup::ProposedIds;
-use super::producers::{Producers, Sequenced};
-use crate::proto::{ProducedBatch, ProducerState};
+use super::producers::{MAX_OPEN_TRANSACTIONS, Producers, Sequenced};
+use crate::proto::{ProducedBatch, ProducerState, TransactionNote};
 
 /// A log is founded in term 1, and has its first leader in the next.
 const FIRST_LEADERS_TERM: u64 = 2;
@@ -51,8 +51,9 @@ impl Appender {
             Recovery { until_ms: now.uptime_ms + RECOVERY_MS, from_offset: self.next_offset };
     }
 
-    pub fn knows(&self, applied: &Producers, producer: i64) -> bool {
-        self.in_flight.contains_key(&producer) || applied.get(producer).is_some()
+    /// As it will be once all that is proposed is applied.
+    pub fn state<'a>(&'a self, applied: &'a Producers, producer: i64) -> Option<&'a ProducerState> {
+        self.in_flight.get(&producer).or_else(|| applied.get(producer))
     }
 
     /// Returns the earlier copy of a retry. As in Kafka, a producer that is unknown, or has been
@@ -64,9 +65,9 @@ impl Appender {
         expiry_ms: i64,
         now: Now,
     ) -> Result<Option<ProducedBatch>, Refusal> {
-        let state = self.in_flight.get(&batch.producer).or_else(|| applied.get(batch.producer));
+        let state = self.state(applied, batch.producer);
         let verdict = state
-            .filter(|it| it.newest().appended_ms > now.unix_ms - expiry_ms)
+            .filter(|it| it.open().is_some() || it.last_write().1 > now.unix_ms - expiry_ms)
             .map_or(Ok(None), |state| state.check(batch));
         let has_gap = match &verdict {
             Ok(_) => state.is_none() && batch.first != 0,
@@ -84,14 +85,44 @@ impl Appender {
         verdict
     }
 
-    pub fn note_proposed(&mut self, applied: &Producers, batch: Sequenced, appended_ms: i64) {
-        let as_applied = || applied.get(batch.producer).cloned().unwrap_or_default();
-        let state = self.in_flight.entry(batch.producer).or_insert_with(as_applied);
-        state.note(batch, self.next_offset, appended_ms);
+    /// What a batch's entry must say of its transaction. `open_count` is of those that are applied.
+    pub fn check_transaction(
+        &self,
+        applied: &Producers,
+        open_count: usize,
+        producer: i64,
+        enrolment: Option<&Enrolment>,
+    ) -> Result<Option<TransactionNote>, Refusal> {
+        let state = self.state(applied, producer);
+        let passing = |cause| Err(ErrorCode::NotEnoughReplicas.because(cause));
+        match (enrolment, state.and_then(ProducerState::open)) {
+            (None, None) => Ok(None),
+            (None, Some(_)) => Err(ErrorCode::InvalidTxnState
+                .because("the producer has a transaction open, and the batch is not part of it")),
+            (Some(it), _) if state.is_some_and(|state| state.has_ended(it.number)) => {
+                Err(ErrorCode::TransactionAbortable.because("the batch's transaction has ended"))
+            }
+            (Some(it), Some(open)) if open.number == it.number => Ok(Some(Default::default())),
+            (Some(_), Some(_)) => passing("an earlier transaction of the producer has yet to end"),
+            _ if open_count + self.in_flight.len() >= MAX_OPEN_TRANSACTIONS => {
+                passing("the partition has too many open transactions")
+            }
+            (Some(Enrolment { transactional_id, number, .. }), None) => Ok(Some(TransactionNote {
+                transactional_id: transactional_id.clone(),
+                number: *number,
+                ..TransactionNote::default()
+            })),
+        }
+    }
+
+    /// For a producer whose entry has just been proposed.
+    pub fn proposed_state(&mut self, applied: &Producers, producer: i64) -> &mut ProducerState {
+        let as_applied = || applied.get(producer).cloned().unwrap_or_default();
+        self.in_flight.entry(producer).or_insert_with(as_applied)
     }
 
     pub fn note_applied(&mut self, producer: i64, base_offset: Offset) {
-        if self.in_flight.get(&producer).is_some_and(|it| it.newest().base_offset == base_offset) {
+        if self.in_flight.get(&producer).is_some_and(|it| it.last_write().0 == base_offset) {
             self.in_flight.remove(&producer);
         }
     }

@@ -3,6 +3,7 @@
 //! The leader decides, and writes its [`Verdict`] into the entry that holds the batch. So a record is
 //! a duplicate on every replica and after any rewind, and an id is remembered if and only if its
 //! record is committed. A duplicate of an uncommitted record follows it in the log, and shares its fate.
+//! The new ids of a transaction are judged once more as it commits, and only then remembered.
 
 mod budget;
 
@@ -20,7 +21,7 @@ pub use budget::IdBudget;
 use budget::IdUsage;
 
 /// Past this, a partition forgets its oldest ids before their window is over.
-const MAX_IDS: usize = 100_000;
+pub(super) const MAX_IDS: usize = 100_000;
 /// How many ids one batch clears away besides, so that none pays for a whole table.
 const EXPIRIES_PER_BATCH: usize = 2_048;
 
@@ -222,6 +223,13 @@ impl Verdict {
         batch.ids.len() * size_of::<DedupId>() + 32
     }
 
+    /// Where in its batch each of the new ids is.
+    pub(super) fn new_positions(&self, batch: &DedupIds) -> Vec<u32> {
+        let positions = batch.ids.iter().map(|(position, _)| *position);
+        let new = positions.filter(|it| self.duplicates.binary_search(it).is_err());
+        new.take(ids_in(&self.new_ids).len()).collect()
+    }
+
     pub(super) fn duplicate_offsets(&self, base_offset: Offset) -> Option<Arc<[Offsets]>> {
         let runs = self.duplicates.chunk_by(|a, b| a + 1 == *b).map(|run| {
             let start = base_offset + Offset::from(run[0]);
@@ -231,7 +239,7 @@ impl Verdict {
     }
 }
 
-fn ids_in(bytes: &Bytes) -> impl Iterator<Item = DedupId> {
+pub(super) fn ids_in(bytes: &Bytes) -> impl ExactSizeIterator<Item = DedupId> {
     bytes.as_chunks().0.iter().copied()
 }
 

@@ -3,9 +3,11 @@
 mod appender;
 pub(crate) mod cache;
 mod dedup;
+mod markers;
 mod partition;
 mod produce;
 mod producers;
+mod transactions;
 
 use std::collections::BTreeMap;
 
@@ -18,7 +20,7 @@ use guichet_replication::shell::MAX_PEER_MESSAGE_BYTES;
 use guichet_replication::{DecodedState, Deferred, Input};
 use prost::Message as _;
 
-use crate::proto::{DedupVerdict, PartitionCommand, PartitionStart};
+use crate::proto::{DedupVerdict, PartitionCommand, PartitionStart, TransactionNote};
 use crate::queues::{QueueTable, Queues};
 use crate::retention::{Retention, Sweeps};
 use crate::{Effect, Logs, PartitionEntry, Shard, StateMachines, Unreadable, not_leader, restore};
@@ -27,6 +29,7 @@ pub use dedup::{DedupMisses, IdBudget};
 pub(crate) use partition::RestoredPartition;
 pub use partition::{Bounds, HAS_OWN_HEADERS, Partition, leader_epoch};
 pub use produce::{Appended, PreparedBatch, Produced};
+pub use producers::{OpenSummary, ProducerSummary, Producers};
 
 #[derive(Default)]
 pub struct Partitions {
@@ -167,15 +170,23 @@ impl StateMachines for Partitions {
             Body::Empty | Body::Members(_) => {}
             Body::Records { appended_ms, flags, batch, trailer } => {
                 let batch = guichet_records::Batch::new(batch)?;
-                partition.apply_records(entry.term, batch.header(), appended_ms);
-                let verdict =
-                    (!trailer.is_empty()).then(|| DedupVerdict::decode(trailer)).transpose()?;
-                partition.apply_ids(verdict.as_ref(), appended_ms);
+                let (header, note) = (batch.header(), TransactionNote::decode(&trailer[..])?);
+                let verdict = Some(DedupVerdict::decode(trailer)?).filter(|it| it.window_ms > 0);
+                let ended = partition.apply_records(
+                    entry.term,
+                    header,
+                    appended_ms,
+                    verdict.clone(),
+                    &note,
+                );
                 partition.wake_watchers(&mut logs.effects);
                 if flags & HAS_OWN_HEADERS != 0 {
                     partition.ledgers.mark(batch.header().base_offset()..partition.end_offset);
                 }
                 if leads {
+                    if header.is_transactional() {
+                        self.queues.set_transactions(log, partition.transaction_offsets(), ended);
+                    }
                     self.cache.add(log, StoredBatch::new(batch, appended_ms, flags, verdict), now);
                     self.queues.on_appended(log, flags & HAS_OWN_HEADERS != 0, now);
                 }

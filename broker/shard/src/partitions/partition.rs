@@ -1,21 +1,23 @@
-//! A partition's replicated state: its offsets, leader epochs and producers.
+//! A partition's replicated state: its offsets, leader epochs, producers and transactions.
 
 use std::mem;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use guichet_model::{FeatureLevel, Now, Offset, TopicPartition};
-use guichet_queue::{Ledgers, Offsets};
+use guichet_cluster::settings::IsolationLevel;
+use guichet_model::{Enrolment, FeatureLevel, Now, Offset, ProducerEpoch, TopicPartition};
+use guichet_queue::{Ledgers, Offsets, TransactionOffsets};
 use guichet_records::Header;
 use guichet_replication::Deferred;
 use prost::Message as _;
 use tokio::sync::Notify;
 
 use super::appender::Appender;
-use super::dedup::{DedupMisses, IdBudget, RecentIds};
+use super::dedup::{DedupMisses, IdBudget, RecentIds, ids_in};
 use super::producers::{Producers, Sequenced};
+use super::transactions::Transactions;
 use crate::Effect;
-use crate::proto::{DedupVerdict, EpochStart, PartitionState};
+use crate::proto::{DedupVerdict, EpochStart, PartitionState, TransactionNote};
 
 const STATE_VERSION: u32 = 1;
 
@@ -28,7 +30,19 @@ pub struct Bounds {
     pub start_offset: Offset,
     /// The high watermark: the offset after the last committed record.
     pub end_offset: Offset,
+    /// No transaction is open below this.
+    pub stable_offset: Offset,
     pub leader_epoch: i32,
+}
+
+impl Bounds {
+    /// Where the records end that a reader may be given.
+    pub fn readable_end(self, isolation: IsolationLevel) -> Offset {
+        match isolation {
+            IsolationLevel::ReadCommitted => self.stable_offset,
+            IsolationLevel::ReadUncommitted => self.end_offset,
+        }
+    }
 }
 
 pub struct Partition {
@@ -46,6 +60,7 @@ pub struct Partition {
     epochs: Vec<EpochStart>,
     pub(super) producers: Arc<Producers>,
     pub(super) recent_ids: RecentIds,
+    pub(super) transactions: Transactions,
     /// Set while this broker leads.
     pub(super) appender: Option<Appender>,
     /// Long polls, woken once by new records or a resignation.
@@ -60,6 +75,7 @@ pub(crate) struct RestoredPartition {
     epochs: Vec<EpochStart>,
     producers: Arc<Producers>,
     recent_ids: RecentIds,
+    transactions: Transactions,
     ledgers: Ledgers,
 }
 
@@ -74,6 +90,7 @@ impl RestoredPartition {
             queues,
             sparse_below,
             dedup,
+            transactions,
         } = PartitionState::decode(state).map_err(|error| error.to_string())?;
         if version > STATE_VERSION {
             return Err(format!("format {version} is newer than this release"));
@@ -81,7 +98,18 @@ impl RestoredPartition {
         let producers = Arc::new(Producers::restore(producers));
         let recent_ids = RecentIds::restore(dedup.unwrap_or_default());
         let ledgers = Ledgers::decode(&queues).map_err(|error| error.to_string())?;
-        Ok(Self { start_offset, end_offset, sparse_below, epochs, producers, recent_ids, ledgers })
+        let transactions = transactions.map(Transactions::restore).transpose();
+        let transactions = transactions.map_err(|error| error.to_string())?.unwrap_or_default();
+        Ok(Self {
+            start_offset,
+            end_offset,
+            sparse_below,
+            epochs,
+            producers,
+            recent_ids,
+            transactions,
+            ledgers,
+        })
     }
 }
 
@@ -98,6 +126,7 @@ impl Partition {
             epochs: Vec::new(),
             producers: Arc::default(),
             recent_ids: RecentIds::new(id_budget),
+            transactions: Transactions::default(),
             appender: None,
             watchers: Vec::new(),
         }
@@ -116,6 +145,7 @@ impl Partition {
         mem::swap(&mut self.epochs, &mut state.epochs);
         mem::swap(&mut self.producers, &mut state.producers);
         self.recent_ids.replace_with(&mut state.recent_ids);
+        mem::swap(&mut self.transactions, &mut state.transactions);
         mem::swap(&mut self.ledgers, &mut state.ledgers);
         state
     }
@@ -124,7 +154,7 @@ impl Partition {
         let Self { start_offset, end_offset, sparse_below, .. } = *self;
         let (epochs, producers, ledgers) =
             (self.epochs.clone(), Arc::clone(&self.producers), self.ledgers.clone());
-        let dedup = self.recent_ids.snapshot();
+        let (dedup, transactions) = (self.recent_ids.snapshot(), self.transactions.clone());
         Box::new(move || {
             let (producers, queues) = (producers.stored(), ledgers.encode(level));
             PartitionState {
@@ -133,6 +163,7 @@ impl Partition {
                 end_offset,
                 epochs,
                 dedup: dedup(),
+                transactions: transactions.stored(),
                 producers,
                 queues,
                 sparse_below,
@@ -142,26 +173,75 @@ impl Partition {
         })
     }
 
-    pub(super) fn apply_records(&mut self, term: u64, header: Header<'_>, appended_ms: i64) {
+    /// Returns the first offset of the transaction that the batch ends, if it ends one.
+    pub(super) fn apply_records(
+        &mut self,
+        term: u64,
+        header: Header<'_>,
+        appended_ms: i64,
+        mut verdict: Option<DedupVerdict>,
+        note: &TransactionNote,
+    ) -> Option<Offset> {
         let base_offset = header.base_offset();
         assert_eq!(base_offset, self.end_offset, "offsets in {:?} must be gapless", self.id);
         self.end_offset = header.next_offset();
         if self.epochs.last().is_none_or(|newest| newest.term != term) {
             self.epochs.push(EpochStart { term, offset: base_offset });
         }
-        if let Some(batch) = Sequenced::of(header) {
-            Arc::make_mut(&mut self.producers).note(batch, base_offset, appended_ms);
-            if let Some(appender) = &mut self.appender {
-                appender.note_applied(batch.producer, base_offset);
+        let mut ended = None;
+        if header.is_control() {
+            ended = self.apply_marker(header, appended_ms, note);
+        } else if let Some(batch) = Sequenced::of(header) {
+            let state = Arc::make_mut(&mut self.producers).note(batch, base_offset, appended_ms);
+            state.note_opened(note);
+            if let Some(open) = state.open() {
+                let ids = verdict.as_mut().map(|it| mem::take(&mut it.new_ids)).unwrap_or_default();
+                let offsets = note.id_positions.iter().map(|it| base_offset + Offset::from(*it));
+                let (first, batch) = (open.first_offset, base_offset..self.end_offset);
+                let unchecked = self.transactions.add(first, batch, ids_in(&ids).zip(offsets));
+                verdict.iter_mut().for_each(|it| it.unchecked += unchecked);
             }
         }
+        self.recent_ids.apply(verdict.as_ref(), appended_ms);
+        if let Some(appender) = &mut self.appender {
+            appender.note_applied(header.producer_id(), base_offset);
+            verdict.iter().for_each(|verdict| appender.ids.note_applied(verdict, appended_ms));
+        }
+        ended
     }
 
-    pub(super) fn apply_ids(&mut self, verdict: Option<&DedupVerdict>, appended_ms: i64) {
-        self.recent_ids.apply(verdict, appended_ms);
-        if let (Some(appender), Some(verdict)) = (&mut self.appender, verdict) {
-            appender.ids.note_applied(verdict, appended_ms);
-        }
+    fn apply_marker(
+        &mut self,
+        header: Header<'_>,
+        appended_ms: i64,
+        note: &TransactionNote,
+    ) -> Option<Offset> {
+        let (producer, offset) = (header.producer(), header.base_offset());
+        self.ledgers.pass_marker(offset);
+        let state = Arc::make_mut(&mut self.producers).writing(producer.id, appended_ms);
+        let first = state.note_marker(producer, note, offset, appended_ms)?.first_offset;
+        self.transactions.end(first, note.commits, &note.repeated_ids);
+        Some(first)
+    }
+
+    pub fn stable_offset(&self) -> Offset {
+        self.transactions.first_open().unwrap_or(self.end_offset).max(self.start_offset)
+    }
+
+    pub fn transaction_offsets(&self) -> &TransactionOffsets {
+        &self.transactions.offsets
+    }
+
+    /// As far as they are applied. They can be read outside the lock.
+    pub fn producers(&self) -> Arc<Producers> {
+        Arc::clone(&self.producers)
+    }
+
+    /// What a producer that has a transaction open here needs for its further batches.
+    pub fn enrolment(&self, transactional_id: &str, producer: ProducerEpoch) -> Option<Enrolment> {
+        let state = self.appender.as_ref()?.state(&self.producers, producer.id)?;
+        let open = state.summary().open?.enrolment;
+        (open.producer == producer && open.transactional_id == transactional_id).then_some(open)
     }
 
     pub fn dedup_misses(&self) -> DedupMisses {
@@ -170,6 +250,7 @@ impl Partition {
 
     pub(super) fn apply_start_at(&mut self, offset: Offset) {
         self.start_offset = offset.clamp(self.start_offset, self.end_offset);
+        self.transactions.forget_below(self.start_offset);
         let begun = self.epochs.partition_point(|epoch| epoch.offset <= self.start_offset);
         self.epochs.drain(..begun.saturating_sub(1));
     }
@@ -192,6 +273,7 @@ impl Partition {
         self.appender.as_ref().map(|appender| Bounds {
             start_offset: self.start_offset,
             end_offset: self.end_offset,
+            stable_offset: self.stable_offset(),
             leader_epoch: leader_epoch(appender.term),
         })
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use guichet_log::UnplacedRecords;
-use guichet_model::{ErrorCode, Now, Offset, Refusal, TopicPartition};
+use guichet_model::{Enrolment, ErrorCode, Now, Offset, Refusal, TopicPartition};
 use guichet_records::{DedupIds, Validated};
 use prost::Message as _;
 
@@ -15,6 +15,8 @@ use crate::room::{Writer, check_room};
 use crate::{Applied, Logs, not_leader};
 
 const MAX_REFUSED: usize = 4_096;
+/// A longer transactional id has the batch copied once more.
+const USUAL_NOTE_BYTES: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -41,6 +43,8 @@ pub struct PreparedBatch {
     writer: Writer,
     dedup_ids: DedupIds,
     obstacle: Option<Refusal>,
+    is_transactional: bool,
+    enrolment: Option<Enrolment>,
 }
 
 impl PreparedBatch {
@@ -50,8 +54,10 @@ impl PreparedBatch {
         // A dead letter has the id of its job, which may fail twice, or in two groups.
         let dedup_ids =
             if writer == Writer::Client { validated.dedup_ids } else { DedupIds::default() };
-        let trailer_bytes =
+        let verdict_bytes =
             if dedup_ids.is_empty() { 0 } else { DedupVerdict::max_bytes(&dedup_ids) };
+        let note_bytes = USUAL_NOTE_BYTES + dedup_ids.ids.len() * size_of::<u32>();
+        let trailer_bytes = verdict_bytes + if header.is_transactional() { note_bytes } else { 0 };
         Self {
             records: UnplacedRecords::with_room(validated.batch.bytes(), flags, trailer_bytes),
             offsets: i64::from(header.last_offset_delta()) + 1,
@@ -61,7 +67,15 @@ impl PreparedBatch {
             writer,
             dedup_ids,
             obstacle: None,
+            is_transactional: header.is_transactional(),
+            enrolment: None,
         }
+    }
+
+    /// A batch of a transaction is stored only with its coordinator's word.
+    pub fn enrolled(self, enrolment: Option<Enrolment>) -> Self {
+        let is_its = |it: &Enrolment| it.producer == self.records.header().producer();
+        Self { enrolment: enrolment.filter(|it| self.is_transactional && is_its(it)), ..self }
     }
 
     /// A passing reason not to store it. The partition must know, so that the producer's next batch
@@ -135,6 +149,8 @@ impl Partitions {
             writer,
             dedup_ids,
             obstacle,
+            is_transactional,
+            enrolment,
         } = prepared;
         let log = logs.partition_log(id)?;
         let room = check_room(logs, log, id, writer);
@@ -145,7 +161,7 @@ impl Partitions {
         if let Some(batch) = sequenced {
             let expiry_ms = logs.metadata.settings().producer_id_expiration_ms;
             let earlier = appender.check(&partition.producers, batch, expiry_ms, now)?;
-            if !appender.knows(&partition.producers, batch.producer) {
+            if appender.state(&partition.producers, batch.producer).is_none() {
                 self.refused.check(id, batch)?;
             }
             if let Some(earlier) = earlier {
@@ -168,6 +184,22 @@ impl Partitions {
             appender.expect_gaps(now);
             return Err(refusal);
         }
+        if is_transactional && enrolment.is_none() {
+            let cause =
+                "the batch is transactional, and its request names no transaction of its producer";
+            return Err(ErrorCode::TransactionalIdAuthorizationFailed.because(cause));
+        }
+        let mut note = None;
+        if let Some(Sequenced { producer, .. }) = sequenced {
+            let (applied, open_count) = (&partition.producers, partition.transactions.open_count());
+            let checked =
+                appender.check_transaction(applied, open_count, producer, enrolment.as_ref());
+            note = checked.inspect_err(|refusal| {
+                if refusal.code == ErrorCode::NotEnoughReplicas {
+                    appender.expect_gaps(now);
+                }
+            })?;
+        }
         let base_offset = appender.next_offset;
         let appended_ms = log_append_time.unwrap_or(now.unix_ms);
         let mut verdict = None;
@@ -180,11 +212,19 @@ impl Partitions {
                 &verdict.as_ref().map(DedupVerdict::encode_to_vec).unwrap_or_default(),
             );
         }
+        if let Some(note) = &mut note {
+            // Its ids count from its commit on, or an abort would suppress their retries.
+            note.id_positions =
+                verdict.take().map_or(Vec::new(), |it| it.new_positions(&dedup_ids));
+            records.add_trailer(&note.encode_to_vec());
+        }
         let data = records.place(base_offset, leader_epoch(appender.term), appended_ms);
         let proposed = logs.replicas.propose(log, data).inspect_err(|_| appender.expect_gaps(now));
         let index = proposed.map_err(refusal)?;
         if let Some(batch) = sequenced {
-            appender.note_proposed(&partition.producers, batch, appended_ms);
+            let state = appender.proposed_state(&partition.producers, batch.producer);
+            state.note(batch, base_offset, appended_ms);
+            note.iter().for_each(|note| state.note_opened(note));
         }
         if let Some(verdict) = &verdict {
             appender.ids.note_proposed(verdict, appended_ms);

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use guichet_model::{ErrorCode, Offset, Refusal};
+use guichet_model::{Enrolment, ErrorCode, Offset, ProducerEpoch, Refusal};
 use guichet_records::Header;
 
-use crate::proto::{ProducedBatch, ProducerState};
+use crate::proto::{LastMarker, OpenTransaction, ProducedBatch, ProducerState, TransactionNote};
 
 /// Clients keep at most this many batches in flight.
 const REMEMBERED_BATCHES: usize = 5;
@@ -13,6 +13,8 @@ const REMEMBERED_BATCHES: usize = 5;
 const EXPIRY_MS: i64 = 24 * 60 * 60 * 1_000;
 /// Past this, the quarter that has been idle longest is forgotten.
 const MAX_PRODUCERS: usize = 16_384;
+/// Their producers are never forgotten.
+pub(super) const MAX_OPEN_TRANSACTIONS: usize = MAX_PRODUCERS / 2;
 
 /// A batch's place in its producer's order.
 #[derive(Clone, Copy, Debug)]
@@ -68,9 +70,94 @@ impl ProducerState {
         self.recent.push(ProducedBatch { first_sequence, last_sequence, base_offset, appended_ms });
     }
 
+    /// Follows [`Self::note`] for a batch that has a note.
+    pub(crate) fn note_opened(&mut self, note: &TransactionNote) {
+        let ProducedBatch { base_offset: first_offset, appended_ms: since_ms, .. } = self.newest();
+        if !note.transactional_id.is_empty() {
+            let (transactional_id, number) = (note.transactional_id.clone(), note.number);
+            self.transactions.get_or_insert_default().open =
+                Some(OpenTransaction { transactional_id, number, first_offset, since_ms });
+        }
+    }
+
+    /// Returns the transaction that it ends, if one was open.
+    pub(crate) fn note_marker(
+        &mut self,
+        producer: ProducerEpoch,
+        &TransactionNote { number, coordinator_epoch, .. }: &TransactionNote,
+        offset: Offset,
+        appended_ms: i64,
+    ) -> Option<OpenTransaction> {
+        if self.epoch != i32::from(producer.epoch) {
+            self.recent.clear();
+        }
+        (self.id, self.epoch) = (producer.id, producer.epoch.into());
+        let transactions = self.transactions.get_or_insert_default();
+        transactions.last_marker =
+            Some(LastMarker { number, offset, appended_ms, coordinator_epoch });
+        transactions.open.take()
+    }
+
     pub(crate) fn newest(&self) -> ProducedBatch {
         self.recent.last().copied().unwrap_or_default()
     }
+
+    /// The offset and the time of its last batch or marker.
+    pub(crate) fn last_write(&self) -> (Offset, i64) {
+        let batch = self.recent.last().map(|it| (it.base_offset, it.appended_ms));
+        batch.max(self.last_marker().map(|it| (it.offset, it.appended_ms))).unwrap_or_default()
+    }
+
+    pub(crate) fn open(&self) -> Option<&OpenTransaction> {
+        self.transactions.as_ref()?.open.as_ref()
+    }
+
+    fn last_marker(&self) -> Option<LastMarker> {
+        self.transactions.as_ref()?.last_marker
+    }
+
+    /// Whether the partition has gone past the transaction with this number.
+    pub(crate) fn has_ended(&self, number: u64) -> bool {
+        self.last_marker().is_some_and(|it| it.number >= number)
+            || self.open().is_some_and(|it| it.number > number)
+    }
+
+    pub(crate) fn summary(&self) -> ProducerSummary {
+        let producer = ProducerEpoch { id: self.id, epoch: self.epoch as i16 };
+        ProducerSummary {
+            producer,
+            last_sequence: self.recent.last().map(|it| it.last_sequence),
+            last_write_ms: self.last_write().1,
+            coordinator_epoch: self.last_marker().map(|it| it.coordinator_epoch),
+            open: self.open().map(|it| OpenSummary {
+                enrolment: Enrolment {
+                    transactional_id: it.transactional_id.clone(),
+                    producer,
+                    number: it.number,
+                },
+                first_offset: it.first_offset,
+                since_ms: it.since_ms,
+            }),
+        }
+    }
+}
+
+/// A producer as one partition knows it.
+#[derive(Clone, Debug)]
+pub struct ProducerSummary {
+    pub producer: ProducerEpoch,
+    pub last_sequence: Option<i32>,
+    pub last_write_ms: i64,
+    /// Of its last marker.
+    pub coordinator_epoch: Option<i32>,
+    pub open: Option<OpenSummary>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OpenSummary {
+    pub enrolment: Enrolment,
+    pub first_offset: Offset,
+    pub since_ms: i64,
 }
 
 pub(crate) fn out_of_order(batch: Sequenced, expected: i32) -> Refusal {
@@ -81,35 +168,52 @@ pub(crate) fn out_of_order(batch: Sequenced, expected: i32) -> Refusal {
 
 /// Changed only by applied entries, and by their append times rather than this broker's clock.
 #[derive(Clone, Default)]
-pub(crate) struct Producers(BTreeMap<i64, ProducerState>);
+pub struct Producers(BTreeMap<i64, ProducerState>);
 
 impl Producers {
-    pub fn get(&self, producer: i64) -> Option<&ProducerState> {
+    pub fn summaries(&self) -> impl Iterator<Item = ProducerSummary> {
+        self.0.values().map(ProducerState::summary)
+    }
+
+    pub(crate) fn get(&self, producer: i64) -> Option<&ProducerState> {
         self.0.get(&producer)
     }
 
-    pub fn note(&mut self, batch: Sequenced, base_offset: Offset, appended_ms: i64) {
+    pub(crate) fn note(
+        &mut self,
+        batch: Sequenced,
+        base_offset: Offset,
+        appended_ms: i64,
+    ) -> &mut ProducerState {
+        let state = self.writing(batch.producer, appended_ms);
+        state.note(batch, base_offset, appended_ms);
+        state
+    }
+
+    /// The state of a producer whose entry is being applied.
+    pub(crate) fn writing(&mut self, producer: i64, appended_ms: i64) -> &mut ProducerState {
         // Sweeping only when the table doubles keeps the cost per batch constant.
-        if self.0.len().is_power_of_two() && !self.0.contains_key(&batch.producer) {
+        if self.0.len().is_power_of_two() && !self.0.contains_key(&producer) {
             self.forget_idle(appended_ms);
         }
-        self.0.entry(batch.producer).or_default().note(batch, base_offset, appended_ms);
+        self.0.entry(producer).or_default()
     }
 
     fn forget_idle(&mut self, now_ms: i64) {
-        self.0.retain(|_, producer| now_ms - producer.newest().appended_ms < EXPIRY_MS);
+        self.0.retain(|_, it| it.open().is_some() || now_ms - it.last_write().1 < EXPIRY_MS);
         if self.0.len() >= MAX_PRODUCERS {
-            let mut offsets: Vec<_> = self.0.values().map(|it| it.newest().base_offset).collect();
+            let age = |it: &ProducerState| it.open().map_or(it.last_write().0, |_| Offset::MAX);
+            let mut offsets: Vec<_> = self.0.values().map(age).collect();
             let oldest_kept = *offsets.select_nth_unstable(MAX_PRODUCERS / 4).1;
-            self.0.retain(|_, producer| producer.newest().base_offset >= oldest_kept);
+            self.0.retain(|_, producer| age(producer) >= oldest_kept);
         }
     }
 
-    pub fn stored(&self) -> Vec<ProducerState> {
+    pub(crate) fn stored(&self) -> Vec<ProducerState> {
         self.0.values().cloned().collect()
     }
 
-    pub fn restore(stored: Vec<ProducerState>) -> Self {
+    pub(crate) fn restore(stored: Vec<ProducerState>) -> Self {
         Self(stored.into_iter().map(|producer| (producer.id, producer)).collect())
     }
 }

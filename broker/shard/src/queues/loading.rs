@@ -142,6 +142,7 @@ pub(super) fn cached(cache: &BatchCache, log: LogId, offset: Offset) -> Lookup {
     match cache.get(log, offset) {
         None => Lookup::Missing,
         Some(Cached::Gap { next_offset }) => Lookup::Hole { end: *next_offset },
+        Some(Cached::Batch(stored)) if stored.batch.header().is_control() => Lookup::Marker,
         Some(Cached::Batch(stored)) => {
             let batch = match stored.batch.header().is_compressed() {
                 true => cache.batch_for_workers(log, offset).unwrap_or(&stored.batch),

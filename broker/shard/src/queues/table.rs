@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use guichet_model::{LogId, Now};
+use guichet_model::{LogId, Now, Offset};
+use guichet_queue::TransactionOffsets;
 
 use super::{Queue, QueueId};
 use crate::timers::Timers;
@@ -34,6 +35,21 @@ impl QueueTable {
         self.mark_waiting(log);
         if self.ordered.range(QueueId::all_of(log)).next().is_some() {
             self.catch_ups.set_by(&log, now.uptime_ms + CATCH_UP_MS);
+        }
+    }
+
+    /// `ended` is the first offset of a transaction that has just ended.
+    pub fn set_transactions(
+        &mut self,
+        log: LogId,
+        known: &TransactionOffsets,
+        ended: Option<Offset>,
+    ) {
+        for (id, queue) in self.by_id.range_mut(QueueId::all_of(log)) {
+            queue.dispatcher.set_transactions(known.clone(), ended);
+            if ended.is_some() {
+                mark(&mut self.dirty, id, queue);
+            }
         }
     }
 

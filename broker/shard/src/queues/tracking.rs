@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use guichet_cluster::settings::{Ordering, StartFrom, UndeclaredGroups};
+use guichet_cluster::settings::{IsolationLevel, Ordering, StartFrom, UndeclaredGroups};
 use guichet_cluster::{Backfill, Group, Metadata, Tracking};
 use guichet_model::{FeatureLevel, LogId, Now, Refusal};
 use guichet_queue::{Backoff, Change, Command, Dispatcher, Ledger, Policy};
@@ -102,7 +102,11 @@ impl Queues<'_> {
         policy.paused |= backfilling;
         let partition = &self.partitions[&id.log];
         let Some(ledger) = partition.ledgers.get(&id.group) else { return };
-        let new = || Queue::new(partition.id, Dispatcher::new(ledger, policy, now));
+        let new = || {
+            let mut dispatcher = Dispatcher::new(ledger, policy, now);
+            dispatcher.set_transactions(partition.transaction_offsets().clone(), None);
+            Queue::new(partition.id, dispatcher)
+        };
         let queue = self.table.by_id.entry(id.clone()).or_insert_with(new);
         queue.dispatcher.set_policy(policy);
         queue.paced = paced;
@@ -159,6 +163,7 @@ fn policy(metadata: &Metadata, group: &Group) -> Policy {
         },
         dead_letters: settings.dead_letter_topic.is_some(),
         key_order: settings.ordering == Ordering::Key,
+        read_committed: settings.isolation_level == IsolationLevel::ReadCommitted,
         paused: settings.paused || (waits && !group.has_declared_defaults()),
         level: metadata.level(),
         ..Policy::default()

@@ -17,7 +17,7 @@ use guichet_cluster::{Group, Metadata, Purpose, Topic};
 use guichet_log::Log;
 use guichet_log::compaction::Plan;
 use guichet_model::{LogId, Now, Offset};
-use guichet_queue::Ledger;
+use guichet_queue::{Ledger, OffsetSet};
 
 use crate::partitions::Partition;
 use crate::queues::due_backfill;
@@ -173,13 +173,19 @@ impl Retention<'_> {
         }
     }
 
-    pub fn plan_compaction(&self, log: LogId, now: Now) -> Option<Plan> {
-        let topic = self.logs.metadata.topic_by_id(self.partitions.get(&log)?.id.topic)?;
+    /// Also returns the offsets that are aborted.
+    pub fn plan_compaction(&self, log: LogId, now: Now) -> Option<(Plan, OffsetSet)> {
+        let partition = self.partitions.get(&log)?;
+        let topic = self.logs.metadata.topic_by_id(partition.id.topic)?;
         if !topic.settings.cleanup_policy.compact || self.is_feeding_a_replica(log) {
             return None;
         }
         let (extent, settings) = self.extent(log, now)?;
-        extent.compaction(settings, &self.logs.readers.get(&log)?.compaction())
+        let stable = partition.stable_offset();
+        let spared_from = Some(extent.spared_from.map_or(stable, |it| it.min(stable)));
+        let progress = self.logs.readers.get(&log)?.compaction();
+        let plan = Extent { spared_from, ..extent }.compaction(settings, &progress)?;
+        Some((plan, partition.transaction_offsets().aborted.clone()))
     }
 
     /// Rewriting the entries that a replica is about to ask for would send it back to a snapshot,

@@ -38,41 +38,6 @@ refuse! {
         UnsupportedVersion, "Guichet has one feature level, which `guichet finalize` raises";
     unregister_broker(UnregisterBrokerRequestData) -> UnregisterBrokerResponseData,
         UnsupportedVersion, "to remove a broker, lower the replicas of the BrokerCluster";
-    list_transactions(ListTransactionsRequestData) -> ListTransactionsResponseData,
-        UnsupportedVersion;
-}
-
-pub(crate) async fn describe_transactions(
-    _: Context,
-    request: DescribeTransactionsRequestData,
-) -> DescribeTransactionsResponseData {
-    let states = request.transactional_ids.into_iter().map(|transactional_id| {
-        describe_transactions_response::TransactionState {
-            transactional_id,
-            error_code: UnsupportedVersion.into(),
-            ..Default::default()
-        }
-    });
-    DescribeTransactionsResponseData { transaction_states: states.collect(), ..Default::default() }
-}
-
-pub(crate) async fn describe_producers(
-    _: Context,
-    request: DescribeProducersRequestData,
-) -> DescribeProducersResponseData {
-    use describe_producers_response::{PartitionResponse, TopicResponse};
-
-    let partition = |partition_index| PartitionResponse {
-        partition_index,
-        error_code: UnsupportedVersion.into(),
-        ..Default::default()
-    };
-    let topics = request.topics.into_iter().map(|topic| TopicResponse {
-        name: topic.name,
-        partitions: topic.partition_indexes.into_iter().map(partition).collect(),
-        ..Default::default()
-    });
-    DescribeProducersResponseData { topics: topics.collect(), ..Default::default() }
 }
 
 /// A broker has one directory, so there is no other to move a replica to.

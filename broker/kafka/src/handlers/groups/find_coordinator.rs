@@ -31,11 +31,15 @@ pub(crate) async fn handle(
 }
 
 fn find(context: &Context, key_type: i8, key: KafkaString) -> Coordinator {
-    let found = match key_type {
-        GROUP_KEY => of_group(context, key.as_str()),
-        TRANSACTION_KEY => of_transaction(context),
-        _ => Err(ErrorCode::InvalidRequest.because("Only groups have a coordinator.")),
-    };
+    let found =
+        match key_type {
+            GROUP_KEY => {
+                context.access.check_group(key.as_str()).and_then(|()| of(context, key.as_str()))
+            }
+            TRANSACTION_KEY => of_transaction(context, key.as_str()),
+            _ => Err(ErrorCode::InvalidRequest
+                .because("Only groups and transactions have a coordinator.")),
+        };
     let coordinator = found.unwrap_or_else(|refusal| Coordinator {
         node_id: -1,
         port: -1,
@@ -46,26 +50,24 @@ fn find(context: &Context, key_type: i8, key: KafkaString) -> Coordinator {
     Coordinator { key, ..coordinator }
 }
 
-fn of_group(context: &Context, group_id: &str) -> Result<Coordinator, Refusal> {
-    context.access.check_group(group_id)?;
-    let leader = context.broker.cluster.leader(context.broker.metadata().coordinator_of(group_id));
+/// Of a group or a transactional id.
+fn of(context: &Context, id: &str) -> Result<Coordinator, Refusal> {
+    let leader = context.broker.cluster.leader(context.broker.metadata().coordinator_of(id));
     if leader.is_none() && !context.broker.readiness.is_current() {
         context.send_away();
     }
     located(context, leader.map(|leader| leader.broker))
 }
 
-/// There are no transactions. Each client is told so in the way that it passes on to its user.
-fn of_transaction(context: &Context) -> Result<Coordinator, Refusal> {
-    let message =
-        "Guichet does not support transactions. Remove transactional.id from the producer.";
-    match context.is_java.get() {
+/// Below its feature level, each client is refused in the way that it passes on to its user.
+fn of_transaction(context: &Context, id: &str) -> Result<Coordinator, Refusal> {
+    context.access.check_transactional_id(id)?;
+    match (context.broker.transactions.check_available(), context.is_java.get()) {
         // Java shows the message only with a code that it does not expect.
-        Some(true) => Err(ErrorCode::UnsupportedVersion.because(message)),
-        // librdkafka retries on any other code, and the rest show only the code's name.
-        Some(false) => Err(ErrorCode::TransactionalIdAuthorizationFailed.because(message)),
+        (Err(refusal), Some(true)) => Err(ErrorCode::UnsupportedVersion.because(refusal.message)),
+        (Err(refusal), Some(false)) => Err(refusal),
         // KafkaJS hides every error of this request, so InitProducerId refuses it next.
-        None => located(context, Some(context.broker.id())),
+        _ => of(context, id),
     }
 }
 

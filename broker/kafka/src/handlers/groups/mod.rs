@@ -53,12 +53,12 @@ fn client(context: &Context) -> Client {
     Client::new(&context.client_id, context.client_host())
 }
 
-fn owned(text: &Option<KafkaString>) -> Option<String> {
+pub(super) fn owned(text: &Option<KafkaString>) -> Option<String> {
     optional(text).map(str::to_owned)
 }
 
 /// Answers for each group once, since repeats would let a small request ask for a huge reply.
-async fn for_each_group<T, Reply: Future>(
+pub(super) async fn for_each_group<T, Reply: Future>(
     mut asked: Vec<T>,
     group_id: impl Fn(&T) -> &KafkaString,
     answer: impl FnMut(T) -> Reply,

@@ -29,7 +29,7 @@ pub(crate) async fn handle(
     if context.version >= FIRST_BATCHED_VERSION {
         let context = &context;
         let fetch = |group: OffsetFetchRequestGroup| async move {
-            let topics = fetch(context, &group).await;
+            let topics = fetch(context, &group, request.require_stable).await;
             OffsetFetchResponseGroup {
                 group_id: group.group_id,
                 error_code: topics.error_code(),
@@ -50,7 +50,7 @@ pub(crate) async fn handle(
     });
     let group =
         OffsetFetchRequestGroup { group_id: request.group_id, topics, ..Default::default() };
-    let (error_code, topics) = match fetch(&context, &group).await {
+    let (error_code, topics) = match fetch(&context, &group, request.require_stable).await {
         Ok(topics) => (0, topics),
         // Version 1 has a code for each partition only.
         Err(refusal) if context.version == 1 => {
@@ -67,6 +67,7 @@ pub(crate) async fn handle(
 async fn fetch(
     context: &Context,
     group: &OffsetFetchRequestGroup,
+    require_stable: bool,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Refusal> {
     let find = |metadata: &Metadata, topic: &OffsetFetchRequestTopics| {
         find_topic(context, metadata, &group.group_id, &topic.name, topic.topic_id)
@@ -92,9 +93,14 @@ async fn fetch(
         partitions.collect::<BTreeSet<_>>()
     });
     let found = offsets.select(wanted.as_ref());
+    let unstable = if require_stable { offsets.unstable() } else { BTreeSet::new() };
+    let stable = |id: TopicPartition, found: Option<&Committed>| match unstable.contains(&id) {
+        true => partition(id.partition, None, ErrorCode::UnstableOffsetCommit.into()),
+        false => partition(id.partition, found, 0),
+    };
 
     let (Some(topics), Some(unanswered)) = (&group.topics, &mut wanted) else {
-        let mut all = all(&found, metadata);
+        let mut all = all(&found, metadata, stable);
         all.retain(|topic| context.access.allows(Need::Consume(id), topic.name.as_str()));
         return Ok(all);
     };
@@ -105,7 +111,7 @@ async fn fetch(
             Ok(topic) => {
                 // Once each, or a small request could ask for the same metadata without end.
                 let id = unanswered.take(&TopicPartition { topic, partition: number })?;
-                Some(partition(number, found.get(&id), 0))
+                Some(stable(id, found.get(&id)))
             }
             Err(ErrorCode::UnknownTopicOrPartition) => Some(partition(number, None, 0)),
             Err(code) => Some(partition(number, None, code.into())),
@@ -117,16 +123,14 @@ async fn fetch(
 fn all(
     sorted: &[(TopicPartition, Committed)],
     metadata: &Metadata,
+    partition: impl Fn(TopicPartition, Option<&Committed>) -> OffsetFetchResponsePartitions,
 ) -> Vec<OffsetFetchResponseTopics> {
     let topics = sorted.chunk_by(|(a, _), (b, _)| a.topic == b.topic).filter_map(|offsets| {
         let topic = metadata.topic_by_id(offsets[0].0.topic)?;
         Some(OffsetFetchResponseTopics {
             name: text(&*topic.name),
             topic_id: topic_uuid(topic.id),
-            partitions: offsets
-                .iter()
-                .map(|(id, found)| partition(id.partition, Some(found), 0))
-                .collect(),
+            partitions: offsets.iter().map(|(id, found)| partition(*id, Some(found))).collect(),
             ..Default::default()
         })
     });

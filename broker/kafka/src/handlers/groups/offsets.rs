@@ -28,7 +28,7 @@ const FIRST_VERSION_WITH_TOPIC_IDS: i16 = 10;
 
 type Located = Result<TopicPartition, ErrorCode>;
 
-pub(super) fn find_topic(
+pub(crate) fn find_topic(
     context: &Context,
     metadata: &Metadata,
     group: &KafkaString,
@@ -41,13 +41,20 @@ pub(super) fn find_topic(
     found.map(|topic| topic.id).map_err(|refusal| refusal.code)
 }
 
-fn locate(metadata: &Metadata, topic: Result<TopicId, ErrorCode>, partition: i32) -> Located {
+pub(crate) fn locate(
+    metadata: &Metadata,
+    topic: Result<TopicId, ErrorCode>,
+    partition: i32,
+) -> Located {
     let id = TopicPartition { topic: topic?, partition };
     metadata.partition(id).map(|_| id).ok_or(ErrorCode::UnknownTopicOrPartition)
 }
 
 /// Every partition of the request, in order. Looks again if one is unknown, as it may be new.
-async fn locate_all(context: &Context, look: impl Fn(&Metadata) -> Vec<Located>) -> Vec<Located> {
+pub(crate) async fn locate_all(
+    context: &Context,
+    look: impl Fn(&Metadata) -> Vec<Located>,
+) -> Vec<Located> {
     let located = look(&context.broker.metadata());
     if located.iter().all(Result::is_ok) {
         return located;
@@ -57,7 +64,10 @@ async fn locate_all(context: &Context, look: impl Fn(&Metadata) -> Vec<Located>)
 }
 
 /// The code for each partition of the request. The coordinator saw only those that were located.
-fn codes(located: Vec<Located>, outcomes: Result<Outcomes, Refusal>) -> impl Iterator<Item = i16> {
+pub(crate) fn codes(
+    located: Vec<Located>,
+    outcomes: Result<Outcomes, Refusal>,
+) -> impl Iterator<Item = i16> {
     let refused = outcomes.error_code();
     let mut outcomes = outcomes.into_iter().flatten();
     located.into_iter().map(move |located| match located {
@@ -93,6 +103,7 @@ pub(crate) async fn commit(
         knows_member_epochs: context.version >= 9,
         retention_ms: request.retention_time_ms.try_into().ok(),
         offsets: offsets.collect(),
+        transaction: None,
     };
     let id = request.group_id.as_str();
     let outcomes = if commit.offsets.is_empty() {

@@ -1,0 +1,107 @@
+//! The records of a partition that transactions have written. Only applied entries change this.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use guichet_model::Offset;
+use guichet_queue::{FormatError, OffsetSet, Offsets, TransactionOffsets};
+use guichet_records::{DedupId, DedupIds};
+
+use super::dedup::{MAX_IDS, ids_in};
+use crate::proto::{OpenRecords, TransactionsState};
+
+/// Cheap to clone.
+#[derive(Clone, Default)]
+pub(crate) struct Transactions {
+    /// By their first offsets.
+    open: Arc<BTreeMap<Offset, Arc<Written>>>,
+    /// Of all that are open.
+    id_count: usize,
+    pub offsets: TransactionOffsets,
+}
+
+#[derive(Clone, Default)]
+struct Written {
+    offsets: OffsetSet,
+    /// They tell duplicates only once it has committed.
+    ids: Vec<(DedupId, Offset)>,
+}
+
+impl Transactions {
+    pub fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
+    pub fn first_open(&self) -> Option<Offset> {
+        self.open.keys().next().copied()
+    }
+
+    /// Adds a batch to the transaction that began at `first`. Returns how many ids found no room.
+    pub fn add(
+        &mut self,
+        first: Offset,
+        offsets: Offsets,
+        ids: impl ExactSizeIterator<Item = (DedupId, Offset)>,
+    ) -> u32 {
+        let written = Arc::make_mut(Arc::make_mut(&mut self.open).entry(first).or_default());
+        written.offsets.insert(offsets.clone());
+        self.offsets.uncommitted.insert(offsets);
+        let (count, room) = (ids.len(), MAX_IDS.saturating_sub(self.id_count));
+        written.ids.extend(ids.take(room));
+        self.id_count += count.min(room);
+        count.saturating_sub(room) as u32
+    }
+
+    /// Those of the transaction that began at `first`, each with its place among them.
+    pub fn ids_of(&self, first: Offset) -> DedupIds {
+        let ids = self.open.get(&first).into_iter().flat_map(|it| &it.ids);
+        DedupIds { ids: (0..).zip(ids.map(|(id, _)| *id)).collect(), unchecked: 0 }
+    }
+
+    pub fn end(&mut self, first: Offset, commits: bool, repeated_ids: &[u32]) {
+        let Some(written) = Arc::make_mut(&mut self.open).remove(&first) else { return };
+        self.id_count -= written.ids.len();
+        for run in written.offsets.ranges() {
+            self.offsets.uncommitted.remove(run.clone());
+            if !commits {
+                self.offsets.aborted.insert(run);
+            }
+        }
+        for &(_, offset) in repeated_ids.iter().filter_map(|at| written.ids.get(*at as usize)) {
+            self.offsets.repeated.insert(offset..offset + 1);
+        }
+    }
+
+    pub fn forget_below(&mut self, start: Offset) {
+        self.offsets.aborted.remove(0..start);
+        self.offsets.repeated.remove(0..start);
+    }
+
+    pub fn stored(&self) -> Option<TransactionsState> {
+        let open = self.open.iter().map(|(&first_offset, written)| OpenRecords {
+            first_offset,
+            offsets: written.offsets.encode(),
+            ids: written.ids.iter().flat_map(|(id, _)| *id).collect(),
+            id_offsets: written.ids.iter().map(|(_, offset)| *offset).collect(),
+        });
+        (self.offsets != TransactionOffsets::default()).then(|| TransactionsState {
+            open: open.collect(),
+            aborted: self.offsets.aborted.encode(),
+            repeated: self.offsets.repeated.encode(),
+        })
+    }
+
+    pub fn restore(stored: TransactionsState) -> Result<Self, FormatError> {
+        let mut restored = Self::default();
+        restored.offsets.aborted = OffsetSet::decode(&stored.aborted)?;
+        restored.offsets.repeated = OffsetSet::decode(&stored.repeated)?;
+        for OpenRecords { first_offset, offsets, ids, id_offsets } in stored.open {
+            let ids = Vec::from_iter(ids_in(&ids).zip(id_offsets));
+            let offsets = OffsetSet::decode(&offsets)?;
+            offsets.ranges().for_each(|run| restored.offsets.uncommitted.insert(run));
+            restored.id_count += ids.len();
+            Arc::make_mut(&mut restored.open).insert(first_offset, Written { offsets, ids }.into());
+        }
+        Ok(restored)
+    }
+}
