@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ClusterRef, Conditions, FieldError,
-    values::{GroupId, TopicPattern},
+    values::{GroupId, NamePattern, TopicPattern},
 };
 
 /// Of each list in a spec.
@@ -26,7 +26,17 @@ pub struct BrokerUserSpec {
     #[serde(default)]
     #[schemars(length(max = MAX_ENTRIES))]
     pub consume: Vec<ConsumeGrant>,
-    /// Grants everything. Nobody else may create, alter or delete a topic or a group.
+    /// The topics and groups that it may create, use, alter and delete. A trailing * matches a
+    /// prefix. It needs feature level 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub create: Option<Vec<NamePattern>>,
+    /// The transactional ids that its producers may use. A trailing * matches a prefix. It needs
+    /// feature level 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub transactional_ids: Option<Vec<NamePattern>>,
+    /// Grants everything. Nobody else may place replicas or administer the cluster.
     #[serde(default)]
     pub admin: bool,
 }
@@ -70,6 +80,8 @@ impl BrokerUser {
         };
         check("produce", 0, self.spec.produce.len())?;
         check("consume", 0, self.spec.consume.len())?;
+        check("create", 0, self.spec.create.iter().flatten().count())?;
+        check("transactionalIds", 0, self.spec.transactional_ids.iter().flatten().count())?;
         self.spec.consume.iter().enumerate().try_for_each(|(index, grant)| {
             check(&format!("consume[{index}].topics"), 1, grant.topics.len())
         })

@@ -14,7 +14,8 @@ use kube::core::ObjectMeta;
 
 use crate::{
     BrokerCluster, BrokerClusterSpec, BrokerUser, DeadLetter, ShareGroup, ShareGroupSpec, Topic,
-    fields::SettingFields, values::TopicPattern,
+    fields::SettingFields,
+    values::{NamePattern, TopicPattern},
 };
 
 /// Resources read from files have no uid. They share one owner, so a renamed one keeps its topic.
@@ -129,6 +130,9 @@ impl BrokerUser {
     /// The request holds only salted hashes of the password.
     pub fn declaration(&self, password: &str, salt: &[u8]) -> DeclareUserRequest {
         let names = |topics: &[TopicPattern]| topics.iter().map(ToString::to_string).collect();
+        let patterns = |all: &Option<Vec<NamePattern>>| {
+            all.iter().flatten().map(ToString::to_string).collect()
+        };
         let consume = self.spec.consume.iter();
         DeclareUserRequest {
             name: self.user_name().into(),
@@ -139,6 +143,8 @@ impl BrokerUser {
             consume: consume
                 .map(|it| Consume { group: it.group.to_string(), topics: names(&it.topics) })
                 .collect(),
+            transactional_ids: patterns(&self.spec.transactional_ids),
+            create: patterns(&self.spec.create),
             admin: self.spec.admin,
         }
     }

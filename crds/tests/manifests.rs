@@ -291,3 +291,11 @@ fn the_resources_of_every_version_are_read_whole() {
         assert!(!read(&text).unwrap().is_empty());
     }
 }
+
+#[test]
+fn a_user_declares_what_it_may_create_and_its_transactional_ids() {
+    let spec = json!({"create": ["app", "app-*"], "transactionalIds": ["app:*", "*"]});
+    let request = resource("BrokerUser", spec).users[0].declaration("password", b"salt");
+    assert_eq!(request.create, ["app", "app-*"]);
+    assert_eq!(request.transactional_ids, ["app:*", "*"]);
+}

@@ -13,6 +13,9 @@ refused:
     - {field: "spec.produce[0]", set: {spec: {produce: [""]}}}
     - {field: "spec.consume[0].topics", set: {spec: {consume: [{group: billing, topics: []}]}}}
     - {field: "spec.consume[0].group", set: {spec: {consume: [{group: "", topics: [orders]}]}}}
+    - {field: "spec.create[0]", set: {spec: {create: ["*-changelog"]}}}
+    - {field: "spec.create[0]", set: {spec: {create: [""]}}}
+    - {field: "spec.transactionalIds[1]", set: {spec: {transactionalIds: ["a:b-*", "a**"]}}}
     - {field: spec.admin, set: {spec: {admin: "false"}}}
     - {field: spec.password, set: {spec: {password: secret}}}
   BrokerCluster:

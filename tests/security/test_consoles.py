@@ -42,6 +42,7 @@ def test_kafkas_tools_show_what_resources_grant(cluster):
         ("admin", "ALL", "CLUSTER", "kafka-cluster", "LITERAL"),
         ("admin", "ALL", "GROUP", "*", "LITERAL"),
         ("admin", "ALL", "TOPIC", "*", "LITERAL"),
+        ("admin", "ALL", "TRANSACTIONAL_ID", "*", "LITERAL"),
         ("biller", "READ", "GROUP", "billing", "LITERAL"),
         ("biller", "READ", "TOPIC", "*", "LITERAL"),
         ("shop", "WRITE", "TOPIC", "logs-", "PREFIXED"),

@@ -134,17 +134,30 @@ impl From<Replication> for state::Replication {
 }
 
 impl From<state::Rights> for Rights {
-    fn from(state::Rights { produce, consume, admin }: state::Rights) -> Self {
+    fn from(rights: state::Rights) -> Self {
+        let state::Rights { produce, consume, transactional_ids, create, admin } = rights;
         let consume = (consume.into_iter())
             .map(|(group, topics)| Consume { group, topics: topics.into_iter().collect() });
-        Self { produce: produce.into_iter().collect(), consume: consume.collect(), admin }
+        Self {
+            produce: produce.into_iter().collect(),
+            consume: consume.collect(),
+            transactional_ids: transactional_ids.into_iter().collect(),
+            create: create.into_iter().collect(),
+            admin,
+        }
     }
 }
 
 impl From<Rights> for state::Rights {
-    fn from(Rights { produce, consume, admin }: Rights) -> Self {
+    fn from(Rights { produce, consume, transactional_ids, create, admin }: Rights) -> Self {
         let consume = consume.into_iter().map(|it| (it.group, it.topics.into_iter().collect()));
-        Self { produce: produce.into_iter().collect(), consume: consume.collect(), admin }
+        Self {
+            produce: produce.into_iter().collect(),
+            consume: consume.collect(),
+            transactional_ids: transactional_ids.into_iter().collect(),
+            create: create.into_iter().collect(),
+            admin,
+        }
     }
 }
 

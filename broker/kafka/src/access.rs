@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use guichet_cluster::{Rights, User};
+use guichet_cluster::{Metadata, Rights, User};
 use guichet_model::{ErrorCode, Refusal};
 use guichet_node::Denials;
 
@@ -13,13 +13,13 @@ static ALL_RIGHTS: Rights = Rights::all();
 pub(crate) const ALL: i32 = 1 << 2;
 pub(crate) const READ: i32 = 1 << 3;
 pub(crate) const WRITE: i32 = 1 << 4;
-const CREATE: i32 = 1 << 5;
-const DELETE: i32 = 1 << 6;
-const ALTER: i32 = 1 << 7;
+pub(crate) const CREATE: i32 = 1 << 5;
+pub(crate) const DELETE: i32 = 1 << 6;
+pub(crate) const ALTER: i32 = 1 << 7;
 pub(crate) const DESCRIBE: i32 = 1 << 8;
 const CLUSTER_ACTION: i32 = 1 << 9;
 pub(crate) const DESCRIBE_CONFIGS: i32 = 1 << 10;
-const ALTER_CONFIGS: i32 = 1 << 11;
+pub(crate) const ALTER_CONFIGS: i32 = 1 << 11;
 const IDEMPOTENT_WRITE: i32 = 1 << 12;
 /// For a client that did not ask about operations.
 pub(crate) const NOT_ASKED: i32 = i32::MIN;
@@ -68,7 +68,7 @@ impl Access {
             Need::Read => rights.may_read(topic),
             Need::Write => rights.may_write(topic),
             Need::Consume(group) => rights.may_consume(group, topic),
-            Need::Manage => rights.admin,
+            Need::Manage => rights.may_manage_topic(topic),
         }
     }
 
@@ -79,7 +79,7 @@ impl Access {
             Need::Read => "read this topic",
             Need::Write => "write to this topic",
             Need::Consume(_) => "read this topic in this group",
-            Need::Manage => "create, alter or delete topics",
+            Need::Manage => "create, alter or delete this topic",
         };
         self.require(self.allows(need, topic), ErrorCode::TopicAuthorizationFailed, what)
     }
@@ -88,6 +88,48 @@ impl Access {
     pub(crate) fn check_group(&self, group: &str) -> Result<(), Refusal> {
         let allowed = self.rights().may_join(group);
         self.require(allowed, ErrorCode::GroupAuthorizationFailed, "use this group")
+    }
+
+    /// To read a topic through a share group. Its records may then be copied to the group's
+    /// dead-letter topic, which `create` alone must not bring about in a topic of others.
+    pub(crate) fn check_queue(
+        &self,
+        metadata: &Metadata,
+        group: &str,
+        topic: &str,
+    ) -> Result<(), Refusal> {
+        self.check_topic(Need::Consume(group), topic)?;
+        let rights = self.rights();
+        let allowed = rights.is_granted_pair(group, topic)
+            || metadata.group(group).is_none_or(|it| {
+                it.declared_topics.contains(topic)
+                    || it.settings.dead_letter_topic.iter().all(|name| rights.may_write(name))
+            });
+        let what =
+            "read this topic in this group, as it may not write to the group's dead-letter topic";
+        self.require(allowed, ErrorCode::TopicAuthorizationFailed, what)
+    }
+
+    /// Of a group as a change of its settings would leave it.
+    pub(crate) fn check_dead_letters(
+        &self,
+        metadata: &Metadata,
+        group: &str,
+    ) -> Result<(), Refusal> {
+        let Some(group) = metadata.group(group) else { return Ok(()) };
+        let Some(name) = &group.settings.dead_letter_topic else { return Ok(()) };
+        let code = ErrorCode::TopicAuthorizationFailed;
+        // Writing is not enough: to be named changes a topic's retention, and may create it.
+        let what = format!("send dead letters to {name}, which its `create` does not cover");
+        self.require(self.allows(Need::Manage, name), code, &what)?;
+        let mut sources = group.tracked.keys().filter_map(|&id| metadata.topic_by_id(id));
+        let what = "take the dead letters of a group that has topics which it may not read";
+        self.require(sources.all(|it| self.allows(Need::Read, &it.name)), code, what)
+    }
+
+    pub fn check_transactional_id(&self, id: &str) -> Result<(), Refusal> {
+        let code = ErrorCode::TransactionalIdAuthorizationFailed;
+        self.require(self.rights().may_transact(id), code, "use this transactional id")
     }
 
     pub(crate) fn check_reads_all_offsets(&self) -> Result<(), Refusal> {
@@ -104,9 +146,14 @@ impl Access {
         self.require(allowed, ErrorCode::ClusterAuthorizationFailed, "write to any topic")
     }
 
-    pub(crate) fn check_manages_groups(&self) -> Result<(), Refusal> {
-        let what = "alter or delete groups";
-        self.require(self.rights().admin, ErrorCode::GroupAuthorizationFailed, what)
+    pub(crate) fn check_manages_group(&self, group: &str) -> Result<(), Refusal> {
+        let allowed = self.rights().may_manage_group(group);
+        self.require(allowed, ErrorCode::GroupAuthorizationFailed, "alter or delete this group")
+    }
+
+    pub(crate) fn check_places_replicas(&self) -> Result<(), Refusal> {
+        let what = "choose the brokers of a partition; leave the assignments out";
+        self.require(self.rights().admin, ErrorCode::ClusterAuthorizationFailed, what)
     }
 
     pub(crate) fn check_manages_cluster(&self) -> Result<(), Refusal> {
@@ -138,8 +185,8 @@ impl Access {
     }
 
     /// Of a group that it may describe.
-    pub(crate) fn group_operations(&self) -> i32 {
-        let manage = if self.rights().admin { DELETE | ALTER_CONFIGS } else { 0 };
+    pub(crate) fn group_operations(&self, group: &str) -> i32 {
+        let manage = if self.rights().may_manage_group(group) { DELETE | ALTER_CONFIGS } else { 0 };
         READ | DESCRIBE | DESCRIBE_CONFIGS | manage
     }
 

@@ -75,6 +75,14 @@ name!(
 );
 
 name!(
+    /// For group ids and transactional ids, in which Kafka allows nearly any text.
+    NamePattern,
+    255,
+    r"^([^\x00-\x20\x7f*]([^\x00-\x1f\x7f*]*[^\x00-\x20\x7f*])?\*?|\*)$",
+    "a name with no control codes and no spaces around it, or the start of one followed by *"
+);
+
+name!(
     ObjectName,
     253,
     r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$",

@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
 
-use guichet_model::{ErrorCode, Refusal};
+use guichet_model::{ErrorCode, FeatureLevel, Refusal};
 
 use super::names::check_length;
 use super::{Ownership, check_group_id, check_topic_name};
 use crate::limits::MAX_NAMES_PER_USER;
 use crate::stored::{self, command::Kind};
-use crate::{Command, Credential, Metadata, Rights};
+use crate::{Command, Credential, Metadata, OffsetsTopic, Rights};
 
 /// All that a `BrokerUser` says.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +28,7 @@ impl Metadata {
             return Err(invalid("a user's name cannot have a slash or control characters".into()));
         }
         check_rights(&rights)?;
+        check_level(&rights, self.level())?;
         let user = self.users.get(name.as_str());
         let ownership = ownership.checked(user.map(|user| &user.owner), &format!("user {name}"))?;
         let unchanged = user.is_some_and(|user| {
@@ -51,12 +52,32 @@ impl Metadata {
 
 fn check_rights(rights: &Rights) -> Result<(), Refusal> {
     let topics = || rights.produce.iter().chain(rights.consume.values().flatten());
-    if topics().count() + rights.consume.len() > MAX_NAMES_PER_USER {
+    let others = rights.consume.len() + rights.transactional_ids.len() + rights.create.len();
+    if topics().count() + others > MAX_NAMES_PER_USER {
         let message = format!("a user's rights can name at most {MAX_NAMES_PER_USER} things");
         return Err(ErrorCode::PolicyViolation.because(message));
     }
     topics().try_for_each(|topic| check_pattern(topic, check_topic_name))?;
-    rights.consume.keys().try_for_each(|group| check_pattern(group, check_group_id))
+    // Whatever can name a topic can name a group.
+    let mut groups = rights.consume.keys().chain(&rights.create);
+    groups.try_for_each(|group| check_pattern(group, check_group_id))?;
+    if rights.create.contains(OffsetsTopic::NAME) {
+        let name = OffsetsTopic::NAME;
+        return Err(invalid(format!("create cannot grant {name}; to read it, name it in consume")));
+    }
+    let check_id = |id: &str| check_length(ErrorCode::InvalidRequest, "a transactional id", id);
+    rights.transactional_ids.iter().try_for_each(|id| check_pattern(id, check_id))
+}
+
+fn check_level(rights: &Rights, level: FeatureLevel) -> Result<(), Refusal> {
+    let needed = FeatureLevel::V2;
+    let fields = [("transactionalIds", &rights.transactional_ids), ("create", &rights.create)];
+    match fields.iter().find(|(_, names)| level < needed && !names.is_empty()) {
+        Some((field, _)) => Err(invalid(format!(
+            "{field} needs feature level {needed}, and the cluster is at level {level}"
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn check_pattern(pattern: &str, check: fn(&str) -> Result<(), Refusal>) -> Result<(), Refusal> {

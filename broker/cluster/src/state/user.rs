@@ -34,28 +34,54 @@ pub struct Rights {
     pub produce: BTreeSet<String>,
     /// For each group, the topics that may be read through it.
     pub consume: BTreeMap<String, BTreeSet<String>>,
+    pub transactional_ids: BTreeSet<String>,
+    /// The topics and groups that it may make, use, alter and delete.
+    pub create: BTreeSet<String>,
     pub admin: bool,
 }
 
 impl Rights {
     pub const fn none() -> Self {
-        Self { produce: BTreeSet::new(), consume: BTreeMap::new(), admin: false }
+        Self {
+            produce: BTreeSet::new(),
+            consume: BTreeMap::new(),
+            transactional_ids: BTreeSet::new(),
+            create: BTreeSet::new(),
+            admin: false,
+        }
     }
 
     pub const fn all() -> Self {
-        Self { produce: BTreeSet::new(), consume: BTreeMap::new(), admin: true }
+        let mut rights = Self::none();
+        rights.admin = true;
+        rights
+    }
+
+    pub fn may_transact(&self, id: &str) -> bool {
+        self.admin || any_matches(&self.transactional_ids, id)
+    }
+
+    /// To create, alter or delete it.
+    pub fn may_manage_topic(&self, topic: &str) -> bool {
+        self.admin || (topic != OffsetsTopic::NAME && any_matches(&self.create, topic))
+    }
+
+    /// To alter its settings, or delete it or its offsets.
+    pub fn may_manage_group(&self, group: &str) -> bool {
+        self.admin || any_matches(&self.create, group)
     }
 
     pub fn may_write(&self, topic: &str) -> bool {
-        self.admin || any_matches(&self.produce, topic)
+        self.may_manage_topic(topic) || any_matches(&self.produce, topic)
     }
 
     pub fn may_write_some(&self) -> bool {
-        self.admin || !self.produce.is_empty()
+        self.admin || !self.produce.is_empty() || !self.create.is_empty()
     }
 
     pub fn may_read(&self, topic: &str) -> bool {
-        self.admin || self.consume.values().any(|topics| any_matches(topics, topic))
+        self.may_manage_topic(topic)
+            || self.consume.values().any(|topics| any_matches(topics, topic))
     }
 
     /// They are of every group, so no pattern grants them.
@@ -68,11 +94,19 @@ impl Rights {
     }
 
     pub fn may_join(&self, group: &str) -> bool {
-        self.admin || self.consume.keys().any(|pattern| matches(pattern, group))
+        self.may_manage_group(group) || self.consume.keys().any(|pattern| matches(pattern, group))
     }
 
     /// One grant must cover both, or two harmless grants would add up to taking another's jobs.
+    /// Where the topic or the group is the user's own, so are the jobs.
     pub fn may_consume(&self, group: &str, topic: &str) -> bool {
+        self.is_granted_pair(group, topic)
+            || (self.may_manage_topic(topic) && self.may_join(group))
+            || (self.may_manage_group(group) && self.may_read(topic))
+    }
+
+    /// Whether it may read the topic through the group without the help of `create`.
+    pub fn is_granted_pair(&self, group: &str, topic: &str) -> bool {
         self.admin
             || (self.consume.iter())
                 .any(|(pattern, topics)| matches(pattern, group) && any_matches(topics, topic))
@@ -93,6 +127,8 @@ impl Rights {
             || (!other.admin
                 && (self.may_read_all_offsets() || !other.may_read_all_offsets())
                 && has_all(&other.produce, &[&self.produce])
+                && has_all(&other.transactional_ids, &[&self.transactional_ids])
+                && has_all(&other.create, &[&self.create])
                 && other.consume.iter().all(has_grant))
     }
 }

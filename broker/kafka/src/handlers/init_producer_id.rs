@@ -12,6 +12,9 @@ pub(crate) async fn handle(
     let outcome = match optional(&request.transactional_id) {
         _ if has_half_an_identity => Err(ErrorCode::InvalidRequest),
         Some("") => Err(ErrorCode::InvalidRequest),
+        Some(id) if let Err(refusal) = context.access.check_transactional_id(id) => {
+            Err(refusal.code)
+        }
         // There are no transactions. The reply has no message, and this is the one code that
         // every client takes as final and reports as being about the transactional id.
         Some(_) => Err(ErrorCode::TransactionalIdAuthorizationFailed),

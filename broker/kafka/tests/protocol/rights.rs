@@ -1,5 +1,7 @@
 //! What users can learn of each other, and do to each other.
 
+mod create;
+
 use std::fmt::Debug;
 
 use guichet_client::Connection;
@@ -45,7 +47,7 @@ async fn listings_leave_out_the_topics_of_others() {
 }
 
 #[tokio::test]
-async fn only_an_admin_creates_a_topic_by_asking_for_it() {
+async fn using_a_topic_is_no_right_to_create_it_by_asking_for_it() {
     let (broker, ..) = two_tenants().await;
     broker.set(&[("auto.create.topics.enable", "true")]).await;
     broker.user("admin", data!(Grants { admin: true })).await;

@@ -51,6 +51,8 @@ pub struct Grants<'a> {
     pub produce: &'a [&'a str],
     /// A group and a topic.
     pub consume: &'a [(&'a str, &'a str)],
+    pub create: &'a [&'a str],
+    pub transactional_ids: &'a [&'a str],
     pub admin: bool,
     /// By default [`PASSWORD`].
     pub password: Option<&'a str>,
@@ -177,6 +179,8 @@ impl TestBroker {
             credentials: guichet_admin::credentials(grants.password.unwrap_or(PASSWORD), b"salt"),
             produce: grants.produce.iter().map(|&topic| topic.into()).collect(),
             consume: grants.consume.iter().map(consume).collect(),
+            create: grants.create.iter().map(|&name| name.into()).collect(),
+            transactional_ids: grants.transactional_ids.iter().map(|&id| id.into()).collect(),
             admin: grants.admin,
         });
         self.admin.declare_user(request).await.unwrap();

@@ -112,7 +112,17 @@ impl Declared for BrokerUser {
         _: Option<&proto::User>,
         replaces_owner_uid: Option<String>,
     ) -> Answer<proto::User> {
-        admin.declare_user(DeclareUserRequest { replaces_owner_uid, ..input.request.clone() }).await
+        let wanted = &input.request;
+        let user =
+            admin.declare_user(DeclareUserRequest { replaces_owner_uid, ..wanted.clone() }).await?;
+        // Release 0.1.0 does not refuse these fields: it skips them.
+        if user.create.is_empty() != wanted.create.is_empty()
+            || user.transactional_ids.is_empty() != wanted.transactional_ids.is_empty()
+        {
+            let cause = "create and transactionalIds need feature level 2, which these brokers do not support";
+            return Err(AdminError::Invalid(cause.into()));
+        }
+        Ok(user)
     }
 
     async fn release(admin: &AdminClient, request: ReleaseRequest) -> Answer<()> {

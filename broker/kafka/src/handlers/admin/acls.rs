@@ -14,7 +14,9 @@ use kacrab_protocol::generated::{
 };
 
 use super::edit_the_resource;
-use crate::access::{ALL, DESCRIBE, DESCRIBE_CONFIGS, READ, WRITE};
+use crate::access::{
+    ALL, ALTER, ALTER_CONFIGS, CREATE, DELETE, DESCRIBE, DESCRIBE_CONFIGS, READ, WRITE,
+};
 use crate::convert::{Outcome, optional, text};
 use crate::{Access, Context};
 
@@ -24,6 +26,7 @@ const ANY: i8 = 1;
 const TOPIC: i8 = 2;
 const GROUP: i8 = 3;
 const CLUSTER: i8 = 4;
+const TRANSACTIONAL_ID: i8 = 5;
 // Pattern types. A filter with the first finds every pattern that applies to its name.
 const MATCH: i8 = 2;
 const LITERAL: i8 = 3;
@@ -69,14 +72,25 @@ impl<'a> Pattern<'a> {
 /// through one group.
 fn grants(rights: &Rights) -> Vec<(Pattern<'_>, i32)> {
     if rights.admin {
-        let everything = [(TOPIC, WILDCARD), (GROUP, WILDCARD), (CLUSTER, "kafka-cluster")];
+        let everything = [
+            (TOPIC, WILDCARD),
+            (GROUP, WILDCARD),
+            (CLUSTER, "kafka-cluster"),
+            (TRANSACTIONAL_ID, WILDCARD),
+        ];
         return everything.map(|(kind, name)| (Pattern::new(kind, name), ALL)).into();
     }
     let written = rights.produce.iter().map(|topic| (TOPIC, topic, WRITE));
     let joined = rights.consume.keys().map(|group| (GROUP, group, READ));
     let read = rights.consume.values().flatten().map(|topic| (TOPIC, topic, READ));
-    (written.chain(joined).chain(read))
-        .map(|(kind, name, bit)| (Pattern::new(kind, name), bit | DESCRIBE | DESCRIBE_CONFIGS))
+    let managed = READ | DELETE | ALTER_CONFIGS;
+    let created = (rights.create.iter())
+        .flat_map(|name| [(TOPIC, name, managed | WRITE | CREATE | ALTER), (GROUP, name, managed)]);
+    let transacted = (rights.transactional_ids.iter())
+        .map(|id| (Pattern::new(TRANSACTIONAL_ID, id), WRITE | DESCRIBE));
+    (written.chain(joined).chain(read).chain(created))
+        .map(|(kind, name, bits)| (Pattern::new(kind, name), bits | DESCRIBE | DESCRIBE_CONFIGS))
+        .chain(transacted)
         .collect()
 }
 

@@ -10,7 +10,7 @@ use kacrab_protocol::generated::{
 };
 
 use super::Repeated;
-use super::resources::{check_may_alter, resource};
+use super::resources::{check_change, check_may_alter, resource};
 use crate::Context;
 use crate::convert::{Outcome, optional};
 
@@ -72,7 +72,12 @@ async fn alter(
         let altering = changes.make(|metadata, _| {
             check_may_alter(&context.access, kind, name)?;
             repeated.check(&key)?;
-            plan(metadata, resource(metadata, kind, name)?, position)
+            let resource = resource(metadata, kind, name)?;
+            let change = plan(metadata, resource, position)?;
+            if let Some(change) = &change {
+                check_change(&context.access, metadata, resource, change)?;
+            }
+            Ok(change)
         });
         outcomes.push(altering.await.map(drop));
     }

@@ -1,9 +1,11 @@
+use guichet_cluster::settings::Resource;
 use guichet_model::{LogId, Refusal};
 use guichet_node::Changes;
 use kacrab_protocol::generated::create_partitions_request::CreatePartitionsTopic;
 use kacrab_protocol::generated::create_partitions_response::CreatePartitionsTopicResult;
 use kacrab_protocol::generated::{CreatePartitionsRequestData, CreatePartitionsResponseData};
 
+use super::resources::check_change;
 use super::{Repeated, broker_ids, patience};
 use crate::Context;
 use crate::access::Need;
@@ -42,6 +44,9 @@ async fn grow(
 ) -> Result<Vec<LogId>, Refusal> {
     let (name, total) = (asked.name.as_str(), asked.count.try_into().unwrap_or(0));
     context.access.check_topic(Need::Manage, name)?;
+    if asked.assignments.as_ref().is_some_and(|given| !given.is_empty()) {
+        context.access.check_places_replicas()?;
+    }
     repeated.check(&name)?;
     let assignments = (asked.assignments.as_ref())
         .map(|given| {
@@ -49,7 +54,9 @@ async fn grow(
         })
         .transpose()?;
     let growing = changes.make(|metadata, around| {
-        metadata.plan_partitions(name, total, assignments.as_deref(), around)
+        let change = metadata.plan_partitions(name, total, assignments.as_deref(), around)?;
+        check_change(&context.access, metadata, Resource::Topic(name), &change)?;
+        Ok(change)
     });
     Ok(growing.await?.named_topic(name)?.logs().collect())
 }

@@ -65,6 +65,9 @@ async fn create(
     asked: &CreatableTopic,
 ) -> Result<Arc<Metadata>, Refusal> {
     context.access.check_topic(Need::Manage, asked.name.as_str())?;
+    if !asked.assignments.is_empty() {
+        context.access.check_places_replicas()?;
+    }
     repeated.check(&asked.name.as_str())?;
     let new = new_topic(asked)?;
     changes.make(|metadata, around| metadata.plan_topic(new, around)).await

@@ -49,10 +49,10 @@ async fn delete(
     repeated: &Repeated<Asked<'_>>,
     asked: Asked<'_>,
 ) -> Result<(String, TopicId), Refusal> {
-    context.access.check_topic(Need::Manage, asked.0.unwrap_or_default())?;
-    repeated.check(&asked)?;
     let metadata = context.broker.metadata();
     let name = asked.0.or_else(|| Some(&*metadata.topic_by_id(asked.1)?.name));
+    name.map_or(Ok(()), |name| context.access.check_topic(Need::Manage, name))?;
+    repeated.check(&asked)?;
     let lost = context.broker.queues.topic_losses(name.unwrap_or_default()).await;
     let mut deleted = Default::default();
     let deleting = changes.make(|metadata, _| {
@@ -64,6 +64,8 @@ async fn delete(
                 .ok_or_else(|| ErrorCode::UnknownTopicId.because("no topic has this id")),
             _ => Err(ErrorCode::InvalidRequest.because("give either a topic's name or its id")),
         }?;
+        // An id that was unknown above may be known by now.
+        context.access.check_topic(Need::Manage, &topic.name)?;
         deleted = (topic.name.to_string(), topic.id);
         metadata.plan_topic_deletion(topic, lost)
     });

@@ -1,7 +1,7 @@
 //! How the APIs about settings name a resource, and where a value comes from.
 
 use guichet_cluster::settings::{Resource, Scope, Source};
-use guichet_cluster::{Metadata, check_group_id};
+use guichet_cluster::{Command, Metadata, check_group_id};
 use guichet_model::{BrokerId, ErrorCode, Refusal};
 
 use crate::Access;
@@ -24,9 +24,39 @@ pub fn check_may_describe(access: &Access, kind: i8, name: &str) -> Result<(), R
 pub fn check_may_alter(access: &Access, kind: i8, name: &str) -> Result<(), Refusal> {
     match kind {
         TOPIC => access.check_topic(Need::Manage, name),
-        GROUP => access.check_manages_groups(),
+        GROUP => access.check_manages_group(name),
         _ => access.check_manages_cluster(),
     }
+}
+
+/// What `create` does not allow even on the user's own topics and groups.
+pub fn check_change(
+    access: &Access,
+    metadata: &Metadata,
+    resource: Resource<'_>,
+    change: &Command,
+) -> Result<(), Refusal> {
+    if access.rights().admin {
+        return Ok(());
+    }
+    let declared = match resource {
+        Resource::Topic(name) => {
+            metadata.topic(name).and_then(|it| Some(("Topic", it.owner.as_ref()?)))
+        }
+        Resource::Group(id) => {
+            metadata.group(id).and_then(|it| Some(("ShareGroup", it.owner.as_ref()?)))
+        }
+        Resource::Cluster | Resource::Broker => return access.check_manages_cluster(),
+    };
+    if let Some((kind, owner)) = declared {
+        let cause = format!("this is declared by {}: edit that {kind} resource", owner.name);
+        return Err(ErrorCode::PolicyViolation.because(cause));
+    }
+    let Resource::Group(id) = resource else { return Ok(()) };
+    // The outcome counts, since removing a setting can bring a default into force.
+    let mut changed = metadata.clone();
+    changed.apply(metadata.index() + 1, change.clone())?;
+    access.check_dead_letters(&changed, id)
 }
 
 pub fn resource<'a>(metadata: &Metadata, kind: i8, name: &'a str) -> Result<Resource<'a>, Refusal> {

@@ -19,8 +19,8 @@ use crate::access::{NOT_ASKED, Need};
 use crate::convert::{Outcome, text, topic_uuid};
 use crate::{Access, Context};
 
-fn operations(context: &Context, asked: bool) -> i32 {
-    if asked { context.access.group_operations() } else { NOT_ASKED }
+fn operations(context: &Context, group: &str, asked: bool) -> i32 {
+    if asked { context.access.group_operations(group) } else { NOT_ASKED }
 }
 
 /// What a description of one group may show of topics.
@@ -61,7 +61,7 @@ pub(crate) async fn classic(
     request: DescribeGroupsRequestData,
 ) -> DescribeGroupsResponseData {
     let (context, version) = (&context, context.version);
-    let authorized_operations = operations(context, request.include_authorized_operations);
+    let wants_operations = request.include_authorized_operations;
     let describe = |group_id: KafkaString| async move {
         let id = group_id.as_str();
         let mut group = classic_reply::DescribedGroup::default();
@@ -87,7 +87,7 @@ pub(crate) async fn classic(
             }
         }
         if group.error_code == 0 {
-            group.authorized_operations = authorized_operations;
+            group.authorized_operations = operations(context, id, wants_operations);
         }
         classic_reply::DescribedGroup { group_id, ..group }
     };
@@ -119,7 +119,7 @@ pub(crate) async fn consumer(
     request: ConsumerGroupDescribeRequestData,
 ) -> ConsumerGroupDescribeResponseData {
     let context = &context;
-    let authorized_operations = operations(context, request.include_authorized_operations);
+    let wants_operations = request.include_authorized_operations;
     let describe = |group_id: KafkaString| async move {
         let id = group_id.as_str();
         let found =
@@ -134,7 +134,7 @@ pub(crate) async fn consumer(
                 assignment_epoch: found.assignment_epoch,
                 assignor_name: text(found.assignor.name()),
                 members: found.members.into_iter().map(|m| consumer_member(m, &sight)).collect(),
-                authorized_operations,
+                authorized_operations: operations(context, id, wants_operations),
                 ..Default::default()
             },
             Err(refusal) => consumer_reply::DescribedGroup {
@@ -186,7 +186,7 @@ pub(crate) async fn share(
 ) -> ShareGroupDescribeResponseData {
     let context = &context;
     context.broker.cluster.catch_up().await;
-    let authorized_operations = operations(context, request.include_authorized_operations);
+    let wants_operations = request.include_authorized_operations;
     let describe = |group_id: KafkaString| async move {
         let id = group_id.as_str();
         let found =
@@ -203,7 +203,7 @@ pub(crate) async fn share(
                 assignment_epoch: found.epoch,
                 assignor_name: text("simple"),
                 members: found.members.into_iter().map(|m| share_member(m, &sight)).collect(),
-                authorized_operations,
+                authorized_operations: operations(context, id, wants_operations),
                 ..Default::default()
             },
             Err(refusal) => share_reply::DescribedGroup {

@@ -50,7 +50,7 @@ pub(crate) async fn delete(
     let Context { broker, access, .. } = &context;
     broker.cluster.catch_up().await;
     let delete = |group_id: KafkaString| async move {
-        let error_code = match access.check_manages_groups() {
+        let error_code = match access.check_manages_group(group_id.as_str()) {
             Ok(()) => broker.groups.delete_group(group_id.as_str()).await.error_code(),
             denied => denied.error_code(),
         };

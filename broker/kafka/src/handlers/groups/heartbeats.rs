@@ -38,7 +38,10 @@ pub(crate) async fn share(
     };
     let id = request.group_id.as_str();
     let heard = async {
-        check_rights(&context, id, &request.subscribed_topic_names)?;
+        context.access.check_group(id)?;
+        for topic in heartbeat.topic_names.iter().flatten() {
+            context.access.check_queue(&context.broker.metadata(), id, topic)?;
+        }
         context.broker.groups.share_group_heartbeat(id, &heartbeat).await
     };
     match heard.await {

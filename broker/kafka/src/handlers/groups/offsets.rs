@@ -121,7 +121,7 @@ pub(crate) async fn delete(
     context: Context,
     request: OffsetDeleteRequestData,
 ) -> OffsetDeleteResponseData {
-    if let Err(refusal) = context.access.check_manages_groups() {
+    if let Err(refusal) = context.access.check_manages_group(request.group_id.as_str()) {
         return OffsetDeleteResponseData { error_code: refusal.error_code(), ..Default::default() };
     }
     let located = locate_all(&context, |metadata| {

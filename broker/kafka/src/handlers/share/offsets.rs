@@ -25,6 +25,11 @@ fn uuid_of(metadata: &Metadata, name: &KafkaString) -> KafkaUuid {
     topic_uuid(metadata.topic(name.as_str()).map(|topic| topic.id).unwrap_or_default())
 }
 
+fn visible_uuid(context: &Context, metadata: &Metadata, name: &KafkaString) -> KafkaUuid {
+    let is_visible = context.access.allows(Need::Describe, name.as_str());
+    if is_visible { uuid_of(metadata, name) } else { KafkaUuid::default() }
+}
+
 /// A group that is named twice is answered once.
 pub(crate) async fn describe(
     context: Context,
@@ -129,14 +134,14 @@ pub(crate) async fn alter(
 ) -> AlterShareGroupOffsetsResponseData {
     let (broker, group) = (&context.broker, request.group_id.as_str());
     let prepared = async {
-        context.access.check_manages_groups()?;
+        context.access.check_manages_group(group)?;
         broker.groups.check_share_group(group, ShareGroupCheck::EmptyOrNew).await?;
         let metadata = broker.cluster.sync_metadata().await?;
         let named = request.topics.iter().filter(|topic| {
             let named = Named::ByName(&topic.topic_name);
-            let exists =
-                |index| named.find(&metadata, index, &context.access, Need::Manage).is_ok();
-            topic.partitions.iter().any(|it| exists(it.partition_index))
+            let exists = |index| named.find(&metadata, index, &context.access, Need::Read).is_ok();
+            context.access.check_queue(&metadata, group, topic.topic_name.as_str()).is_ok()
+                && topic.partitions.iter().any(|it| exists(it.partition_index))
         });
         let ids = named.filter_map(|topic| Some(metadata.topic(topic.topic_name.as_str())?.id));
         let command = Command::track_topics(group, ids, broker.process.now().unix_ms);
@@ -154,11 +159,13 @@ pub(crate) async fn alter(
     for topic in &request.topics {
         let asked: Vec<_> =
             topic.partitions.iter().map(|it| (it.partition_index, it.start_offset)).collect();
+        let (name, metadata) = (&topic.topic_name, broker.metadata());
+        let allowed = context.access.check_queue(&metadata, group, name.as_str());
         let resets = stream::iter(asked)
-            .map(|(index, offset)| reset(broker, group, &topic.topic_name, index, offset));
+            .map(|(index, offset)| reset(broker, allowed.clone(), group, name, index, offset));
         responses.push(AlterShareGroupOffsetsResponseTopic {
             topic_name: topic.topic_name.clone(),
-            topic_id: uuid_of(&broker.metadata(), &topic.topic_name),
+            topic_id: visible_uuid(&context, &metadata, name),
             partitions: resets.buffered(CONCURRENT_RESETS).collect().await,
             ..Default::default()
         });
@@ -168,12 +175,16 @@ pub(crate) async fn alter(
 
 async fn reset(
     broker: &Broker,
+    allowed: Result<(), Refusal>,
     group: &str,
     topic: &KafkaString,
     partition_index: i32,
     offset: Offset,
 ) -> AlterShareGroupOffsetsResponsePartition {
-    let outcome = broker.queues.seek(group, topic.as_str(), partition_index, offset).await;
+    let outcome = match allowed {
+        Ok(()) => broker.queues.seek(group, topic.as_str(), partition_index, offset).await,
+        denied => denied,
+    };
     let (error_code, error_message) = (outcome.error_code(), outcome.error_message());
     AlterShareGroupOffsetsResponsePartition {
         partition_index,
@@ -189,10 +200,11 @@ pub(crate) async fn delete(
 ) -> DeleteShareGroupOffsetsResponseData {
     let (broker, group) = (&context.broker, request.group_id.as_str());
     let deleted = async {
-        context.access.check_manages_groups()?;
+        context.access.check_manages_group(group)?;
         broker.groups.check_share_group(group, ShareGroupCheck::Empty).await?;
         let metadata = broker.cluster.sync_metadata().await?;
         let tracked = |name: &KafkaString| {
+            context.access.check_topic(Need::Consume(group), name.as_str())?;
             let unknown = |why| ErrorCode::UnknownTopicOrPartition.because(why);
             let id = metadata.topic(name.as_str()).ok_or_else(|| unknown("no such topic"))?.id;
             metadata.check_group_deletion(group, Some(name.as_str()))?;
@@ -209,7 +221,7 @@ pub(crate) async fn delete(
         let responses = request.topics.iter().zip(outcomes).map(|(topic, outcome)| {
             DeleteShareGroupOffsetsResponseTopic {
                 topic_name: topic.topic_name.clone(),
-                topic_id: uuid_of(&metadata, &topic.topic_name),
+                topic_id: visible_uuid(&context, &metadata, &topic.topic_name),
                 error_code: outcome.error_code(),
                 error_message: outcome.error_message(),
                 ..Default::default()

@@ -72,7 +72,7 @@ async fn denied_topics(
     }
     let deny = |&TopicPartition { topic, .. }| {
         let checked = match metadata.topic_by_id(topic) {
-            Some(it) => context.access.check_topic(Need::Consume(&request.worker.group), &it.name),
+            Some(it) => context.access.check_queue(&metadata, &request.worker.group, &it.name),
             None => Err(ErrorCode::UnknownTopicId.because("no topic has this id")),
         };
         Some((topic, checked.err()?))

@@ -20,6 +20,8 @@ async fn every_advertised_version_checks_its_right() {
     broker.user("neighbour", Grants::of(&["other"], &[("other", "other")])).await;
     broker.user("any-group", Grants::of(&["*"], &[("*", "other"), ("other", "*")])).await;
     broker.user("worker", Grants::of(&["*"], &[("*", "*")])).await;
+    let elsewhere = &["other*"];
+    broker.user("creator", data!(Grants { create: elsewhere, transactional_ids: elsewhere })).await;
     broker.user("admin", data!(Grants { admin: true })).await;
     walk(&broker, true).await;
 }
@@ -27,8 +29,8 @@ async fn every_advertised_version_checks_its_right() {
 /// The user who may just send it, and those who may not with the code that each gets.
 pub(super) fn users_of(key: ApiKey) -> (&'static str, Vec<(&'static str, ErrorCode)>) {
     use ApiKey::*;
-    let outsiders = |code| vec![("nobody", code), ("neighbour", code)];
-    let admin = |code| ("admin", vec![("nobody", code), ("worker", code)]);
+    let outsiders = |code| vec![("nobody", code), ("neighbour", code), ("creator", code)];
+    let admin = |code| ("admin", vec![("nobody", code), ("worker", code), ("creator", code)]);
     match key {
         ApiVersions | SaslHandshake | SaslAuthenticate | DescribeCluster => ("nobody", vec![]),
         // It leaves out what the user may not see.
