@@ -45,7 +45,7 @@ spec:
             properties:
               admin:
                 default: false
-                description: Grants everything. Nobody else may create, alter or delete a topic or a group.
+                description: Grants everything. Nobody else may place replicas or administer the cluster.
                 type: boolean
               clusterRef:
                 description: The BrokerCluster, in the same namespace. It cannot be changed.
@@ -86,6 +86,17 @@ spec:
                   type: object
                 maxItems: 100
                 type: array
+              create:
+                description: |-
+                  The topics and groups that it may create, use, alter and delete. A trailing * matches a
+                  prefix. It needs feature level 2.
+                items:
+                  maxLength: 255
+                  pattern: ^([^\x00-\x20\x7f*]([^\x00-\x1f\x7f*]*[^\x00-\x20\x7f*])?\*?|\*)$
+                  type: string
+                maxItems: 100
+                nullable: true
+                type: array
               produce:
                 default: []
                 description: The topics that it may write to. A trailing * matches a prefix.
@@ -94,6 +105,17 @@ spec:
                   pattern: ^([-a-zA-Z0-9_.]+\*?|\*)$
                   type: string
                 maxItems: 100
+                type: array
+              transactionalIds:
+                description: |-
+                  The transactional ids that its producers may use. A trailing * matches a prefix. It needs
+                  feature level 2.
+                items:
+                  maxLength: 255
+                  pattern: ^([^\x00-\x20\x7f*]([^\x00-\x1f\x7f*]*[^\x00-\x20\x7f*])?\*?|\*)$
+                  type: string
+                maxItems: 100
+                nullable: true
                 type: array
             required:
             - clusterRef
