@@ -173,7 +173,8 @@ public final class Cutover {
         return theirs.next() == null;
     }
 
-    private static boolean same(ConsumerRecord<byte[], byte[]> a, ConsumerRecord<byte[], byte[]> b) {
+    private static boolean same(
+            ConsumerRecord<byte[], byte[]> a, ConsumerRecord<byte[], byte[]> b) {
         return b != null
                 && a.timestamp() == b.timestamp()
                 && Arrays.equals(a.key(), b.key())

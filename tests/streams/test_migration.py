@@ -264,7 +264,7 @@ def test_the_guide(old, secured, tmp_path):
     secured.apply(*resources("Topic", "ShareGroup"))
     terminal = Terminal(tmp_path, old.bootstrap, secured, login)
     with terminal.running(start_mirror):
-        new.topic("payments", 2)
+        wait.until("MirrorMaker to make a topic", lambda: "payments" in topics(new), every=1)
         write_orders(old, 300, 100)
         payments.write("d")
         payments.begin("late")
@@ -281,6 +281,7 @@ def test_the_guide(old, secured, tmp_path):
             lambda: [[record.value for record in new.read("payments", n)] for n in (0, 1)],
             paid,
             every=0.5,
+            ignoring=UNSETTLED,
         )
         for partition in [("orders", 0), ("orders", 1), ("customers", 0)]:
             await_copy(old, new, *partition)
