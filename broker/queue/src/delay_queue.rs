@@ -29,8 +29,9 @@ impl DelayQueue {
         self.has_postponed
     }
 
+    /// None while a page is being read, which may have the earliest.
     pub fn next_due_ms(&self) -> Option<i64> {
-        self.timers.next_due_ms()
+        self.timers.next_due_ms().filter(|_| !self.timers.is_loading())
     }
 
     /// Neighbours that come one after the other are taken in together.
@@ -63,6 +64,7 @@ impl DelayQueue {
 
     /// Takes out the records of one entry that is due, and returns those that are not blocked.
     pub fn pop_due(&mut self, unix_ms: i64, pages: &mut Pages) -> Option<(Vec<Offsets>, Lane)> {
+        self.next_due_ms()?;
         self.timers.pop_due(unix_ms, pages).map(|entry| self.take(entry))
     }
 

@@ -76,7 +76,7 @@ impl Dispatcher {
 
     /// About the records that would go out next, in the order of their turns.
     pub fn upcoming(&self, records: u64) -> Vec<Offsets> {
-        self.ready.upcoming(records)
+        self.ready.upcoming(records, &self.pages)
     }
 
     pub fn acquire(

@@ -3,6 +3,7 @@
 use guichet_model::Now;
 
 use super::{Dispatcher, STEPS_PER_CALL, open_in_log, without};
+use crate::open::Tries;
 use crate::paged::Waiting;
 use crate::ranges::RangeMap;
 use crate::{Lane, Ledger, Offsets};
@@ -27,6 +28,10 @@ impl Dispatcher {
                     due_ms if due_ms > now.unix_ms => {
                         self.delay_queue
                             .extend(&[Waiting::new(part, due_ms, lane)], &mut self.pages);
+                    }
+                    // A retry goes by its offset, and so before the newer records.
+                    1.. if tries == Tries::default() => {
+                        self.ready.insert_due(part, lane, &mut self.pages);
                     }
                     _ => self.ready.insert(part, lane, &mut self.pages),
                 }
@@ -71,12 +76,14 @@ impl Dispatcher {
         for _ in 0..STEPS_PER_CALL {
             let Self { delay_queue, pages, .. } = self;
             let due = delay_queue.pop_due(now.unix_ms, pages);
+            // A time that is over, and not 0, keeps the records in the order of their timers.
+            let due_ms = if due.is_some() { now.unix_ms } else { 0 };
             let Some((runs, lane)) =
                 due.or_else(|| resumes.then(|| delay_queue.pop_postponed(pages))?)
             else {
                 return;
             };
-            runs.into_iter().for_each(|run| self.schedule(ledger, run, 0, lane, now));
+            runs.into_iter().for_each(|run| self.schedule(ledger, run, due_ms, lane, now));
         }
         self.has_more_to_do = true;
     }

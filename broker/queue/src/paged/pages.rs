@@ -139,6 +139,10 @@ impl Pages {
         }
     }
 
+    pub(super) fn peek(&self, id: PageId) -> Option<&[u8]> {
+        self.near.get(&id).or_else(|| self.spare.get(&id)).map(|page| &page[..])
+    }
+
     /// Frees the page, if it is in memory.
     pub(super) fn take(&mut self, id: PageId) -> Option<Bytes> {
         self.want(id);

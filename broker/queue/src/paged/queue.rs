@@ -1,6 +1,8 @@
 use std::collections::VecDeque;
 
 use super::{PAGE_BYTES, PageId, Pages, Waiting};
+use crate::Offsets;
+use crate::offset_set::OffsetSet;
 
 /// First in, first out. It keeps its first and last page, and gives those between to [`Pages`], so it
 /// must be [cleared](Self::clear) before it is dropped.
@@ -26,8 +28,22 @@ pub enum First<T> {
     Empty,
 }
 
+impl<T> First<T> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> First<U> {
+        match self {
+            Self::Is(first) => First::Is(change(first)),
+            Self::Loading => First::Loading,
+            Self::Empty => First::Empty,
+        }
+    }
+}
+
 fn has_room(page: &[u8]) -> bool {
     page.len() + Waiting::MAX_BYTES <= PAGE_BYTES
+}
+
+fn entries(mut page: &[u8]) -> impl Iterator<Item = Waiting> {
+    std::iter::from_fn(move || Waiting::decode(&mut page))
 }
 
 impl PagedQueue {
@@ -81,6 +97,20 @@ impl PagedQueue {
         self.in_front().next().map_or(First::Empty, First::Is)
     }
 
+    /// The first records that are in `set`. Drops the entries before theirs.
+    pub fn first_within(&mut self, set: &OffsetSet, pages: &mut Pages) -> First<Offsets> {
+        loop {
+            match self.first(pages) {
+                First::Is(entry) => match set.first_within(entry.offsets()) {
+                    Some(run) => return First::Is(run),
+                    None => self.pop(),
+                },
+                First::Loading => return First::Loading,
+                First::Empty => return First::Empty,
+            }
+        }
+    }
+
     /// Drops the entry that [`first`](Self::first) has just given.
     pub fn pop(&mut self) {
         let mut unread = &self.front[self.taken..];
@@ -90,8 +120,15 @@ impl PagedQueue {
 
     /// What is left of the first page.
     pub fn in_front(&self) -> impl Iterator<Item = Waiting> {
-        let mut unread = &self.front[self.taken..];
-        std::iter::from_fn(move || Waiting::decode(&mut unread))
+        entries(&self.front[self.taken..])
+    }
+
+    /// The entries up to the first page that is not at hand.
+    pub fn in_memory<'a>(&'a self, pages: &'a Pages) -> impl Iterator<Item = Waiting> {
+        let later = self.rest.iter().flat_map(|rest| {
+            rest.pages.iter().map(|&id| pages.peek(id)).chain([Some(&rest.back[..])])
+        });
+        self.in_front().chain(later.map_while(|page| page).flat_map(entries))
     }
 
     pub fn clear(&mut self, pages: &mut Pages) {

@@ -35,8 +35,12 @@ impl Timers {
         self.recent.peek().map(|it| it.0.time_ms).into_iter().chain(in_runs).min()
     }
 
+    pub fn is_loading(&self) -> bool {
+        !self.loading.is_empty()
+    }
+
     pub fn may_have_due(&self, unix_ms: i64) -> bool {
-        !self.loading.is_empty() || self.next_due_ms().is_some_and(|time_ms| time_ms <= unix_ms)
+        self.is_loading() || self.next_due_ms().is_some_and(|time_ms| time_ms <= unix_ms)
     }
 
     pub fn push(&mut self, entry: Waiting) {
@@ -74,7 +78,7 @@ impl Timers {
             self.recent = entries.into();
             return;
         };
-        entries.sort_unstable_by_key(|it| it.0.time_ms);
+        entries.sort_unstable_by_key(|it| (it.0.time_ms, it.0.offsets().start));
         let mut run = Run { entries: PagedQueue::default(), count: entries.len(), bounds };
         entries.into_iter().for_each(|Reverse(entry)| run.entries.push(entry, pages));
         run.entries.close_page(pages);

@@ -1,12 +1,16 @@
-//! The records that may go out, and which goes next: by priority, then the tenants in turn, then offset.
+//! The records that may go out, and which goes next: by priority, then the tenants in turn, then offset
+//! or due time.
 
+mod due_order;
 mod quiet_streak;
+mod shared_lane;
 mod tenant_lane;
 mod tenants;
 
 use guichet_model::Offset;
 
 use self::quiet_streak::QuietStreak;
+use self::shared_lane::SharedLane;
 use self::tenants::Tenants;
 use crate::offset_set::OffsetSet;
 use crate::paged::{First, Pages};
@@ -43,8 +47,7 @@ pub struct Ready {
 #[derive(Debug, Default)]
 struct Level {
     priority: u8,
-    /// The records without a tenant, which need no order but their offsets.
-    shared: OffsetSet,
+    shared: SharedLane,
     /// Only while it has records.
     tenants: Option<Box<Tenants>>,
     streak: QuietStreak,
@@ -54,7 +57,7 @@ struct Level {
 
 impl Level {
     fn sets(&self) -> impl Iterator<Item = &OffsetSet> {
-        [&self.shared].into_iter().chain(self.tenants.as_ref().map(|it| it.records()))
+        self.shared.sets().into_iter().chain(self.tenants.as_ref().map(|it| it.records()))
     }
 
     fn is_empty(&self) -> bool {
@@ -75,7 +78,7 @@ impl Level {
             tenants.clear(pages);
         }
         if removed < width(&offsets) {
-            self.shared.remove(offsets);
+            self.shared.remove(offsets, pages);
         }
     }
 }
@@ -113,6 +116,15 @@ impl Ready {
     }
 
     pub fn insert(&mut self, offsets: Offsets, lane: Lane, pages: &mut Pages) {
+        self.push(offsets, lane, false, pages);
+    }
+
+    /// For records whose delay has just ended. They keep the order in which they come here.
+    pub fn insert_due(&mut self, offsets: Offsets, lane: Lane, pages: &mut Pages) {
+        self.push(offsets, lane, true, pages);
+    }
+
+    fn push(&mut self, offsets: Offsets, lane: Lane, fell_due: bool, pages: &mut Pages) {
         let has_room = lane.tenant.is_some() && !self.has_too_many_tenants();
         let at = self.levels.partition_point(|level| level.priority > lane.priority);
         if self.levels.get(at).is_none_or(|level| level.priority != lane.priority) {
@@ -121,8 +133,10 @@ impl Ready {
         let Level { shared, tenants, .. } = &mut self.levels[at];
         match lane.tenant.filter(|it| has_room || tenants.as_ref().is_some_and(|all| all.has(*it)))
         {
-            Some(tenant) => tenants.get_or_insert_default().insert(offsets, tenant, pages),
-            None => shared.insert(offsets),
+            Some(tenant) => {
+                tenants.get_or_insert_default().insert(offsets, tenant, fell_due, pages)
+            }
+            None => shared.push(offsets, fell_due, pages),
         }
     }
 
@@ -133,11 +147,11 @@ impl Ready {
         };
         match &mut level.tenants {
             Some(tenants) => {
-                tenants.next(level.priority, &level.shared, level.streak, wanted, pages)
+                tenants.next(level.priority, &mut level.shared, level.streak, wanted, pages)
             }
-            None => level.shared.ranges().next().map_or(First::Empty, |offsets| {
+            None => level.shared.first(pages).map(|offsets| {
                 let lane = Lane { priority: level.priority, tenant: None };
-                First::Is(Turn { offsets, lane, urgency: level.urgency(), share: u64::MAX })
+                Turn { offsets, lane, urgency: level.urgency(), share: u64::MAX }
             }),
         }
     }
@@ -158,7 +172,7 @@ impl Ready {
     pub fn remove_from(&mut self, lane: Lane, offsets: Offsets, pages: &mut Pages) {
         match self.level(lane) {
             Some(level) if lane.tenant.is_some() => level.remove(offsets, lane.tenant, pages),
-            Some(level) => _ = level.shared.remove(offsets),
+            Some(level) => level.shared.remove(offsets, pages),
             None => {}
         }
     }
@@ -169,12 +183,12 @@ impl Ready {
     }
 
     /// About the next records, in the order of their turns.
-    pub fn upcoming(&self, records: u64) -> Vec<Offsets> {
+    pub fn upcoming(&self, records: u64, pages: &Pages) -> Vec<Offsets> {
         let (mut found, mut left) = (Vec::new(), records);
         for level in &self.levels {
             let runs = match &level.tenants {
-                Some(tenants) => tenants.upcoming(&level.shared, level.streak, left),
-                None => first_records(level.shared.ranges(), left).collect(),
+                Some(tenants) => tenants.upcoming(&level.shared, level.streak, left, pages),
+                None => first_records(level.shared.upcoming(pages), left).collect(),
             };
             left -= runs.iter().map(width).sum::<u64>();
             found.extend(runs);

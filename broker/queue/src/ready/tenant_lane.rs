@@ -1,5 +1,6 @@
 use guichet_model::Offset;
 
+use super::due_order::{DueOrder, first_of_both, in_turn};
 use crate::offset_set::OffsetSet;
 use crate::paged::{First, PagedQueue, Pages, Waiting};
 use crate::{Lane, Offsets, width};
@@ -19,6 +20,7 @@ pub(super) struct TenantLane {
     reached: Offset,
     /// Those below it, such as retries. They go first.
     earlier: PagedQueue,
+    due: DueOrder,
 }
 
 impl TenantLane {
@@ -26,10 +28,13 @@ impl TenantLane {
         Self { serial, reached, ..Self::default() }
     }
 
-    pub fn push(&mut self, offsets: Offsets, pages: &mut Pages) {
+    pub fn push(&mut self, offsets: Offsets, fell_due: bool, pages: &mut Pages) {
         self.received += width(&offsets);
         self.records += width(&offsets);
         self.sample = self.sample.max(offsets.end - 1);
+        if fell_due {
+            return self.due.push(offsets, pages);
+        }
         let queue =
             if offsets.start < self.reached { &mut self.earlier } else { &mut self.backlog };
         queue.push(Waiting::new(offsets, 0, Lane::PLAIN), pages);
@@ -37,37 +42,31 @@ impl TenantLane {
 
     /// Drops the entries before it, which have no record in `ready`.
     pub fn first(&mut self, ready: &OffsetSet, pages: &mut Pages) -> First<Offsets> {
-        let in_backlog = first_ready(&mut self.backlog, ready, pages);
+        let in_backlog = self.backlog.first_within(ready, pages);
         if let First::Is(run) = &in_backlog {
             self.reached = self.reached.max(run.start);
         }
-        match first_ready(&mut self.earlier, ready, pages) {
+        let other = match self.earlier.first_within(ready, pages) {
             First::Empty => in_backlog,
             earlier => earlier,
-        }
+        };
+        first_of_both(self.due.first(ready, pages), other)
     }
 
     /// As far as it is in memory.
-    pub fn upcoming(&self, ready: &OffsetSet) -> impl Iterator<Item = Offsets> {
-        let entries = self.earlier.in_front().chain(self.backlog.in_front());
-        entries.flat_map(|entry| ready.within(entry.offsets()))
+    pub fn upcoming<'a>(
+        &'a self,
+        ready: &'a OffsetSet,
+        pages: &'a Pages,
+    ) -> impl Iterator<Item = Offsets> {
+        let entries = self.earlier.in_memory(pages).chain(self.backlog.in_memory(pages));
+        let others = entries.flat_map(|entry| ready.within(entry.offsets()));
+        in_turn(self.due.upcoming(ready, pages), others)
     }
 
     pub fn clear(mut self, pages: &mut Pages) {
         self.backlog.clear(pages);
         self.earlier.clear(pages);
-    }
-}
-
-fn first_ready(queue: &mut PagedQueue, ready: &OffsetSet, pages: &mut Pages) -> First<Offsets> {
-    loop {
-        match queue.first(pages) {
-            First::Is(entry) => match ready.first_within(entry.offsets()) {
-                Some(run) => return First::Is(run),
-                None => queue.pop(),
-            },
-            First::Loading => return First::Loading,
-            First::Empty => return First::Empty,
-        }
+        self.due.clear(pages);
     }
 }

@@ -5,6 +5,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::quiet_streak::QuietStreak;
+use super::shared_lane::SharedLane;
 use super::tenant_lane::TenantLane;
 use super::{TenantCount, Turn, first_records};
 use crate::offset_set::OffsetSet;
@@ -79,11 +80,17 @@ impl Tenants {
         })
     }
 
-    pub fn is_quiet_next(&self, shared: &OffsetSet, streak: QuietStreak) -> bool {
-        streak.may_go_on() && (self.quiet_lanes > 0 || is_quiet(shared.offset_count()))
+    pub fn is_quiet_next(&self, shared: &SharedLane, streak: QuietStreak) -> bool {
+        streak.may_go_on() && (self.quiet_lanes > 0 || is_quiet(shared.record_count()))
     }
 
-    pub fn insert(&mut self, offsets: Offsets, tenant: TenantHash, pages: &mut Pages) {
+    pub fn insert(
+        &mut self,
+        offsets: Offsets,
+        tenant: TenantHash,
+        fell_due: bool,
+        pages: &mut Pages,
+    ) {
         self.records.insert(offsets.clone());
         let lane = self.lanes.entry(tenant).or_insert_with(|| {
             self.last_serial += 1;
@@ -91,7 +98,7 @@ impl Tenants {
             TenantLane::new(self.last_serial, offsets.start)
         });
         self.quiet_lanes -= usize::from(is_quiet(lane.received));
-        lane.push(offsets, pages);
+        lane.push(offsets, fell_due, pages);
         if is_quiet(lane.received) {
             self.quiet_lanes += 1;
             self.quiet[lane.received as usize - 1].push_back((Some(tenant), lane.serial));
@@ -125,7 +132,7 @@ impl Tenants {
     pub fn next(
         &mut self,
         priority: u8,
-        shared: &OffsetSet,
+        shared: &mut SharedLane,
         streak: QuietStreak,
         wanted: u64,
         pages: &mut Pages,
@@ -133,13 +140,13 @@ impl Tenants {
         while !self.lanes.is_empty() {
             let urgency = Urgency { priority, is_quiet: self.is_quiet_next(shared, streak) };
             let tenant = match urgency.is_quiet {
-                true if is_quiet(shared.offset_count()) => None,
+                true if is_quiet(shared.record_count()) => None,
                 true => self.first_quiet(),
                 false => self.first_in_ring(shared),
             };
             let first = match tenant {
                 Some(tenant) => self.first_of(tenant, pages),
-                None => shared.ranges().next().map_or(First::Empty, First::Is),
+                None => shared.first(pages),
             };
             let run = match first {
                 First::Is(run) => run,
@@ -167,11 +174,17 @@ impl Tenants {
         }
     }
 
-    pub fn upcoming(&self, shared: &OffsetSet, streak: QuietStreak, records: u64) -> Vec<Offsets> {
+    pub fn upcoming(
+        &self,
+        shared: &SharedLane,
+        streak: QuietStreak,
+        records: u64,
+        pages: &Pages,
+    ) -> Vec<Offsets> {
         let quiet = self.quiet.iter().zip(1..).filter(|_| self.is_quiet_next(shared, streak));
         let quiet = quiet
             .flat_map(|(places, n)| places.iter().filter(move |it| fits(&self.lanes, it, Some(n))));
-        let shared_first = is_quiet(shared.offset_count()).then_some(&(None, 0));
+        let shared_first = is_quiet(shared.record_count()).then_some(&(None, 0));
         let ring = self.ring.iter().filter(|place| fits(&self.lanes, place, None));
         let share = self.share(shared, records);
         let (mut found, mut seen, mut left) = (Vec::new(), OffsetSet::default(), records);
@@ -183,9 +196,10 @@ impl Tenants {
             }
             let runs: Vec<_> = match tenant {
                 Some(it) => {
-                    first_records(self.lanes[it].upcoming(&self.records), share.min(left)).collect()
+                    first_records(self.lanes[it].upcoming(&self.records, pages), share.min(left))
+                        .collect()
                 }
-                None => first_records(shared.ranges(), share.min(left)).collect(),
+                None => first_records(shared.upcoming(pages), share.min(left)).collect(),
             };
             for run in runs {
                 if !seen.contains(run.start) {
@@ -202,7 +216,7 @@ impl Tenants {
         self.lanes.into_values().for_each(|lane| lane.clear(pages));
     }
 
-    fn share(&self, shared: &OffsetSet, wanted: u64) -> u64 {
+    fn share(&self, shared: &SharedLane, wanted: u64) -> u64 {
         (wanted / (self.lanes.len() as u64 + u64::from(!shared.is_empty())).max(1)).max(1)
     }
 
@@ -212,7 +226,7 @@ impl Tenants {
     }
 
     /// There must be some lane.
-    fn first_in_ring(&mut self, shared: &OffsetSet) -> Option<TenantHash> {
+    fn first_in_ring(&mut self, shared: &SharedLane) -> Option<TenantHash> {
         loop {
             match self.ring[0] {
                 (None, _) if shared.is_empty() => self.end_turn(),

@@ -67,6 +67,49 @@ fn scattered_times_go_to_disk_and_come_back_on_time_through_a_failover() {
 }
 
 #[test]
+fn a_queue_that_is_behind_hands_out_its_jobs_in_the_order_in_which_they_fell_due() {
+    for tenant in [None, Some(1)] {
+        let mut rig = Rig::new(Policy::default());
+        let now_ms = rig.now.unix_ms;
+        produce_deep(&mut rig, |n| Job { due_ms: now_ms + due_after_ms(n), ..job(4, tenant) });
+        rig.wait(DEPTH as u64);
+        rig.finish();
+        assert_eq!(rig.state_counts().available, DEPTH as u64);
+        let times =
+            |runs: Vec<Offsets>| Vec::from_iter(runs.into_iter().flatten().map(due_after_ms));
+        assert!(times(rig.dispatcher.upcoming(400)).into_iter().eq(1..=400));
+        let mut done = 0;
+        while done < DEPTH {
+            let runs = Vec::from_iter(rig.fetch("w", 500).into_iter().map(|it| it.0));
+            let verdicts = Vec::from_iter(runs.iter().map(|run| (run.clone(), Accept)));
+            let mut times = times(runs);
+            times.sort_unstable();
+            let count = times.len().max(1) as i64;
+            assert!(times.into_iter().eq(done + 1..=done + count), "{tenant:?} after {done}");
+            done += count;
+            rig.acknowledge("w", &verdicts).unwrap();
+            rig.finish();
+        }
+        assert!(!rig.dispatcher.has_page_file());
+    }
+}
+
+#[test]
+fn a_job_that_fell_due_passes_no_earlier_plain_one_and_holds_up_no_retry() {
+    let backoff = Backoff { initial_ms: 2_000, multiplier: 1.0, max_ms: 2_000 };
+    for tenant in [None, Some(1)] {
+        let mut rig = Rig::new(Policy { backoff, ..Policy::default() });
+        let plain = job(4, tenant);
+        let due = |after_ms| Job { due_ms: rig.now.unix_ms + after_ms, ..plain };
+        rig.produce(&[plain, plain, due(900), due(500), plain]);
+        rig.fetch("w", 1);
+        rig.settle("w", 0..1, Release);
+        rig.wait(3_000);
+        assert_eq!([(); 5].map(|()| rig.fetch("w", 1)[0].0.start), [0, 1, 3, 2, 4]);
+    }
+}
+
+#[test]
 fn lost_pages_are_made_again_from_the_log() {
     let mut rig = Rig::new(Policy::default());
     scattered(&mut rig);

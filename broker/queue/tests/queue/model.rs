@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use guichet_queue::{Policy, StateCounts, Totals, Verdict};
+use guichet_queue::{Lane, Policy, StateCounts, Totals, Verdict};
 
 use crate::rig::Job;
 
@@ -34,6 +34,10 @@ pub struct Record {
     /// The holder and the deadline.
     pub lock: Option<(String, i64)>,
     pub committing: bool,
+    /// Its time, if this leader saw its delay end and it has been ready ever since.
+    pub fell_due_ms: Option<i64>,
+    /// It has its turn and waits for its delay.
+    is_scheduled: bool,
     in_line: bool,
     has_turn: bool,
 }
@@ -125,6 +129,8 @@ impl Model {
             redriven: false,
             lock: None,
             committing: false,
+            fell_due_ms: None,
+            is_scheduled: false,
             in_line: false,
             has_turn: false,
         }));
@@ -137,6 +143,13 @@ impl Model {
         });
         ready.sort_by_key(|&offset| std::cmp::Reverse(self.records[offset].job.lane.priority));
         ready
+    }
+
+    /// The offset of the lane's record that fell due first, apart from those that were `sent`.
+    pub fn first_due(&self, lane: Lane, sent: &[(usize, u16)]) -> Option<usize> {
+        let left = self.ready().into_iter().filter(|o| sent.iter().all(|it| it.0 != *o));
+        let in_lane = left.filter(|&o| self.records[o].job.lane == lane);
+        in_lane.filter_map(|o| Some((self.records[o].fell_due_ms?, o))).min().map(|it| it.1)
     }
 
     pub fn deliverable(&self) -> usize {
@@ -235,6 +248,7 @@ impl Model {
         if self.ordered != self.policy.key_order {
             self.ordered = self.policy.key_order;
             self.records.iter_mut().for_each(|r| (r.in_line, r.has_turn) = (false, false));
+            self.forget_due_order();
         }
         let now_ms = self.now_ms;
         for offset in self.offsets(|r| r.lock.as_ref().is_some_and(|lock| lock.1 <= now_ms)) {
@@ -256,6 +270,18 @@ impl Model {
             self.records[offset].in_line = self.ordered;
             self.pass_turns();
         }
+        for r in &mut self.records {
+            let is_free = r.lock.is_none() && !r.committing && !r.is_blocked();
+            let waits = is_free && r.is_open() && r.tries() == (0, 0);
+            let has_ended = r.is_scheduled && r.due_ms() <= now_ms;
+            r.fell_due_ms = r.fell_due_ms.or(has_ended.then(|| r.due_ms())).filter(|_| waits);
+            r.is_scheduled = waits && r.due_ms() > now_ms;
+        }
+    }
+
+    /// What is overdue at a new start of admission goes by offset.
+    pub fn forget_due_order(&mut self) {
+        self.records.iter_mut().for_each(|r| (r.fell_due_ms, r.is_scheduled) = (None, false));
     }
 
     fn pass_turns(&mut self) {
@@ -268,6 +294,7 @@ impl Model {
 
     fn forget_soft_state(&mut self) {
         self.decided.clear();
+        self.forget_due_order();
         self.ordered = self.policy.key_order;
         for r in &mut self.records {
             (r.lock, r.committing, r.in_line, r.has_turn) = (None, false, false, false);
@@ -374,6 +401,7 @@ impl Model {
     }
 
     fn line_up_anew(&mut self) {
+        self.forget_due_order();
         for r in &mut self.records {
             r.has_turn &= r.lock.is_some() || r.committing;
             r.in_line = r.has_turn;

@@ -265,6 +265,10 @@ impl Pair {
             Step::Propose | Step::Redrive(_) => {}
         }
         self.rig.advance();
+        // It also reads its records again when its counts by tenant are too far off.
+        if self.rig.dispatcher.take_garbage().is_some() {
+            self.model.forget_due_order();
+        }
         self.model.advance();
         self.compare();
     }
@@ -280,8 +284,16 @@ impl Pair {
         assert!(got.is_sorted() && got.iter().all(|it| ready.contains(it)), "{got:?} of {ready:?}");
         let lane = |o: usize| model.records[o].job.lane;
         for (&(sent, _), &(left, _)) in got.iter().flat_map(|a| ready.iter().map(move |b| (a, b))) {
+            let is_earlier = match [left, sent].map(|o| model.records[o].fell_due_ms) {
+                [Some(left_ms), Some(sent_ms)] => (left_ms, left) < (sent_ms, sent),
+                // It may be behind one that fell due before it, and has a higher offset.
+                [Some(_), None] => model.first_due(lane(left), &got).is_some_and(|it| it < sent),
+                [None, _] => left < sent,
+            };
+            let is_ordered = lane(left).tenant.is_none()
+                || [left, sent].iter().all(|&o| model.records[o].fell_due_ms.is_some());
             let is_first = lane(left).priority > lane(sent).priority
-                || (lane(left) == lane(sent) && lane(left).tenant.is_none() && left < sent);
+                || (lane(left) == lane(sent) && is_ordered && is_earlier);
             assert!(!is_first || got.iter().any(|it| it.0 == left), "{sent} went before {left}");
         }
 
@@ -300,6 +312,7 @@ impl Pair {
         }
         if give_back {
             rig.give_back(worker, rig.fetches, &delivery.acquired);
+            got.iter().for_each(|&(offset, _)| model.records[offset].fell_due_ms = None);
         } else {
             got.iter().for_each(|&(offset, _)| model.lock(offset, worker));
         }
