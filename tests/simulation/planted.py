@@ -242,6 +242,16 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "hand out due jobs by offset": Bug(
+        r"^out of due order: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/schedule.rs",
+                "1.. if tries == Tries::default() =>",
+                "1.. if tries == Tries::default() && !PLANTED =>",
+            )
+        ],
+    ),
     "retry in the plain lane": Bug(
         r"^out of priority: ",
         [

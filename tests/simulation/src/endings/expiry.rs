@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::member::Member;
 use super::sender::{Job, Sender};
-use super::{beside, expect_soon, fail_over, set_clocks_right};
+use super::{PATIENCE_MS, beside, expect_soon, expect_within, fail_over, set_clocks_right};
 use crate::clients::Partition;
 use crate::network::on_broker;
 use crate::workers::{ACCEPT, RELEASE};
@@ -20,6 +20,8 @@ const QUEUE: Partition = Partition { topic: "fleeting", index: 0 };
 const LOCK_MS: &str = "4000";
 /// A job that is held stays so past its expiry.
 const HELD_TTL_MS: i64 = 1_500;
+/// How long the letter of one job may take on a sound cluster.
+const LONE_LETTER_MS: i64 = 2_000;
 
 pub async fn run() {
     administrator::declare_topic(QUEUE.topic, 1, &[]).await;
@@ -32,10 +34,12 @@ pub async fn run() {
     let story = async {
         send(&mut sender, &sent, vec![Job { ttl_ms: Some(HELD_TTL_MS), ..Job::default() }]).await;
         slow.hold_past_expiry().await;
+        // Only its timer can have roused the queue. Later, each append and each letter does too.
+        absent.expect_letters(LONE_LETTER_MS).await;
         let workers = async { tokio::join!(slow.work(), keyed.work()) };
         beside(workers, async {
             send(&mut sender, &sent, jobs(30)).await;
-            absent.expect_letters().await;
+            absent.expect_letters(PATIENCE_MS).await;
             absent.redrive().await;
             absent.expect_every_job().await;
 
@@ -48,7 +52,7 @@ pub async fn run() {
             };
             tokio::join!(sending, faults(until_ms));
             set_clocks_right();
-            absent.expect_letters().await;
+            absent.expect_letters(PATIENCE_MS).await;
             absent.redrive().await;
             fail_over(QUEUE).await;
             absent.expect_every_job().await;
@@ -239,8 +243,8 @@ impl<'a> Group<'a> {
     }
 
     /// Nothing may ask about the group meanwhile, as that would rouse its queue.
-    async fn expect_letters(&self) {
-        expect_soon(|| {
+    async fn expect_letters(&self, patience_ms: i64) {
+        expect_within(patience_ms, || {
             let (sent, fates) = (self.sent.lock(), self.fates.lock());
             let is_owed = |(offset, it): &(usize, &Sent)| {
                 it.latest_expiry_ms().is_some() && !fates.expired.contains(offset)

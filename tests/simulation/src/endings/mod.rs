@@ -2,6 +2,7 @@
 //! sound cluster, where its checks can be strict, and then brings faults of its own.
 
 mod depth;
+mod due_order;
 mod expiry;
 mod lanes;
 mod member;
@@ -40,7 +41,10 @@ impl Ending {
         match self {
             Self::Lanes => lanes::run().await,
             Self::Expiry => expiry::run().await,
-            Self::Depth => depth::run().await,
+            Self::Depth => {
+                due_order::run().await;
+                depth::run().await;
+            }
         }
     }
 }
@@ -55,7 +59,11 @@ async fn fail_over(partition: Partition) {
 
 /// Waits until nothing is missing, and else fails with what is.
 async fn expect_soon(missing: impl Fn() -> Option<String>) {
-    let deadline_ms = now_ms() + PATIENCE_MS;
+    expect_within(PATIENCE_MS, missing).await;
+}
+
+async fn expect_within(patience_ms: i64, missing: impl Fn() -> Option<String>) {
+    let deadline_ms = now_ms() + patience_ms;
     while let Some(missing) = missing() {
         assert!(now_ms() < deadline_ms, "{missing}");
         random::pause(50..100).await;
