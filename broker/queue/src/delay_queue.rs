@@ -4,6 +4,10 @@ use crate::offset_set::OffsetSet;
 use crate::paged::{First, PagedQueue, Pages, Timers, Waiting};
 use crate::{Lane, Offsets};
 
+/// Records that fall due within this time of others are let go together. Or a steady stream of them
+/// would cost a read, a fetch and a sync for almost each one.
+const ROUND_MS: i64 = 10;
+
 /// Records that wait for a time: a retry, or the delay that their producer asked for.
 #[derive(Debug, Default)]
 pub struct DelayQueue {
@@ -11,6 +15,8 @@ pub struct DelayQueue {
     /// Those that also wait for their key, and count as blocked.
     blocked: OffsetSet,
     timers: Timers,
+    /// The Unix time at which the latest round began. It has the records that were due by then.
+    round_ms: i64,
     /// Those of `records` that wait for no time, but for there to be fewer retries.
     postponed: PagedQueue,
     has_postponed: bool,
@@ -31,7 +37,8 @@ impl DelayQueue {
 
     /// None while a page is being read, which may have the earliest.
     pub fn next_due_ms(&self) -> Option<i64> {
-        self.timers.next_due_ms().filter(|_| !self.timers.is_loading())
+        let due_ms = self.timers.next_due_ms().filter(|_| !self.timers.is_loading())?;
+        Some(if due_ms <= self.round_ms { due_ms } else { due_ms.max(self.round_ms + ROUND_MS) })
     }
 
     /// Neighbours that come one after the other are taken in together.
@@ -64,7 +71,9 @@ impl DelayQueue {
 
     /// Takes out the records of one entry that is due, and returns those that are not blocked.
     pub fn pop_due(&mut self, unix_ms: i64, pages: &mut Pages) -> Option<(Vec<Offsets>, Lane)> {
-        self.next_due_ms()?;
+        if self.next_due_ms().filter(|due_ms| *due_ms <= unix_ms)? > self.round_ms {
+            self.round_ms = unix_ms;
+        }
         self.timers.pop_due(unix_ms, pages).map(|entry| self.take(entry))
     }
 

@@ -110,6 +110,17 @@ fn a_job_that_fell_due_passes_no_earlier_plain_one_and_holds_up_no_retry() {
 }
 
 #[test]
+fn a_stream_of_jobs_falls_due_in_rounds_and_a_lone_job_at_its_time() {
+    let mut rig = Rig::new(Policy::default());
+    let due = |after_ms| Job { due_ms: rig.now.unix_ms + after_ms, ..Job::default() };
+    rig.produce(&[3, 4, 13, 14, 57].map(due));
+    for round in [(3, 1), (13, 3), (23, 4), (57, 5)] {
+        rig.wait(rig.dispatcher.next_wake_ms(rig.now).unwrap() - rig.now.uptime_ms);
+        assert_eq!((rig.now.uptime_ms, rig.dispatcher.deliverable()), round);
+    }
+}
+
+#[test]
 fn lost_pages_are_made_again_from_the_log() {
     let mut rig = Rig::new(Policy::default());
     scattered(&mut rig);
