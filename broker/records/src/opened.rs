@@ -26,18 +26,18 @@ pub struct RecordIndex(OnceLock<Vec<(Offset, Place)>>);
 
 impl RecordIndex {
     /// A batch of no more records needs none.
-    pub const RECORDS_APART: usize = 64;
+    pub const RECORDS_APART: usize = 16;
 
-    fn last_up_to(&self, offset: Offset, opened: &Opened) -> Option<(Offset, Place)> {
+    fn last_up_to(&self, offset: Offset, opened: &Opened) -> Option<Place> {
         let all = self.0.get_or_init(|| {
             let mut records = opened.records();
             let places = std::iter::from_fn(|| {
                 let place = records.place();
-                Some((records.next()?.ok()?.offset, place))
+                Some((records.pass_if_before(Offset::MAX)?, place))
             });
             places.step_by(Self::RECORDS_APART).collect()
         });
-        all[..all.partition_point(|(at, _)| *at <= offset)].last().copied()
+        all[..all.partition_point(|(at, _)| *at <= offset)].last().map(|(_, place)| *place)
     }
 }
 
@@ -79,22 +79,23 @@ impl Opened {
         ranges: &[RangeInclusive<Offset>],
         record_index: Option<&RecordIndex>,
     ) -> Result<Option<Batch>, Malformed> {
-        let (mut selection, mut records) = (Selection::new(&self.batch), self.records().peekable());
+        let (mut selection, mut records) = (Selection::new(&self.batch), self.records());
         let mut bytes = vec![0; HEADER_BYTES];
-        let mut reached = Offset::MIN;
         for range in ranges {
-            let nearest = record_index.and_then(|it| it.last_up_to(*range.start(), self));
-            if let Some((_, place)) = nearest.filter(|(offset, _)| *offset > reached) {
-                records = self.records().skip_to(place).peekable();
+            if let Some(place) = record_index.and_then(|it| it.last_up_to(*range.start(), self)) {
+                records.skip_to(place);
             }
-            let is_due = |next: &Result<Record<'_>, _>| {
-                !next.as_ref().is_ok_and(|record| record.offset > *range.end())
-            };
-            while let Some(record) = records.next_if(is_due).transpose()? {
-                reached = record.offset;
-                if range.contains(&record.offset) {
-                    selection.add(&record);
-                    bytes.extend_from_slice(record.encoded);
+            while records.pass_if_before(*range.start()).is_some() {}
+            let mut ahead = records.clone();
+            while let Some(record) = ahead.next().transpose()?
+                && record.offset <= *range.end()
+            {
+                selection.add(&record);
+                bytes.extend_from_slice(record.encoded);
+                records = ahead.clone();
+                // The next is most likely not in the processor's cache.
+                if record.offset == *range.end() {
+                    break;
                 }
             }
         }

@@ -103,10 +103,24 @@ impl<'a> Records<'a> {
         Place { bytes_left: self.rest.len(), records_left: self.remaining }
     }
 
-    /// `place` must be one of these same records.
-    pub(crate) fn skip_to(self, place: Place) -> Self {
-        let rest = &self.rest[self.rest.len() - place.bytes_left..];
-        Self { rest, remaining: place.records_left, ..self }
+    /// `place` must be one of these same records. One that has been passed changes nothing.
+    pub(crate) fn skip_to(&mut self, place: Place) {
+        if let Some(skipped) = self.rest.len().checked_sub(place.bytes_left) {
+            (self.rest, self.remaining) = (&self.rest[skipped..], place.records_left);
+        }
+    }
+
+    /// Moves past the next record if it lies before `end`, and gives its offset. That reads only its
+    /// first bytes, and leaves any error to [`next`](Self::next).
+    pub(crate) fn pass_if_before(&mut self, end: Offset) -> Option<Offset> {
+        let mut rest = self.rest;
+        let mut body = varint::read_field(&mut rest).ok()??.get(1..)?;
+        varint::read_i64(&mut body).ok()?;
+        let offset = self.base_offset.wrapping_add(varint::read_i64(&mut body).ok()?);
+        (offset < end && self.remaining > 0).then(|| {
+            (self.rest, self.remaining) = (rest, self.remaining - 1);
+            offset
+        })
     }
 
     fn read(&mut self) -> Result<Record<'a>, Malformed> {

@@ -4,6 +4,7 @@ use crate::Malformed;
 
 const CUT_SHORT: Malformed = Malformed::Record("a record is cut short");
 
+#[inline]
 pub fn read_i64(input: &mut &[u8]) -> Result<i64, Malformed> {
     let mut zigzag = 0u64;
     let mut shift = 0;
@@ -19,6 +20,7 @@ pub fn read_i64(input: &mut &[u8]) -> Result<i64, Malformed> {
     Err(Malformed::Record("a varint does not end"))
 }
 
+#[inline]
 pub fn read_i32(input: &mut &[u8]) -> Result<i32, Malformed> {
     let before = input.len();
     match i32::try_from(read_i64(input)?) {
@@ -29,6 +31,7 @@ pub fn read_i32(input: &mut &[u8]) -> Result<i32, Malformed> {
 }
 
 /// A length and that many bytes. The length -1 stands for null.
+#[inline]
 pub fn read_field<'a>(input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, Malformed> {
     match read_i32(input)? {
         -1 => Ok(None),
