@@ -15,6 +15,8 @@ use super::Queues;
 const SURVEY_BYTES: usize = 256 << 10;
 /// A survey from the index ends here even if few records ask for anything.
 const MAX_BLOCKS: usize = 64;
+/// So few records are read in less time than it takes to wake a thread for them.
+const FEW_RECORDS: i64 = 256;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) async fn keep_surveying(queues: &Queues, id: QueueId, epoch: u64) {
@@ -84,7 +86,12 @@ async fn prepare(
         }
         batches = reader.read_batches(log, from, applied, SURVEY_BYTES).await?;
     }
-    Ok(process.opening(move || survey(from, end, keyed, level, &batches)).await)
+    let mut headers = batches.iter().map(|it| it.batch.header());
+    let records: i64 = headers.clone().map(|it| i64::from(it.record_count())).sum();
+    let is_quick = records <= FEW_RECORDS && !headers.any(|it| it.is_compressed());
+    let work = move || survey(from, end, keyed, level, &batches);
+    tokio::task::consume_budget().await;
+    Ok(if is_quick { work() } else { process.opening(work).await })
 }
 
 /// As far as the index goes without a break, which may be nowhere.
