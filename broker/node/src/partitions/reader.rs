@@ -164,7 +164,7 @@ impl Reader {
     pub async fn decompress(&self, log: LogId, batch: Batch) {
         let (copy, batch) = self.process.opening(move || (batch.decompressed(), batch)).await;
         let shard = self.shards.partition(log);
-        shard.with(|shard, now| shard.machines.cache.finish_decompression(log, &batch, copy, now));
+        shard.with(|shard, now| shard.machines.finish_decompression(log, &batch, copy, now));
     }
 
     /// Reads into the cache.

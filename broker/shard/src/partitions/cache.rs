@@ -122,6 +122,14 @@ enum Decompressed {
 }
 
 impl Slot {
+    /// Whether it would go whole for a small part of its records, and is worth a copy.
+    fn is_wasteful_for(&self, records: u64) -> bool {
+        let Cached::Batch(StoredBatch { batch, .. }) = &self.cached else { return false };
+        batch.header().is_compressed()
+            && batch.bytes().len() >= MIN_DECOMPRESSED_BATCH_BYTES
+            && records.saturating_mul(4) <= batch.header().record_count() as u64
+    }
+
     fn batch_for_workers(&self) -> Option<&Batch> {
         match (&self.copy, &self.cached) {
             (Decompressed::Ready(batch), _) | (_, Cached::Batch(StoredBatch { batch, .. })) => {
@@ -168,7 +176,7 @@ pub struct BatchCache {
     /// The last offset of the batch that each log's latest read was for, until a fetch has come.
     awaited: BTreeMap<LogId, Offset>,
     /// One batch at a time, which bounds the copies that are not counted yet.
-    is_decompressing: bool,
+    decompressing: Option<(LogId, Offset)>,
 }
 
 impl BatchCache {
@@ -219,34 +227,42 @@ impl BatchCache {
         records: u64,
     ) -> Option<Batch> {
         let (_, slot) = self.slots.range_mut((log, offset)..=(log, Offset::MAX)).next()?;
-        let (
-            Cached::Batch(StoredBatch { batch, .. }),
-            Decompressed::Unneeded { wasteful_deliveries },
-        ) = (&slot.cached, &mut slot.copy)
-        else {
-            return None;
-        };
-        let is_wasteful = slot.first_offset <= offset
-            && batch.header().is_compressed()
-            && batch.bytes().len() >= MIN_DECOMPRESSED_BATCH_BYTES
-            && records * 4 <= batch.header().record_count() as u64;
+        let is_wasteful = slot.first_offset <= offset && slot.is_wasteful_for(records);
+        let Decompressed::Unneeded { wasteful_deliveries } = &mut slot.copy else { return None };
         *wasteful_deliveries = wasteful_deliveries.saturating_add(is_wasteful.into());
-        if *wasteful_deliveries < WASTEFUL_DELIVERIES || self.is_decompressing {
-            return None;
-        }
-        (slot.copy, self.is_decompressing) = (Decompressed::Requested, true);
-        Some(batch.clone())
+        (*wasteful_deliveries >= WASTEFUL_DELIVERIES)
+            .then(|| self.begin_decompression(log, offset))?
+    }
+
+    /// Whether a fetch of so many records should wait for a copy of the batch at `offset`. It does
+    /// not wait behind another log's, whose end would not wake it.
+    pub(crate) fn awaits_copy(&self, log: LogId, offset: Offset, records: u64) -> bool {
+        self.decompressing.is_none_or(|(other, _)| other == log)
+            && self.slot(log, offset).is_some_and(|slot| match slot.copy {
+                Decompressed::Unneeded { .. } => slot.is_wasteful_for(records),
+                Decompressed::Requested => self.decompressing == Some((log, slot.first_offset)),
+                Decompressed::Ready(_) => false,
+            })
+    }
+
+    /// Returns the batch at `offset`, unless one is being decompressed.
+    pub(crate) fn begin_decompression(&mut self, log: LogId, offset: Offset) -> Option<Batch> {
+        let batch = self.batch_at(log, offset).filter(|_| self.decompressing.is_none())?;
+        let batch = batch.batch.clone();
+        let slot = self.slots.get_mut(&(log, batch.header().next_offset() - 1))?;
+        (slot.copy, self.decompressing) = (Decompressed::Requested, Some((log, slot.first_offset)));
+        Some(batch)
     }
 
     /// The copy is dropped if `source` has left the cache meanwhile.
-    pub fn finish_decompression(
+    pub(super) fn finish_decompression(
         &mut self,
         log: LogId,
         source: &Batch,
         copy: Option<Batch>,
         now: Now,
     ) {
-        self.is_decompressing = false;
+        self.decompressing = None;
         let key = (log, source.header().next_offset() - 1);
         let is_source = |batch: &Batch| batch.bytes().as_ptr() == source.bytes().as_ptr();
         if let (Some(copy), Some(slot)) = (copy, self.slots.get_mut(&key))
@@ -441,6 +457,21 @@ mod tests {
         assert_eq!(cache.batches_from(LOG, 17).next().unwrap().batch, source);
         cache.evict(now.plus_ms(MAX_AGE_MS + 1));
         assert_eq!((cache.slots.len(), cache.bytes), (0, 0));
+    }
+
+    #[test]
+    fn a_small_fetch_waits_for_a_copy_only_while_its_own_log_is_making_one() {
+        let (mut cache, now, other) = (BatchCache::default(), Now::default(), LogId(8));
+        [LOG, other].into_iter().for_each(|log| cache.add(log, compressed(), now));
+        let waits = |cache: &BatchCache| [LOG, other].map(|log| cache.awaits_copy(log, 17, 1_000));
+        assert!(!cache.awaits_copy(LOG, 17, 1_001));
+        assert_eq!(waits(&cache), [true, true]);
+
+        let source = cache.begin_decompression(LOG, 17).unwrap();
+        assert_eq!((waits(&cache), cache.begin_decompression(other, 0)), ([true, false], None));
+        // It was too large, and so goes whole.
+        cache.finish_decompression(LOG, &source, None, now);
+        assert_eq!(waits(&cache), [false, true]);
     }
 
     #[test]

@@ -14,6 +14,7 @@ use guichet_cluster::Purpose;
 use guichet_log::{Body, Entry};
 use guichet_model::{LogId, Now, Refusal, TopicPartition};
 use guichet_queue::Change;
+use guichet_records::Batch;
 use guichet_replication::shell::MAX_PEER_MESSAGE_BYTES;
 use guichet_replication::{DecodedState, Deferred, Input};
 use prost::Message as _;
@@ -81,6 +82,11 @@ impl Partitions {
     /// Takes what a read found, which is nothing if it failed.
     pub fn finish_load(&mut self, log: LogId, loaded: Vec<Loaded>, now: Now) {
         self.cache.finish_load(log, loaded, now);
+        self.queues.mark_waiting(log);
+    }
+
+    pub fn finish_decompression(&mut self, log: LogId, of: &Batch, copy: Option<Batch>, now: Now) {
+        self.cache.finish_decompression(log, of, copy, now);
         self.queues.mark_waiting(log);
     }
 

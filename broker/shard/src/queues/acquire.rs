@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use guichet_model::{LogId, Now, TopicPartition};
-use guichet_queue::{Batch, Delivery, FetchLimits, Holder, Offsets, Pace, Urgency};
+use guichet_queue::{Batch, Delivery, FetchLimits, Holder, Lookup, Offsets, Pace, Urgency};
 use guichet_records::RecordIndex;
 use guichet_replication::Moment;
 use tokio::sync::oneshot;
@@ -109,7 +109,13 @@ impl Queues<'_> {
             urgency: demand.urgency,
             mixed_records: demand.pace.mixed_allowance(queue.commit_ms).saturating_sub(records),
         };
-        let log = |offset| cached(self.cache, id.log, offset);
+        // Under key order a delivery has a few records each of many batches.
+        let is_ordered = queue.dispatcher.policy().key_order;
+        let wanted = limits.records.min(limits.most_records);
+        let log = |offset| match is_ordered && self.cache.awaits_copy(id.log, offset, wanted) {
+            true => Lookup::Missing,
+            false => cached(self.cache, id.log, offset),
+        };
         let delivery = queue.dispatcher.acquire(ledger, holder, limits, log, now);
         queue.limit.note_acquired(demand, delivery.records);
         // Unless something changed, the queue would announce itself to this fetch for ever.
@@ -117,7 +123,7 @@ impl Queues<'_> {
         if delivery.records > 0 || delivery.passed_runs > 0 || is_paging {
             self.table.mark(id);
         }
-        self.load(id, &delivery, limits.records.min(limits.most_records), demand.ready_partitions);
+        self.load(id, &delivery, wanted, demand.ready_partitions);
         if delivery.records == 0 {
             if delivery.is_kept_apart {
                 return Acquisition::Enough;

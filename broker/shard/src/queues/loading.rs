@@ -52,7 +52,9 @@ impl ReadAhead {
 
     fn next_window(&mut self, needed: u64) -> u64 {
         let window = if self.is_half_used() { self.window * 5 / 4 + 1 } else { self.window / 2 };
-        (self.window, self.used) = (window.max(needed).clamp(1, MAX_WINDOW_RECORDS), 0);
+        // Among records that are in memory the window closes, and it would be slow to open again.
+        let least = needed.max(self.used / 4);
+        (self.window, self.used) = (window.max(least).clamp(1, MAX_WINDOW_RECORDS), 0);
         self.window
     }
 }
@@ -72,6 +74,13 @@ impl Queues<'_> {
         let Some(QueueMut { queue, ledger, .. }) = look_up(table, partitions, id) else { return };
         let (log, missing, ahead) = (id.log, delivery.missing, &mut queue.read_ahead);
         ahead.used += delivery.records;
+        // It is here, and waits for a copy that can be cut.
+        if let Some(offset) = missing.filter(|at| cache.get(log, *at).is_some()) {
+            if let Some(batch) = cache.begin_decompression(log, offset) {
+                logs.start(Task::Decompress { log, batch });
+            }
+            return;
+        }
         let needed = if missing.is_some() && delivery.records == 0 { wanted.max(1) } else { 0 };
         let ahead_bytes = cache::MAX_BYTES / 2 / ready_partitions.max(1);
         if (missing.is_none() && !ahead.is_half_used())
@@ -197,5 +206,7 @@ mod tests {
         assert_eq!(ahead.window, MAX_WINDOW_RECORDS);
         ahead.used = 10;
         assert_eq!([ahead.next_window(1), ahead.next_window(300)], [512, 300]);
+        (ahead.window, ahead.used) = (0, 400);
+        assert_eq!(ahead.next_window(8), 100);
     }
 }
