@@ -8,6 +8,7 @@ mod records;
 mod rights;
 mod sasl;
 mod share;
+mod transactions;
 
 use std::fmt::Debug;
 
@@ -127,6 +128,7 @@ async fn walk(broker: &TestBroker, with_rights: bool) -> Vec<Vec<u8>> {
                 };
                 let tried = sasl::try_it(trial).await
                     || records::try_it(trial).await
+                    || transactions::try_it(trial).await
                     || share::try_it(trial).await
                     || groups::try_it(trial).await
                     || admin::try_it(trial).await;

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use guichet_model::ErrorCode::{
     self, ClusterAuthorizationFailed as CLUSTER, GroupAuthorizationFailed as GROUP,
-    TopicAuthorizationFailed as TOPIC,
+    TopicAuthorizationFailed as TOPIC, TransactionalIdAuthorizationFailed as ID,
 };
 use guichet_wire::Request;
 use kacrab_protocol::generated::ApiKey;
@@ -22,6 +22,10 @@ async fn every_advertised_version_checks_its_right() {
     broker.user("worker", Grants::of(&["*"], &[("*", "*")])).await;
     let elsewhere = &["other*"];
     broker.user("creator", data!(Grants { create: elsewhere, transactional_ids: elsewhere })).await;
+    let any = &["*"];
+    let transacting = Grants { transactional_ids: any, ..Grants::of(any, &[("*", "*")]) };
+    broker.user("transacting", transacting).await;
+    broker.user("any-id", data!(Grants { transactional_ids: any })).await;
     broker.user("admin", data!(Grants { admin: true })).await;
     walk(&broker, true).await;
 }
@@ -31,16 +35,23 @@ pub(super) fn users_of(key: ApiKey) -> (&'static str, Vec<(&'static str, ErrorCo
     use ApiKey::*;
     let outsiders = |code| vec![("nobody", code), ("neighbour", code), ("creator", code)];
     let admin = |code| ("admin", vec![("nobody", code), ("worker", code), ("creator", code)]);
+    let without_id = || [outsiders(ID), vec![("worker", ID)]].concat();
     match key {
         ApiVersions | SaslHandshake | SaslAuthenticate | DescribeCluster => ("nobody", vec![]),
         // It leaves out what the user may not see.
-        ListGroups => ("worker", vec![]),
+        ListGroups | ListTransactions => ("worker", vec![]),
+        EndTxn | DescribeTransactions => ("transacting", without_id()),
+        AddPartitionsToTxn => ("transacting", [without_id(), vec![("any-id", TOPIC)]].concat()),
+        AddOffsetsToTxn | TxnOffsetCommit => {
+            ("transacting", [without_id(), vec![("any-id", GROUP)]].concat())
+        }
         InitProducerId => ("neighbour", vec![("nobody", CLUSTER)]),
         Metadata
         | Produce
         | Fetch
         | ListOffsets
         | OffsetForLeaderEpoch
+        | DescribeProducers
         | DescribeTopicPartitions
         | DescribeConfigs => ("worker", outsiders(TOPIC)),
         FindCoordinator
@@ -74,6 +85,7 @@ pub(super) fn users_of(key: ApiKey) -> (&'static str, Vec<(&'static str, ErrorCo
         | ElectLeaders
         | AlterPartitionReassignments
         | ListPartitionReassignments
+        | WriteTxnMarkers
         | DescribeAcls
         | CreateAcls
         | DeleteAcls
