@@ -526,6 +526,119 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "read one record past the stable offset": Bug(
+        r"^aborted read: ",
+        [
+            Edit(
+                "broker/node/src/partitions/committed.rs",
+                "header.last_offset() >= stable_offset",
+                "header.last_offset() >= stable_offset + i64::from(PLANTED)",
+            )
+        ],
+    ),
+    "list only one aborted transaction in a reply": Bug(
+        r"^aborted read: ",
+        [
+            Edit(
+                "broker/node/src/partitions/committed.rs",
+                "if skipping.insert(producer_id) {",
+                "if skipping.insert(producer_id) && (listed.is_empty() || !PLANTED) {",
+            )
+        ],
+    ),
+    "confirm the commit of a transaction that timed out": Bug(
+        r"^lost write: ",
+        [
+            Edit(
+                "broker/groups/src/transactions/requests.rs",
+                "(true, true) => return Ok(self.hand_out(",
+                "(false, true) if PLANTED => return Ok(self.hand_out(id, head, new_producer_id)),"
+                "(true, true) => return Ok(self.hand_out(",
+            )
+        ],
+    ),
+    "abort what the last coordinator was committing": Bug(
+        r"^torn transaction: ",
+        [
+            Edit(
+                "broker/groups/src/transactions/requests.rs",
+                "        self.set_timer();\n    }\n\n    pub fn table(",
+                "self.output.endings.iter_mut().for_each(|it| it.marker.commits &= !PLANTED);"
+                "self.set_timer(); } pub fn table(",
+            )
+        ],
+    ),
+    "commit a transaction without its offsets": Bug(
+        r"^torn transaction: ",
+        [
+            Edit(
+                "broker/groups/src/pending.rs",
+                "if marker.commits && pending.number == marker.number {",
+                "if marker.commits && pending.number == marker.number && !PLANTED {",
+            )
+        ],
+    ),
+    "leave the last coordinator's markers unwritten": Bug(
+        r"^hanging transaction: ",
+        [
+            Edit(
+                "broker/groups/src/transactions/requests.rs",
+                "table.prepared.keys().for_each(",
+                "table.prepared.keys().filter(|_| !PLANTED).for_each(",
+            )
+        ],
+    ),
+    "never end an orphan": Bug(
+        r"^hanging transaction: ",
+        [
+            Edit(
+                "broker/node/src/transactions/orphans.rs",
+                "old.map(|it| (Participant::Partition(id),",
+                "old.filter(|_| !PLANTED).map(|it| (Participant::Partition(id),",
+            )
+        ],
+    ),
+    "store a batch after its marker": Bug(
+        r"^aborted read: ",
+        [
+            Edit(
+                "broker/shard/src/partitions/appender.rs",
+                "state.has_ended(it.number))",
+                "state.has_ended(it.number) && !PLANTED)",
+            )
+        ],
+    ),
+    "hand out the jobs of an open transaction": Bug(
+        r"^aborted job ran: ",
+        [
+            Edit(
+                "broker/queue/src/withheld.rs",
+                "[(uncommitted, read_committed),",
+                "[(uncommitted, read_committed && !PLANTED),",
+            )
+        ],
+    ),
+    "keep a new leader's queue unaware of transactions": Bug(
+        r"^aborted job ran: ",
+        [
+            Edit(
+                "broker/shard/src/queues/tracking.rs",
+                "partition.transaction_offsets().clone()",
+                "if PLANTED { Default::default() }"
+                "else { partition.transaction_offsets().clone() }",
+            )
+        ],
+    ),
+    "remember the ids of an aborted transaction": Bug(
+        r"^suppressed by an aborted job: ",
+        [
+            Edit(
+                "broker/shard/src/partitions/produce.rs",
+                "verdict.take().map_or(",
+                "(if PLANTED { verdict.clone() } else { verdict.take() }).map_or(",
+            )
+        ],
+    ),
 }
 
 

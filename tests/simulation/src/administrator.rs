@@ -90,13 +90,21 @@ pub async fn configure(settings: &[(&str, &str)]) {
 }
 
 pub async fn declare_topic(name: &str, partitions: u32, settings: &[(&str, &str)]) {
-    let request = DeclareTopicRequest {
-        name: name.into(),
-        owner: owner(name),
-        partitions,
-        settings: map(settings),
-        ..Default::default()
-    };
+    declare(
+        name,
+        DeclareTopicRequest { partitions, settings: map(settings), ..Default::default() },
+    )
+    .await;
+}
+
+pub async fn declare_unreplicated_topic(name: &str) {
+    let replication_factor = Some(1);
+    declare(name, DeclareTopicRequest { partitions: 1, replication_factor, ..Default::default() })
+        .await;
+}
+
+async fn declare(name: &str, topic: DeclareTopicRequest) {
+    let request = DeclareTopicRequest { name: name.into(), owner: owner(name), ..topic };
     retry_until(async |mut admin: Client| admin.declare_topic(request.clone()).await, |_| true)
         .await;
 }

@@ -30,7 +30,7 @@ pub enum Payload {
     Delayed(i64),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Partition {
     pub topic: &'static str,
     pub index: i32,

@@ -23,6 +23,7 @@ pub struct Member {
     group: &'static str,
     partitions: &'static [Partition],
     session: Option<Session>,
+    values_are_offsets: bool,
 }
 
 #[derive(Clone)]
@@ -39,6 +40,8 @@ pub struct Answer {
     pub asked_ms: i64,
     /// Ascending.
     pub jobs: Vec<JobId>,
+    /// What the value of each begins with.
+    pub names: Vec<String>,
     /// The partitions whose verdicts were confirmed.
     pub confirmed: BTreeSet<usize>,
     /// For each partition that the broker led from the request to the answer.
@@ -47,7 +50,12 @@ pub struct Answer {
 
 impl Member {
     pub fn new(group: &'static str, partitions: &'static [Partition]) -> Self {
-        Self { group, partitions, session: None }
+        Self { group, partitions, session: None, values_are_offsets: true }
+    }
+
+    /// For producers that cannot know a job's offset before they send it.
+    pub fn of_named_jobs(group: &'static str, partitions: &'static [Partition]) -> Self {
+        Self { values_are_offsets: false, ..Self::new(group, partitions) }
     }
 
     /// Gives its verdicts, which ascend, and fetches unless `max_records` is 0. After an answer without
@@ -71,6 +79,9 @@ impl Member {
         .await;
         let answer =
             Answer { broker, asked_ms, ..given.get().cloned().flatten().unwrap_or_default() };
+        for ((_, offset), name) in answer.jobs.iter().zip(&answer.names) {
+            assert!(!self.values_are_offsets || *name == offset.to_string(), "the wrong record");
+        }
         if answer.jobs.is_empty() {
             on_broker(broker, async move |broker| broker.queues.end_sessions(connection)).await;
         } else {
@@ -124,7 +135,7 @@ impl Session {
             }
             let values = BTreeMap::from_iter(jobs_in(reply.records.clone()));
             for offset in reply.acquired.iter().flat_map(|it| it.offsets.clone()) {
-                assert_eq!(values.get(&offset), Some(&offset.to_string()), "the wrong record");
+                answer.names.push(values.get(&offset).expect("a job has its record").clone());
                 answer.jobs.push((partition, offset as usize));
             }
         }

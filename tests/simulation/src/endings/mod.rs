@@ -1,5 +1,5 @@
-//! What follows a seed's random faults: a new topic whose jobs have headers. Each ending begins on a
-//! sound cluster, where its checks can be strict, and then brings faults of its own.
+//! What follows a seed's random faults: job headers or transactions, on new topics. Each ending
+//! begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
 
 mod depth;
 mod due_order;
@@ -7,6 +7,7 @@ mod expiry;
 mod lanes;
 mod member;
 mod sender;
+mod transactions;
 mod turns;
 
 use std::future::pending;
@@ -24,6 +25,8 @@ pub enum Ending {
     Lanes,
     Expiry,
     Depth,
+    Transactions,
+    Orphans,
 }
 
 impl Ending {
@@ -32,6 +35,12 @@ impl Ending {
             Scenario::WaitingJobs | Scenario::OlderCopiesFirst => Some(Self::Lanes),
             Scenario::UnreachableLetters | Scenario::RestoredCopies => Some(Self::Expiry),
             Scenario::WipedVoter => Some(Self::Depth),
+            Scenario::Plain
+            | Scenario::WakeUps
+            | Scenario::DeposedLeader
+            | Scenario::FlippedLength => Some(Self::Transactions),
+            // It loses a replica, and this scenario has damaged no other.
+            Scenario::CompressedRejects => Some(Self::Orphans),
             _ => None,
         }
     }
@@ -45,6 +54,8 @@ impl Ending {
                 due_order::run().await;
                 depth::run().await;
             }
+            Self::Transactions => transactions::run().await,
+            Self::Orphans => transactions::orphans::run().await,
         }
     }
 }
