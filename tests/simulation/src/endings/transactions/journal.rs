@@ -156,19 +156,25 @@ impl Journal {
         self.transactions[id].outcome == Outcome::Committed || self.transactions[id].was_seen
     }
 
-    fn committed_records(&self) -> impl Iterator<Item = (RecordId, &Record)> {
-        self.records.iter().enumerate().filter(|(_, it)| self.has_committed(it.transaction))
+    fn committed_records(&self, of: &[Partition]) -> impl Iterator<Item = (RecordId, &Record)> {
+        let records = self.records.iter().enumerate();
+        records.filter(|(_, it)| of.contains(&it.partition) && self.has_committed(it.transaction))
     }
 
-    /// `read` is what a reader got from the start of each partition, once all was stable.
-    pub fn check_all_or_nothing(&self, read: &BTreeSet<RecordId>, compacted: Option<Partition>) {
+    /// `read` is what a reader got from the start of `partitions`, once all was stable.
+    pub fn check_all_or_nothing(
+        &self,
+        read: &BTreeSet<RecordId>,
+        partitions: &[Partition],
+        compacted: Option<Partition>,
+    ) {
         let place = |it: &Record| (it.partition, it.job.key);
         let is_replaced = |record: &Record| {
             let mut kept = read.iter().map(|id| &self.records[*id]);
             Some(record.partition) == compacted
                 && kept.any(|it| place(it) == place(record) && it.offset > record.offset)
         };
-        for (id, record) in self.committed_records() {
+        for (id, record) in self.committed_records(partitions) {
             let transaction = &self.transactions[record.transaction];
             let symptom = if transaction.was_seen { "torn transaction" } else { "lost write" };
             assert!(
@@ -201,9 +207,9 @@ impl Journal {
                 panic!("duplicate: {group} ran record {first}, and also {record:?}");
             }
         }
-        let (id, record) = self.committed_records().find(|(_, it)| {
+        let (id, record) = self.committed_records(partitions).find(|(_, it)| {
             let copy_ran = it.job.dedup_id.is_some_and(|id| ran.contains_key(&(it.partition, id)));
-            partitions.contains(&it.partition) && !it.ran_in.contains(group) && !copy_ran
+            !it.ran_in.contains(group) && !copy_ran
         })?;
         Some(format!("{group} does not get record {id}, {record:?}"))
     }

@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 use super::{PATIENCE_MS, expect_soon, set_clocks_right};
 use crate::clients::{LARGE_BYTES, Partition};
 use crate::machine::{switch_off, switch_on};
+use crate::scenarios::{Scenario, scenario};
 use crate::world::{broker_count, now_ms};
 use crate::{administrator, nemesis, random};
 use journal::{Job, journal};
@@ -29,19 +30,33 @@ const QUEUES: &[Partition] =
     &[Partition { topic: "orders", index: 0 }, Partition { topic: "orders", index: 1 }];
 const TABLE: Partition = Partition { topic: "balances", index: 0 };
 const PARTITIONS: &[Partition] = &[QUEUES[0], QUEUES[1], TABLE];
-/// Each with whether it keeps key order.
-const GROUPS: [(&str, bool); 2] = [("orders-by-key", true), ("orders-in-any-order", false)];
+const GROUPS: &[Group] = &[
+    Group { name: "orders-by-key", key_order: true },
+    Group { name: "orders-in-any-order", key_order: false },
+];
+/// It is declared once all has been written, and starts at the beginning.
+const LATE_GROUP: Group = Group { name: "orders-afterwards", key_order: true };
 /// Longer than a run.
 const NO_TIMEOUT_MS: i32 = 600_000;
-const FAULTS_MS: i64 = 5_000;
+const ROUND_MS: i64 = 4_000;
+
+#[derive(Clone, Copy)]
+struct Group {
+    name: &'static str,
+    key_order: bool,
+}
 
 pub async fn run() {
-    declare().await;
-    let mut clients = JoinSet::new();
+    let has_retention = random::percent(30);
+    declare_topics(has_retention).await;
+    let (mut clients, mut groups) = (JoinSet::new(), GROUPS.to_vec());
+    for &group in GROUPS {
+        start_group(group, &mut clients).await;
+    }
+    administrator::until_healthy().await;
     for &partition in PARTITIONS {
         clients.spawn(readers::follow(partition));
     }
-    start_workers(&mut clients);
     let scripted = [
         application("scripted", "scripted-offsets", any_protocol(), NO_TIMEOUT_MS),
         application("overtaking", "overtaking-offsets", any_protocol(), NO_TIMEOUT_MS),
@@ -60,14 +75,19 @@ pub async fn run() {
         application("older", "older-offsets", Protocol::Older, timeout_ms()),
         application("second", "second-offsets", Protocol::Second, timeout_ms()),
         application("either", "either-offsets", any_protocol(), timeout_ms()),
+        application("other", "other-offsets", any_protocol(), timeout_ms()),
     ];
-    let (until_ms, mut producers) = (now_ms() + FAULTS_MS, JoinSet::new());
+    // CI's seeds all have a scenario, and must be quick.
+    let rounds = if scenario() == Scenario::Plain { 4 } else { 1 };
+    let (until_ms, mut producers) = (now_ms() + rounds * ROUND_MS, JoinSet::new());
     for application in busy {
         producers.spawn(workload::run(application, until_ms));
     }
     let faults = async {
-        random::pause(1_000..2_000).await;
-        nemesis::run(PARTITIONS, until_ms).await;
+        while now_ms() < until_ms {
+            random::pause(1_000..2_000).await;
+            nemesis::run(PARTITIONS, until_ms.min(now_ms() + ROUND_MS)).await;
+        }
         set_clocks_right();
     };
     let losing = lose_the_coordinator_after_a_commit(&mut first);
@@ -77,36 +97,41 @@ pub async fn run() {
     if random::percent(30) {
         stay_open_through_a_checkpoint(&mut second).await;
     }
-    check(&[scripted, busy].concat()).await;
+    check_partitions(&[&scripted[..], &busy].concat(), has_retention).await;
+    if !has_retention && random::percent(50) {
+        start_group(LATE_GROUP, &mut clients).await;
+        groups.push(LATE_GROUP);
+    }
+    check_queues(&groups).await;
     clients.shutdown().await;
 }
 
-async fn declare() {
-    let window = [("guichet.deduplication.window.ms", "3600000")];
-    administrator::declare_topic(QUEUES[0].topic, QUEUES.len() as u32, &window).await;
+async fn declare_topics(has_retention: bool) {
+    let settings = [
+        ("guichet.deduplication.window.ms", "3600000"),
+        ("retention.ms", if has_retention { "1500" } else { "-1" }),
+        ("segment.ms", if has_retention { "1000" } else { "3600000" }),
+    ];
+    administrator::declare_topic(QUEUES[0].topic, QUEUES.len() as u32, &settings).await;
     let compacted = [
         ("cleanup.policy", "compact"),
         ("segment.ms", "1000"),
         ("min.cleanable.dirty.ratio", "0.1"),
     ];
     administrator::declare_topic(TABLE.topic, 1, &compacted).await;
-    for (group, key_order) in GROUPS {
-        let settings = [
-            ("share.record.lock.duration.ms", "1000"),
-            ("share.delivery.count.limit", "10"),
-            ("guichet.retry.initial.delay.ms", "0"),
-            ("guichet.ordering", if key_order { "key" } else { "none" }),
-        ];
-        administrator::declare_group(group, QUEUES[0].topic, &settings).await;
-    }
-    administrator::until_healthy().await;
 }
 
-fn start_workers(tasks: &mut JoinSet<()>) {
-    for (group, key_order) in GROUPS {
-        for queue in QUEUES {
-            tasks.spawn(readers::work(group, queue, key_order));
-        }
+async fn start_group(Group { name, key_order }: Group, workers: &mut JoinSet<()>) {
+    let settings = [
+        ("share.auto.offset.reset", "earliest"),
+        ("share.record.lock.duration.ms", "1000"),
+        ("share.delivery.count.limit", "10"),
+        ("guichet.retry.initial.delay.ms", "0"),
+        ("guichet.ordering", if key_order { "key" } else { "none" }),
+    ];
+    administrator::declare_group(name, QUEUES[0].topic, &settings).await;
+    for queue in QUEUES {
+        workers.spawn(readers::work(name, queue, key_order));
     }
 }
 
@@ -141,17 +166,17 @@ async fn pass_an_open_transaction(open: &mut Producer, behind: &mut Producer) {
     write_everywhere(open, scripted_job(0)).await;
     write_everywhere(behind, scripted_job(1)).await;
     behind.commit().await.unwrap();
-    expect_all_to_run("behind an open transaction").await;
+    expect_all_to_run(GROUPS, "behind an open transaction").await;
     open.abort().await.unwrap();
     write_everywhere(open, scripted_job(0)).await;
     open.commit().await.unwrap();
-    expect_all_to_run("suppressed by an aborted job").await;
+    expect_all_to_run(GROUPS, "suppressed by an aborted job").await;
 }
 
 async fn outlast_the_timeout(producer: &mut Producer) {
     producer.begin();
-    if producer.write(QUEUES[0], &[scripted_job(2)]).await.is_ok() {
-        let ended = readers::read_all(QUEUES[0]);
+    if producer.write(TABLE, &[scripted_job(2)]).await.is_ok() {
+        let ended = readers::until_stable(TABLE);
         within(PATIENCE_MS, "hanging transaction: it does not time out", ended).await;
         // If this is confirmed, the last check misses the record.
         _ = producer.commit().await;
@@ -161,6 +186,7 @@ async fn outlast_the_timeout(producer: &mut Producer) {
 /// One participant is out of the coordinator's reach, so its marker is left to the successor.
 async fn lose_the_coordinator_after_a_commit(producer: &mut Producer) {
     write_everywhere(producer, scripted_job(3)).await;
+    random::pause(500..1_000).await;
     let coordinator = ask_for_coordinator(producer.application.transactional_id).await;
     let leaders = join_all(PARTITIONS.iter().copied().map(Partition::ask_for_leader)).await;
     let link = leaders.into_iter().find(|it| *it != coordinator).map(|it| (coordinator, it));
@@ -189,24 +215,30 @@ async fn stay_open_through_a_checkpoint(producer: &mut Producer) {
     if random::percent(50) { producer.commit().await } else { producer.abort().await }.unwrap();
 }
 
-async fn check(applications: &[Application]) {
+/// What retention has taken from the queues is checked by their groups alone.
+async fn check_partitions(applications: &[Application], has_retention: bool) {
     // No instance has started since the faults, so only timeouts have ended what was left open.
-    let reading = join_all(PARTITIONS.iter().copied().map(readers::read_all));
-    let read = within(PATIENCE_MS, "hanging transaction: a partition is not stable", reading).await;
+    let ending = join_all(PARTITIONS.iter().copied().map(readers::until_stable));
+    within(PATIENCE_MS, "hanging transaction: a partition is not stable", ending).await;
+    let kept = if has_retention { &[TABLE] } else { PARTITIONS };
+    let reading = join_all(kept.iter().copied().map(readers::read_all));
+    let read = within(PATIENCE_MS, "stuck reader: it does not reach the end", reading).await;
     let read = BTreeSet::from_iter(read.concat());
     let fetching = join_all(applications.iter().copied().map(fetch_last_offset));
     within(PATIENCE_MS, "hanging transaction: an offset is not stable", fetching).await;
-    journal().check_all_or_nothing(&read, Some(TABLE));
+    journal().check_all_or_nothing(&read, kept, Some(TABLE));
+}
 
-    expect_all_to_run("committed job does not run").await;
-    for (group, _) in GROUPS {
-        let draining = administrator::until_drained(group);
+async fn check_queues(groups: &[Group]) {
+    expect_all_to_run(groups, "committed job does not run").await;
+    for group in groups {
+        let draining = administrator::until_drained(group.name);
         let figures = within(PATIENCE_MS, "left in the backlog: a job never goes", draining).await;
         let is_sound = figures.lost + figures.dead_lettered + figures.discarded == 0;
         assert!(is_sound && figures.aborted > 0, "miscounted: {figures:?}");
     }
-    // For a copy that ran after its original.
-    expect_all_to_run("committed job does not run").await;
+    // For what has run since, which may be a duplicate or show that a transaction has committed.
+    expect_all_to_run(groups, "committed job does not run").await;
 }
 
 async fn fetch_last_offset(application: Application) {
@@ -215,8 +247,8 @@ async fn fetch_last_offset(application: Application) {
     Producer::start(application).await.fetch_offset().await;
 }
 
-async fn expect_all_to_run(otherwise: &str) {
-    let missing = || GROUPS.iter().find_map(|(group, _)| journal().missing_run(group, QUEUES));
+async fn expect_all_to_run(groups: &[Group], otherwise: &str) {
+    let missing = || groups.iter().find_map(|it| journal().missing_run(it.name, QUEUES));
     expect_soon(|| missing().map(|it| format!("{otherwise}: {it}"))).await;
 }
 

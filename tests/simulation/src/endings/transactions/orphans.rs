@@ -67,7 +67,7 @@ pub async fn run() {
         BTreeSet::from_iter(read)
     };
     let read = within(3 * INTERVAL_MS, "hanging transaction: an orphan is not ended", ending).await;
-    journal().check_all_or_nothing(&read, None);
+    journal().check_all_or_nothing(&read, &[PARTITION], None);
     set_clocks_right();
 }
 

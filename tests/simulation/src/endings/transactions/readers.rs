@@ -27,20 +27,23 @@ pub async fn follow(partition: Partition) {
     }
 }
 
-/// Waits until no transaction is open in it, and reads it from its start.
-pub async fn read_all(partition: Partition) -> Vec<RecordId> {
-    let end_offset = loop {
+/// Returns its end, once no transaction is open in it.
+pub async fn until_stable(partition: Partition) -> Offset {
+    loop {
         let bounds = on_broker(partition.ask_for_leader().await, async move |broker| {
             broker.partitions.confirmed_bounds(partition.on(&broker)?).await.ok()
         });
         match bounds.await.flatten() {
             Some(Bounds { stable_offset, end_offset, .. }) if stable_offset == end_offset => {
-                break end_offset;
+                return end_offset;
             }
             _ => random::pause(100..500).await,
         }
-    };
-    let (mut offset, mut read) = (0, Vec::new());
+    }
+}
+
+pub async fn read_all(partition: Partition) -> Vec<RecordId> {
+    let (end_offset, mut offset, mut read) = (until_stable(partition).await, 0, Vec::new());
     while offset < end_offset {
         read.extend(fetch(partition, &mut offset).await);
     }
@@ -52,6 +55,8 @@ async fn fetch(partition: Partition, offset: &mut Offset) -> Vec<RecordId> {
     let read = Read { offset: *offset, max_bytes, isolation };
     let fetched = on_broker(partition.ask_for_leader().await, async move |broker| {
         let id = partition.on(&broker)?;
+        let offset = read.offset.max(broker.partitions.bounds(id).ok()?.start_offset);
+        let read = Read { offset, ..read };
         broker.partitions.read_unless_over(usize::MAX, id, read, None).await.ok()?
     });
     let Some(fetched) = fetched.await.flatten() else { return Vec::new() };

@@ -18,7 +18,7 @@ pub async fn run(application: Application, until_ms: i64) {
     let mut instances = JoinSet::new();
     while now_ms() < until_ms {
         instances.spawn(work(Producer::start(application).await, until_ms));
-        random::pause(800..4_000).await;
+        random::pause(500..3_000).await;
     }
     instances.join_all().await;
 }
