@@ -599,7 +599,7 @@ BUGS: dict[str, Bug] = {
         ],
     ),
     "store a batch after its marker": Bug(
-        r"^aborted read: ",
+        r"^hanging transaction: ",
         [
             Edit(
                 "broker/shard/src/partitions/appender.rs",
@@ -633,9 +633,9 @@ BUGS: dict[str, Bug] = {
         r"^suppressed by an aborted job: ",
         [
             Edit(
-                "broker/shard/src/partitions/produce.rs",
-                "verdict.take().map_or(",
-                "(if PLANTED { verdict.clone() } else { verdict.take() }).map_or(",
+                "broker/shard/src/partitions/markers.rs",
+                "open.filter(|_| commits)",
+                "open.filter(|_| commits || PLANTED)",
             )
         ],
     ),
