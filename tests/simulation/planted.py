@@ -247,8 +247,8 @@ BUGS: dict[str, Bug] = {
         [
             Edit(
                 "broker/queue/src/dispatcher/schedule.rs",
-                "1.. if tries == Tries::default() =>",
-                "1.. if tries == Tries::default() && !PLANTED =>",
+                "due_ms > 0 &&",
+                "due_ms > 0 && !PLANTED &&",
             )
         ],
     ),

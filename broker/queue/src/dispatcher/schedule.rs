@@ -30,10 +30,7 @@ impl Dispatcher {
                             .extend(&[Waiting::new(part, due_ms, lane)], &mut self.pages);
                     }
                     // A retry goes by its offset, and so before the newer records.
-                    1.. if tries == Tries::default() => {
-                        self.ready.insert_due(part, lane, &mut self.pages);
-                    }
-                    _ => self.ready.insert(part, lane, &mut self.pages),
+                    due_ms => self.make_ready(part, lane, due_ms > 0 && tries == Tries::default()),
                 }
             }
         }
