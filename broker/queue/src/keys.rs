@@ -98,7 +98,7 @@ impl Keys {
         true
     }
 
-    /// Forgets finished records. [`next_turns`](Self::next_turns) gives those that follow them.
+    /// Forgets finished records. [`next_turn`](Self::next_turn) gives those that follow them.
     pub fn leave(&mut self, offsets: Offsets) {
         self.blocked.remove(offsets.clone());
         self.freed.extend(self.turns.extract_if(offsets, |_, _| true).map(|(_, key)| key));
@@ -108,23 +108,20 @@ impl Keys {
         self.freed.extend(self.loading.drain(..));
     }
 
-    /// The records whose turn has come, with their lanes. They ascend, which sets take most quickly.
-    pub fn next_turns(&mut self, ledger: &Ledger, pages: &mut Pages) -> Vec<(Offset, Lane)> {
-        let mut found = Vec::with_capacity(self.freed.len());
+    /// A record whose turn has come, and its lane.
+    pub fn next_turn(&mut self, ledger: &Ledger, pages: &mut Pages) -> Option<(Offset, Lane)> {
         while let Some(key) = self.freed.pop_front() {
             match self.take_next(key, ledger, pages) {
-                First::Is((offset, lane)) => found.push((offset, lane, key)),
+                First::Is((offset, lane)) => {
+                    self.blocked.remove(offset..offset + 1);
+                    self.turns.insert(offset, key);
+                    return Some((offset, lane));
+                }
                 First::Loading => self.loading.push(key),
                 First::Empty => _ = self.taken.remove(&key),
             }
         }
-        found.sort_unstable_by_key(|it| it.0);
-        let give_turn = |(offset, lane, key)| {
-            self.blocked.remove(offset..offset + 1);
-            self.turns.insert(offset, key);
-            (offset, lane)
-        };
-        found.into_iter().map(give_turn).collect()
+        None
     }
 
     fn take_next(

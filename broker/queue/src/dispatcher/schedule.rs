@@ -57,7 +57,7 @@ impl Dispatcher {
 
     /// Gives each key that is free to its next record.
     pub(super) fn pass_turns(&mut self, ledger: &Ledger, now: Now) {
-        for (offset, lane) in self.keys.next_turns(ledger, &mut self.pages) {
+        while let Some((offset, lane)) = self.keys.next_turn(ledger, &mut self.pages) {
             if !self.delay_queue.unblock(offset) {
                 self.schedule(ledger, offset..offset + 1, 0, lane, now);
             }
