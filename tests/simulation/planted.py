@@ -247,8 +247,8 @@ BUGS: dict[str, Bug] = {
         [
             Edit(
                 "broker/queue/src/dispatcher/schedule.rs",
-                "due_ms > 0 &&",
-                "due_ms > 0 && !PLANTED &&",
+                "1.. if tries == Tries::default() =>",
+                "1.. if tries == Tries::default() && !PLANTED =>",
             )
         ],
     ),

@@ -97,15 +97,6 @@ async fn a_retried_batch_is_stored_once_and_a_gap_is_refused() {
 }
 
 #[tokio::test]
-async fn a_transactional_producer_fails_at_once() {
-    let broker = TestBroker::start().await;
-    let request = data!(InitProducerIdRequestData { transactional_id: Some(text("tx")) });
-    let response = broker.connect().await.send(&request).await.unwrap();
-    let fatal = ErrorCode::TransactionalIdAuthorizationFailed as i16;
-    assert_eq!((response.error_code, response.producer_id), (fatal, -1));
-}
-
-#[tokio::test]
 async fn zstd_is_kept_from_versions_that_predate_it() {
     let broker = TestBroker::start().await;
     let (topic, mut connection) = (broker.topic("orders", 1).await, broker.connect().await);

@@ -1,8 +1,10 @@
 use std::collections::BTreeMap;
 
+use guichet_model::{Marker, ProducerEpoch};
 use guichet_records::{Batch, Compression};
 
 use super::*;
+use crate::UnplacedRecords;
 use crate::compaction::{Compaction, MAX_KEYS, Plan};
 
 const ALL: Plan = Plan {
@@ -60,6 +62,28 @@ fn read(log: &Log) -> String {
         }
     }
     String::from_utf8(letters).unwrap()
+}
+
+#[test]
+fn aborted_records_and_markers_go_and_replace_nothing() {
+    let (_disk, data, mut log) = new_log();
+    write(&mut log, "ab a B");
+    for offset in [4, 5] {
+        let producer = ProducerEpoch { id: 7, epoch: 0 };
+        let marker = Marker { producer, number: 1, commits: false, coordinator_epoch: 0 };
+        let data = UnplacedRecords::new(Batch::of_marker(marker, 0).bytes(), 0).place(offset, 1, 0);
+        log.append(&[Entry { index: log.last_index() + 1, term: 1, data }]).unwrap();
+    }
+    log.roll().unwrap();
+    log.save_checkpoint(&checkpoint(log.last_index(), 1)).unwrap();
+    let is_aborted = |offset| (2..4).contains(&offset);
+    let mut pass =
+        Compaction::begin(data.clone(), log.reader(), ALL, is_aborted, || false).unwrap();
+    while let Some(rewrite) = pass.next_rewrite(|| 0).unwrap() {
+        assert!(log.rewrite(rewrite).unwrap());
+    }
+    // The last batch stays, so that readers reach the end.
+    assert_eq!(read(&log), "ab...\0");
 }
 
 fn begin(data: &DataDir, log: &Log, plan: Plan) -> Result<Compaction> {

@@ -10,6 +10,7 @@ use crate::keys::Keys;
 use crate::open::Tries;
 use crate::paged::Waiting;
 use crate::ranges::{EVERYTHING, RangeSet};
+use crate::ready::Ready;
 use crate::{KeyHash, Lane, Ledger, Offsets};
 
 /// Under key order each key costs memory, so only this many records are kept ready.
@@ -249,7 +250,7 @@ impl Dispatcher {
         } else if due_ms.max(tries.due_ms) > now.unix_ms {
             admission.delayed.push(at(due_ms.max(tries.due_ms)));
         } else {
-            self.make_ready(offsets, lane, false);
+            self.make_ready(offsets, lane, Ready::insert);
         }
     }
 }

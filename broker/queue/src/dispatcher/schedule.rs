@@ -6,6 +6,7 @@ use super::{Dispatcher, STEPS_PER_CALL, open_in_log, without};
 use crate::open::Tries;
 use crate::paged::Waiting;
 use crate::ranges::RangeMap;
+use crate::ready::Ready;
 use crate::{Lane, Ledger, Offsets};
 
 impl Dispatcher {
@@ -30,7 +31,10 @@ impl Dispatcher {
                             .extend(&[Waiting::new(part, due_ms, lane)], &mut self.pages);
                     }
                     // A retry goes by its offset, and so before the newer records.
-                    due_ms => self.make_ready(part, lane, due_ms > 0 && tries == Tries::default()),
+                    1.. if tries == Tries::default() => {
+                        self.make_ready(part, lane, Ready::insert_due)
+                    }
+                    _ => self.make_ready(part, lane, Ready::insert),
                 }
             }
         }

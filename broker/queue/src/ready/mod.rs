@@ -115,8 +115,16 @@ impl Ready {
         self.levels.iter().map(|it| it.miscounted).sum()
     }
 
-    /// Records whose delay has just ended `fell_due`. They keep the order in which they come here.
-    pub fn insert(&mut self, offsets: Offsets, lane: Lane, fell_due: bool, pages: &mut Pages) {
+    pub fn insert(&mut self, offsets: Offsets, lane: Lane, pages: &mut Pages) {
+        self.push(offsets, lane, false, pages);
+    }
+
+    /// For records whose delay has just ended. They keep the order in which they come here.
+    pub fn insert_due(&mut self, offsets: Offsets, lane: Lane, pages: &mut Pages) {
+        self.push(offsets, lane, true, pages);
+    }
+
+    fn push(&mut self, offsets: Offsets, lane: Lane, fell_due: bool, pages: &mut Pages) {
         let has_room = lane.tenant.is_some() && !self.has_too_many_tenants();
         let at = self.levels.partition_point(|level| level.priority > lane.priority);
         if self.levels.get(at).is_none_or(|level| level.priority != lane.priority) {
