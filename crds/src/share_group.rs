@@ -157,7 +157,7 @@ pub struct RecordCounts {
     pub acquired: i64,
     /// Waiting for a retry, or for the time that the producer asked for.
     pub delayed: i64,
-    /// Behind another record of their key.
+    /// Behind another record of their key, or in an open transaction.
     pub blocked: i64,
     /// Waiting for their dead letter to be written.
     pub archiving: i64,

@@ -173,7 +173,7 @@ impl ActiveCoordinator<'_> {
             };
             let outcomes: Outcomes = partitions.iter().map(delete).collect();
             let deleted = partitions.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
-            group.replace_pending(deleted.map(|(partition, _)| (*partition, u64::MAX)), step);
+            group.remove_pending(&deleted.map(|(partition, _)| *partition).collect(), step);
             Ok(outcomes)
         });
         outcomes.unwrap_or_else(|| Err(self.not_found(group_id, Kind::Consumer)))

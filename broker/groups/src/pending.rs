@@ -1,6 +1,6 @@
 //! Offsets that were sent in a transaction, until its marker comes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use guichet_model::{CowMap, Enrolment, ErrorCode, Marker, ProducerEpoch, Refusal, TopicPartition};
@@ -166,6 +166,19 @@ impl Group {
         for mut pending in Vec::from_iter(touched.map(|it| Pending::clone(it))) {
             let replaced = pending.offsets.iter_mut().filter(|it| is_replaced(it));
             replaced.for_each(|it| it.order = REPLACED);
+            self.save_pending(pending, step);
+        }
+    }
+
+    pub(crate) fn remove_pending(
+        &mut self,
+        partitions: &BTreeSet<TopicPartition>,
+        step: &mut Step,
+    ) {
+        let touched =
+            self.pending.values().filter(|it| it.partitions().any(|it| partitions.contains(&it)));
+        for mut pending in Vec::from_iter(touched.map(|it| Pending::clone(it))) {
+            pending.offsets.retain(|it| !partitions.contains(&it.partition.into()));
             self.save_pending(pending, step);
         }
     }

@@ -88,7 +88,7 @@ fn a_batch_that_contradicts_itself_gets_kafkas_code() {
         ("an unknown codec", |it| it[ATTRIBUTES_AT] = 5, UnsupportedCompressionType),
         ("not gzip", |it| it[ATTRIBUTES_AT] = 1, InvalidRecord),
         ("log append time", |it| it[ATTRIBUTES_AT] = 8, InvalidTimestamp),
-        ("a transaction of nobody", |it| it[ATTRIBUTES_AT] = 16, InvalidRecord),
+        ("a transaction of nobody", |it| (it[ATTRIBUTES_AT], it[43]) = (16, 0x80), InvalidRecord),
         ("a control batch", |it| it[ATTRIBUTES_AT] = 32, InvalidRecord),
         ("a negative sequence", |it| it[53] = 0x80, InvalidRecord),
         ("a count unlike the offsets", |it| it[COUNT_AT + 3] = 3, InvalidRecord),

@@ -78,7 +78,8 @@ fn print(partition: &PartitionName, record: &PeekedRecord) -> io::Result<()> {
     let text = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or_else(|| "(null)".into(), printable);
     let time = time::instant(record.timestamp_unix_ms);
     let cut = if record.cut_short { "  (cut short)" } else { "" };
-    say(format_args!("{} offset {}  {time}{cut}", label(partition), record.offset))?;
+    let state = record.transaction.as_ref().map(|it| format!("  ({it})")).unwrap_or_default();
+    say(format_args!("{} offset {}  {time}{state}{cut}", label(partition), record.offset))?;
     if record.key.is_some() {
         say(format_args!("  key     {}", text(&record.key)))?;
     }
@@ -100,6 +101,7 @@ fn to_json(partition: &PartitionName, record: &PeekedRecord) -> Value {
         "value": record.value.as_deref().map(lossless),
         "headers": headers.collect::<Vec<_>>(),
         "cutShort": record.cut_short,
+        "transaction": record.transaction,
     })
 }
 

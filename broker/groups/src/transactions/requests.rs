@@ -150,7 +150,12 @@ impl ActiveTransactions<'_> {
         let mut head = transaction.head;
         check_current(&head, producer)?;
         if head.state().is_prepared() {
-            return Ok(Attempt::AwaitsMarkers);
+            // An older client's write is late, and would join the next transaction if it waited.
+            return if begin == Begin::Never {
+                Err(not_added())
+            } else {
+                Ok(Attempt::AwaitsMarkers)
+            };
         }
         let joining = participants.iter().filter(|it| transaction.participants.get(*it).is_none());
         let joining = Vec::from_iter(joining.cloned());
@@ -158,8 +163,7 @@ impl ActiveTransactions<'_> {
             return Ok(Attempt::Done(head.number));
         }
         if begin == Begin::Never {
-            return Err(ErrorCode::TransactionAbortable
-                .because("The producer has not added this to a transaction that is open."));
+            return Err(not_added());
         }
         self.check_room(transaction, &joining)?;
         if head.state() != State::Ongoing {
@@ -190,6 +194,8 @@ impl ActiveTransactions<'_> {
             match (is_repeated, end.raises_epoch) {
                 (true, true) => return Ok(self.hand_out(id, head, new_producer_id)),
                 (true, false) if end.commits => return Ok(Attempt::Done(end.producer)),
+                // As after a timeout. Streams goes on from this code, and dies of the next.
+                (false, true) if end.commits => return Err(fenced()),
                 (false, true) => return Err(ended_otherwise(state)),
                 _ => {}
             }
@@ -393,6 +399,11 @@ fn check_current(head: &Head, producer: ProducerEpoch) -> Result<(), Refusal> {
 fn fenced() -> Refusal {
     ErrorCode::ProducerFenced
         .because("Another producer has taken this transactional id, or the transaction timed out.")
+}
+
+fn not_added() -> Refusal {
+    ErrorCode::TransactionAbortable
+        .because("The producer has not added this to a transaction that is open.")
 }
 
 fn unknown_producer() -> Refusal {

@@ -129,6 +129,7 @@ fn an_older_client_must_enrol_first_and_its_late_end_is_known_by_its_connection(
     let mut world = begun(Begin::OnConnection(1));
     assert_eq!(world.enrol(FIRST, 1, Begin::Never), Err(TransactionAbortable));
     assert_eq!(world.end(older(true, 2)), done(FIRST));
+    assert_eq!(world.enrol(FIRST, 0, Begin::Never), Err(TransactionAbortable));
     world.write_markers();
     assert_eq!(world.enrol(FIRST, 0, Begin::Never), Err(TransactionAbortable));
     assert_eq!(
@@ -159,6 +160,7 @@ fn a_timeout_outlasts_a_failover_and_its_producer_can_go_on() {
     world.wait(1);
     assert!(!world.write_markers().commits);
     assert_eq!(world.end(older(true, 1)), Err(ProducerFenced));
+    assert_eq!(world.end(newer(FIRST, true)), Err(ProducerFenced));
     assert_eq!([(); 2].map(|()| world.init(Some(FIRST))), [done(at(1)); 2]);
 }
 

@@ -1,7 +1,6 @@
 use guichet_client::{Cluster, Producer};
 use guichet_model::ErrorCode;
 use guichet_records::{BatchBuilder, Compression, NewRecord};
-use guichet_wire::convert::text;
 use kacrab_protocol::generated::*;
 
 use crate::requests::*;

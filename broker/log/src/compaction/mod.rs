@@ -42,6 +42,15 @@ pub struct Plan {
     pub max_keys: usize,
 }
 
+/// What its transaction has made of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Committed,
+    /// Committed, after another record with its de-duplication id.
+    Duplicate,
+    Aborted,
+}
+
 /// One step of a pass, for [`Log::rewrite`](crate::Log::rewrite). Dropping it deletes its file.
 #[derive(Debug)]
 pub struct Rewrite {
@@ -62,14 +71,12 @@ pub struct Compaction {
     reader: LogReader,
     data: DataDir,
     plan: Plan,
-    is_aborted: Box<dyn Fn(Offset) -> bool + Send>,
+    standing: Box<dyn Fn(Offset) -> Standing + Send>,
     is_cancelled: Box<dyn Fn() -> bool + Send>,
     installed_at: u64,
     /// `None` once the pass has finished.
     progress: Option<Progress>,
     segments: VecDeque<Summary>,
-    /// Kept even if it is emptied, or readers could never reach the end of the partition.
-    last_batch_end: Offset,
     latest: LatestOffsets,
     first_tombstone: Option<Offset>,
 }
@@ -80,7 +87,7 @@ impl Compaction {
         data: DataDir,
         reader: LogReader,
         mut plan: Plan,
-        is_aborted: impl Fn(Offset) -> bool + Send + 'static,
+        standing: impl Fn(Offset) -> Standing + Send + 'static,
         is_cancelled: impl Fn() -> bool + Send + 'static,
     ) -> Result<Self> {
         let Layout { sealed, compaction: progress, installed_at, .. } = reader.layout();
@@ -94,7 +101,7 @@ impl Compaction {
         let dirty = progress.clean_below().max(first_offset)..plan.end_offset;
         let mut pass = Self {
             latest: LatestOffsets::new(dirty.clone(), plan.max_keys),
-            is_aborted: Box::new(is_aborted),
+            standing: Box::new(standing),
             is_cancelled: Box::new(is_cancelled),
             progress: Some(progress),
             first_tombstone: None,
@@ -103,7 +110,6 @@ impl Compaction {
             plan,
             installed_at,
             segments,
-            last_batch_end,
         };
         pass.read_keys(dirty)?;
         let end = pass.plan.end_offset;
@@ -147,7 +153,7 @@ impl Compaction {
                         // No share group gets a duplicate, so it must not replace the job.
                         if let Some(key) = key.filter(|_| dirty.contains(&offset))
                             && !duplicates.contains(offset - batch.header().base_offset())
-                            && !(pass.is_aborted)(offset)
+                            && (pass.standing)(offset) == Standing::Committed
                             && !pass.latest.insert(key, offset)
                         {
                             return Ok(ControlFlow::Break(offset));
@@ -215,12 +221,15 @@ impl Compaction {
         let Some(whole) = self.open(entry, &(0..self.plan.end_offset))? else {
             return Ok(Some(entry.clone()));
         };
+        // It stays even if it is emptied, or readers could never reach the end of the partition, or
+        // the start of an open transaction.
+        let is_last = whole.header().next_offset() >= self.plan.end_offset;
         if whole.header().is_control() {
-            return Ok((whole.header().next_offset() == self.last_batch_end).then(|| entry.clone()));
+            return Ok(is_last.then(|| entry.clone()));
         }
         let batch = whole.retain(|record| self.keeps(record)).map_err(|e| self.damaged(e))?;
         let header = batch.header();
-        if header.record_count() == 0 && header.next_offset() < self.last_batch_end {
+        if header.record_count() == 0 && !is_last {
             return Ok(None);
         }
         if header.record_count() == whole.header().record_count() {
@@ -235,7 +244,7 @@ impl Compaction {
     /// A record without a key, from before the topic was compacted, is never replaced.
     fn keeps(&mut self, record: &Record<'_>) -> bool {
         let offset = record.offset;
-        if offset < self.plan.end_offset && (self.is_aborted)(offset) {
+        if offset < self.plan.end_offset && (self.standing)(offset) == Standing::Aborted {
             return false;
         }
         let Some(key) = record.key.filter(|_| offset < self.plan.end_offset) else { return true };

@@ -5,7 +5,7 @@ use guichet_records::{Batch, Compression};
 
 use super::*;
 use crate::UnplacedRecords;
-use crate::compaction::{Compaction, MAX_KEYS, Plan};
+use crate::compaction::{Compaction, MAX_KEYS, Plan, Standing};
 
 const ALL: Plan = Plan {
     through_index: u64::MAX,
@@ -66,9 +66,8 @@ fn read(log: &Log) -> String {
 
 #[test]
 fn aborted_records_and_markers_go_and_replace_nothing() {
-    let (_disk, data, mut log) = new_log();
-    write(&mut log, "ab a B");
-    for offset in [4, 5] {
+    let (data, mut log) = written(&["ab a B a"]);
+    for offset in [5, 6] {
         let producer = ProducerEpoch { id: 7, epoch: 0 };
         let marker = Marker { producer, number: 1, commits: false, coordinator_epoch: 0 };
         let data = UnplacedRecords::new(Batch::of_marker(marker, 0).bytes(), 0).place(offset, 1, 0);
@@ -76,18 +75,21 @@ fn aborted_records_and_markers_go_and_replace_nothing() {
     }
     log.roll().unwrap();
     log.save_checkpoint(&checkpoint(log.last_index(), 1)).unwrap();
-    let is_aborted = |offset| (2..4).contains(&offset);
-    let mut pass =
-        Compaction::begin(data.clone(), log.reader(), ALL, is_aborted, || false).unwrap();
+    let standing = |offset| match offset {
+        2..4 => Standing::Aborted,
+        4 => Standing::Duplicate,
+        _ => Standing::Committed,
+    };
+    let mut pass = Compaction::begin(data.clone(), log.reader(), ALL, standing, || false).unwrap();
     while let Some(rewrite) = pass.next_rewrite(|| 0).unwrap() {
         assert!(log.rewrite(rewrite).unwrap());
     }
     // The last batch stays, so that readers reach the end.
-    assert_eq!(read(&log), "ab...\0");
+    assert_eq!(read(&log), "ab..a.\0");
 }
 
 fn begin(data: &DataDir, log: &Log, plan: Plan) -> Result<Compaction> {
-    Compaction::begin(data.clone(), log.reader(), plan, |_| false, || false)
+    Compaction::begin(data.clone(), log.reader(), plan, |_| Standing::Committed, || false)
 }
 
 fn compact(data: &DataDir, log: &mut Log, plan: Plan) -> Result<String> {
@@ -184,7 +186,7 @@ fn a_pass_that_a_trim_or_a_snapshot_overtook_changes_nothing() {
 fn a_cancelled_pass_stops() {
     let (data, log) = written(&["aa"]);
     assert!(matches!(
-        Compaction::begin(data, log.reader(), ALL, |_| false, || true),
+        Compaction::begin(data, log.reader(), ALL, |_| Standing::Committed, || true),
         Err(Error::Closed)
     ));
 }

@@ -285,6 +285,11 @@ impl Partitions {
         Ok(fetched.batches.first().is_none_or(|it| it.len() <= most_bytes).then_some(fetched))
     }
 
+    /// Whether this broker leads the partition, and has had nothing of the producer there.
+    pub fn is_new_producer(&self, id: TopicPartition, producer: i64) -> bool {
+        self.of_led(id, |partition| partition.knows(producer)) == Ok(Some(false))
+    }
+
     /// The producers that the partition remembers, no older than this call.
     pub async fn producers(&self, id: TopicPartition) -> Result<Arc<Producers>, Refusal> {
         self.confirmed_bounds(id).await?;

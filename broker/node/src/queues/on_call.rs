@@ -8,7 +8,7 @@ use guichet_admin::proto::{
 };
 use guichet_cluster::Metadata;
 use guichet_model::{Offset, TopicPartition};
-use guichet_queue::Offsets;
+use guichet_queue::{Offsets, TransactionOffsets};
 use guichet_records::Record;
 use guichet_replication::shell::PeerChannel;
 use guichet_shard::not_leader;
@@ -91,7 +91,14 @@ impl QueueCall for PeekRequest {
         // Reading stops at a size, so a few records are not looked for with a full budget.
         let pieces =
             queues.reader.gather(log, wanted, PEEK_BYTES.min(limit << 14)).await.map_err(status)?;
-        let (records, next) = queues.process.opening(move || peek(&pieces, limit)).await;
+        let (mut records, next) = queues.process.opening(move || peek(&pieces, limit)).await;
+        let known = queues.partitions.of_led(partition, |it| it.transaction_offsets().clone());
+        let TransactionOffsets { aborted, uncommitted, .. } = known.map_err(status)?;
+        for record in &mut records {
+            let states = [("aborted", &aborted), ("uncommitted", &uncommitted)];
+            let state = states.into_iter().find(|(_, offsets)| offsets.contains(record.offset));
+            record.transaction = state.map(|(name, _)| name.into());
+        }
         Ok(PeekedRecords { records, next_offset: next.filter(|&next| next < end) })
     }
 
@@ -138,6 +145,7 @@ fn show(record: &Record<'_>) -> PeekedRecord {
         value,
         headers,
         cut_short,
+        transaction: None,
     }
 }
 

@@ -33,11 +33,11 @@ pub(super) async fn keep_compacting(storage: Arc<Storage>) {
 /// `None` if no pass was due, or if it had to be given up.
 async fn compact(storage: &Storage, log: LogId) -> Option<()> {
     let shard = storage.shards.partition(log);
-    shard.with(|shard, now| shard.retention().plan_compaction(log, now))?;
+    shard.with(|shard, now| shard.retention().plan_compaction(log, now).map(drop))?;
     // As for retention, nothing goes on the word of old metadata.
     storage.cluster.sync_metadata().await.ok()?;
     let (task, checkpointed) = on_writer(|_| Ok(()));
-    let (plan, aborted) = shard.with(|shard, now| {
+    let (plan, standing) = shard.with(|shard, now| {
         let plan = shard.retention().plan_compaction(log, now);
         plan.inspect(|_| shard.logs.replicas.checkpoint_then(log, task))
     })?;
@@ -48,8 +48,7 @@ async fn compact(storage: &Storage, log: LogId) -> Option<()> {
     let _cancel_on_drop = cancelled.clone().drop_guard();
     let data = storage.process.data.clone();
     let mut pass = (work_on(storage, log, move |reader| {
-        let is_aborted = move |offset| aborted.contains(offset);
-        Compaction::begin(data, reader.clone(), plan, is_aborted, move || cancelled.is_cancelled())
+        Compaction::begin(data, reader.clone(), plan, standing, move || cancelled.is_cancelled())
     }))
     .await?;
     loop {

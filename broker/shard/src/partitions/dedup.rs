@@ -18,7 +18,7 @@ use guichet_records::{DedupId, DedupIds};
 
 use crate::proto::{DedupState, DedupVerdict as Verdict};
 pub use budget::IdBudget;
-use budget::IdUsage;
+pub(super) use budget::IdUsage;
 
 /// Past this, a partition forgets its oldest ids before their window is over.
 pub(super) const MAX_IDS: usize = 100_000;

@@ -43,8 +43,10 @@ impl Partitions {
         let mut verdict = ids.filter(|it| !it.is_empty()).zip(topic).and_then(|(ids, topic)| {
             appender.ids.judge(&partition.recent_ids, &ids, &topic.settings, now.unix_ms)
         });
-        if let Some(verdict) = &mut verdict {
-            note.repeated_ids = std::mem::take(&mut verdict.duplicates);
+        if let (Some(verdict), Some(open)) = (&mut verdict, open) {
+            let places = std::mem::take(&mut verdict.duplicates);
+            note.repeated_offsets =
+                partition.transactions.offsets_of_ids(open.first_offset, &places);
         }
 
         let mut records = UnplacedRecords::new(Batch::of_marker(marker, now.unix_ms).bytes(), 0);

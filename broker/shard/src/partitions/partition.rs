@@ -13,7 +13,7 @@ use prost::Message as _;
 use tokio::sync::Notify;
 
 use super::appender::Appender;
-use super::dedup::{DedupMisses, IdBudget, RecentIds, ids_in};
+use super::dedup::{DedupMisses, IdBudget, IdUsage, RecentIds, ids_in};
 use super::producers::{Producers, Sequenced};
 use super::transactions::Transactions;
 use crate::Effect;
@@ -61,6 +61,8 @@ pub struct Partition {
     pub(super) producers: Arc<Producers>,
     pub(super) recent_ids: RecentIds,
     pub(super) transactions: Transactions,
+    /// What the ids of open transactions take of the broker's budget.
+    uncommitted_ids: IdUsage,
     /// Set while this broker leads.
     pub(super) appender: Option<Appender>,
     /// Long polls, woken once by new records or a resignation.
@@ -125,6 +127,7 @@ impl Partition {
             coming: None,
             epochs: Vec::new(),
             producers: Arc::default(),
+            uncommitted_ids: IdUsage::new(id_budget.clone()),
             recent_ids: RecentIds::new(id_budget),
             transactions: Transactions::default(),
             appender: None,
@@ -146,6 +149,7 @@ impl Partition {
         mem::swap(&mut self.producers, &mut state.producers);
         self.recent_ids.replace_with(&mut state.recent_ids);
         mem::swap(&mut self.transactions, &mut state.transactions);
+        self.uncommitted_ids.set(self.transactions.id_count());
         mem::swap(&mut self.ledgers, &mut state.ledgers);
         state
     }
@@ -198,7 +202,9 @@ impl Partition {
                 let ids = verdict.as_mut().map(|it| mem::take(&mut it.new_ids)).unwrap_or_default();
                 let offsets = note.id_positions.iter().map(|it| base_offset + Offset::from(*it));
                 let (first, batch) = (open.first_offset, base_offset..self.end_offset);
-                let unchecked = self.transactions.add(first, batch, ids_in(&ids).zip(offsets));
+                let (ids, allowed) = (ids_in(&ids).zip(offsets), self.uncommitted_ids.allowance());
+                let unchecked = self.transactions.add(first, batch, ids, allowed);
+                self.uncommitted_ids.set(self.transactions.id_count());
                 verdict.iter_mut().for_each(|it| it.unchecked += unchecked);
             }
         }
@@ -220,7 +226,8 @@ impl Partition {
         self.ledgers.pass_marker(offset);
         let state = Arc::make_mut(&mut self.producers).writing(producer.id, appended_ms);
         let first = state.note_marker(producer, note, offset, appended_ms)?.first_offset;
-        self.transactions.end(first, note.commits, &note.repeated_ids);
+        self.transactions.end(first, note.commits, &note.repeated_offsets);
+        self.uncommitted_ids.set(self.transactions.id_count());
         Some(first)
     }
 
@@ -235,6 +242,11 @@ impl Partition {
     /// As far as they are applied. They can be read outside the lock.
     pub fn producers(&self) -> Arc<Producers> {
         Arc::clone(&self.producers)
+    }
+
+    /// Also by a batch that is only proposed. `None` unless this broker leads.
+    pub fn knows(&self, producer: i64) -> Option<bool> {
+        Some(self.appender.as_ref()?.state(&self.producers, producer).is_some())
     }
 
     /// What a producer that has a transaction open here needs for its further batches.

@@ -23,13 +23,17 @@ pub(crate) struct Transactions {
 #[derive(Clone, Default)]
 struct Written {
     offsets: OffsetSet,
-    /// They tell duplicates only once it has committed.
+    /// They tell duplicates only once it has committed. A replica keeps those that it has room for.
     ids: Vec<(DedupId, Offset)>,
 }
 
 impl Transactions {
     pub fn open_count(&self) -> usize {
         self.open.len()
+    }
+
+    pub fn id_count(&self) -> usize {
+        self.id_count
     }
 
     pub fn first_open(&self) -> Option<Offset> {
@@ -42,11 +46,12 @@ impl Transactions {
         first: Offset,
         offsets: Offsets,
         ids: impl ExactSizeIterator<Item = (DedupId, Offset)>,
+        allowed_ids: usize,
     ) -> u32 {
         let written = Arc::make_mut(Arc::make_mut(&mut self.open).entry(first).or_default());
         written.offsets.insert(offsets.clone());
         self.offsets.uncommitted.insert(offsets);
-        let (count, room) = (ids.len(), MAX_IDS.saturating_sub(self.id_count));
+        let (count, room) = (ids.len(), allowed_ids.min(MAX_IDS).saturating_sub(self.id_count));
         written.ids.extend(ids.take(room));
         self.id_count += count.min(room);
         count.saturating_sub(room) as u32
@@ -58,7 +63,11 @@ impl Transactions {
         DedupIds { ids: (0..).zip(ids.map(|(id, _)| *id)).collect(), unchecked: 0 }
     }
 
-    pub fn end(&mut self, first: Offset, commits: bool, repeated_ids: &[u32]) {
+    pub fn offsets_of_ids(&self, first: Offset, places: &[u32]) -> Vec<Offset> {
+        places.iter().map(|at| self.open[&first].ids[*at as usize].1).collect()
+    }
+
+    pub fn end(&mut self, first: Offset, commits: bool, repeated: &[Offset]) {
         let Some(written) = Arc::make_mut(&mut self.open).remove(&first) else { return };
         self.id_count -= written.ids.len();
         for run in written.offsets.ranges() {
@@ -67,7 +76,7 @@ impl Transactions {
                 self.offsets.aborted.insert(run);
             }
         }
-        for &(_, offset) in repeated_ids.iter().filter_map(|at| written.ids.get(*at as usize)) {
+        for &offset in repeated {
             self.offsets.repeated.insert(offset..offset + 1);
         }
     }
@@ -115,15 +124,16 @@ mod tests {
         let mut original = Transactions::default();
         assert!(original.stored().is_none());
         for offset in 0..3_000 {
-            let ids = (offset < 6).then_some(([offset as u8; 16], offset));
-            original.add(offset % 3, offset..offset + 1, ids.into_iter());
+            let ids = (offset < 7).then_some(([offset as u8; 16], offset));
+            let unchecked = original.add(offset % 3, offset..offset + 1, ids.into_iter(), 6);
+            assert_eq!(unchecked, u32::from(offset == 6));
         }
         original.end(0, false, &[]);
         let mut restored = Transactions::restore(original.stored().unwrap()).unwrap();
         for replica in [&mut original, &mut restored] {
             assert_eq!(replica.first_open(), Some(1));
             assert_eq!(replica.ids_of(1).ids, [(0, [1; 16]), (1, [4; 16])]);
-            replica.end(1, true, &[1]);
+            replica.end(1, true, &replica.offsets_of_ids(1, &[1]));
             assert_eq!((replica.first_open(), replica.id_count), (Some(2), 2));
             let TransactionOffsets { uncommitted, aborted, repeated } = &replica.offsets;
             let firsts =

@@ -15,9 +15,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use guichet_cluster::settings::TopicSettings;
 use guichet_cluster::{Group, Metadata, Purpose, Topic};
 use guichet_log::Log;
-use guichet_log::compaction::Plan;
+use guichet_log::compaction::{Plan, Standing};
 use guichet_model::{LogId, Now, Offset};
-use guichet_queue::{Ledger, OffsetSet};
+use guichet_queue::Ledger;
 
 use crate::partitions::Partition;
 use crate::queues::due_backfill;
@@ -173,8 +173,11 @@ impl Retention<'_> {
         }
     }
 
-    /// Also returns the offsets that are aborted.
-    pub fn plan_compaction(&self, log: LogId, now: Now) -> Option<(Plan, OffsetSet)> {
+    pub fn plan_compaction(
+        &self,
+        log: LogId,
+        now: Now,
+    ) -> Option<(Plan, impl Fn(Offset) -> Standing + use<>)> {
         let partition = self.partitions.get(&log)?;
         let topic = self.logs.metadata.topic_by_id(partition.id.topic)?;
         if !topic.settings.cleanup_policy.compact || self.is_feeding_a_replica(log) {
@@ -185,7 +188,13 @@ impl Retention<'_> {
         let spared_from = Some(extent.spared_from.map_or(stable, |it| it.min(stable)));
         let progress = self.logs.readers.get(&log)?.compaction();
         let plan = Extent { spared_from, ..extent }.compaction(settings, &progress)?;
-        Some((plan, partition.transaction_offsets().aborted.clone()))
+        let known = partition.transaction_offsets().clone();
+        let standing = move |offset| match offset {
+            _ if known.aborted.contains(offset) => Standing::Aborted,
+            _ if known.repeated.contains(offset) => Standing::Duplicate,
+            _ => Standing::Committed,
+        };
+        Some((plan, standing))
     }
 
     /// Rewriting the entries that a replica is about to ask for would send it back to a snapshot,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use guichet_model::{Enrolment, Refusal, TopicPartition};
+use guichet_model::{Enrolment, ErrorCode, Refusal, TopicPartition};
 use guichet_node::TransactionalWriter;
 use guichet_records::Header;
 use kacrab_protocol::generated::ProduceRequestData;
@@ -51,7 +51,7 @@ pub(crate) async fn enrol(context: &Context, request: &ProduceRequestData) -> En
                 && let Ok((_, id)) = named.find(&metadata, sent.index, access, Need::Write)
                 && *producer.get_or_insert(header.producer()) == header.producer()
             {
-                partitions.push(id);
+                partitions.push((id, header.base_sequence()));
             }
         }
     }
@@ -60,9 +60,20 @@ pub(crate) async fn enrol(context: &Context, request: &ProduceRequestData) -> En
         return Enrolments::new();
     };
     if let Err(refusal) = access.check_transactional_id(transactional_id) {
-        return partitions.into_iter().map(|id| (id, Err(refusal.clone()))).collect();
+        return partitions.into_iter().map(|(id, _)| (id, Err(refusal.clone()))).collect();
     }
     let enrols_by_writing = *version >= FIRST_THAT_ENROLS;
     let writer = TransactionalWriter { transactional_id, producer, enrols_by_writing };
-    broker.transactions.enrol_partitions(writer, partitions).await
+    let ids = Vec::from_iter(partitions.iter().map(|(id, _)| *id));
+    let mut enrolments = broker.transactions.enrol_partitions(writer, ids).await;
+    // Each such transaction has its own epoch, so even a producer that is unknown starts at 0.
+    for (id, _) in partitions.into_iter().filter(|(_, first)| enrols_by_writing && *first != 0) {
+        if let Some(enrolment @ Ok(_)) = enrolments.get_mut(&id)
+            && broker.partitions.is_new_producer(id, producer.id)
+        {
+            let cause = "the producer's first batch has yet to arrive";
+            *enrolment = Err(ErrorCode::OutOfOrderSequenceNumber.because(cause));
+        }
+    }
+    enrolments
 }

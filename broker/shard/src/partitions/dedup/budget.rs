@@ -23,7 +23,7 @@ struct Totals {
 
 /// What one partition has of the budget, until it is dropped.
 #[derive(Default)]
-pub(super) struct IdUsage {
+pub struct IdUsage {
     budget: IdBudget,
     ids: usize,
 }
