@@ -14,7 +14,7 @@ WORKLOADS = {
     each.__name__: each
     for each in (
         *(workloads.jobs, workloads.bulk, workloads.start, workloads.failover),
-        *(workloads.partitions, workloads.backlog, workloads.old_reader),
+        *(workloads.partitions, workloads.backlog, workloads.old_reader, workloads.transactions),
         *(deep.priorities, deep.tenants, deep.delays, deep.takeover),
         *(costs.topics, costs.idle_groups, costs.cold, costs.idle, costs.locks),
     )

@@ -215,6 +215,8 @@ class Kafka(SpeaksKafka):
         self._settings = {
             "min.insync.replicas": majority,
             "offsets.topic.replication.factor": str(size),
+            "transaction.state.log.replication.factor": str(size),
+            "transaction.state.log.min.isr": majority,
             "share.coordinator.state.topic.replication.factor": str(size),
             "share.coordinator.state.topic.min.isr": majority,
             # The next load should not share the disk with the last one's records.

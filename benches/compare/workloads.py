@@ -12,7 +12,7 @@ from compare import load, machine
 from compare.runner import REST_S, Run, replicas
 from compare.systems import Guichet, SpeaksKafka, System
 from harness import wait
-from harness.client import UNSETTLED
+from harness.client import UNSETTLED, unique_name
 
 STEADY_RATE = 2000
 WARM_UP, MAX_WARM_UPS = "15s", 10
@@ -78,6 +78,28 @@ def bulk(run: Run) -> None:
                     system.name,
                     moved.client_cpu_seconds / moved.seconds,
                 )
+
+
+def transactions(run: Run) -> None:
+    """commits of three small records on three partitions, by 1 and by 16 producers"""
+    add, flags = run.results.add, {"work": "transactions", "size": 100}
+    for size in run.sizes:
+        with run.started(*run.with_kafka(size)) as started:
+            _warm_up(started, producers=16, duration="4s", **flags)
+            for system in run.turns(started):
+                for count, who in ((1, "1 producer"), (16, "16 producers")):
+                    # No share group, which would cost only Guichet something while nobody reads.
+                    system.client.create_topic(
+                        name := unique_name(), load.PARTITIONS, replicas=size
+                    )
+                    done = load.run(
+                        system, name, lambda: None, producers=count, duration=run.duration, **flags
+                    )
+                    system.client.delete_topic(name)
+                    of = f"{who}, {replicas(size)}"
+                    add(f"Commits a second, {of}", system.name, done.per_second)
+                    add(f"Median ms from begin to commit, {of}", system.name, done.median_ms)
+                    add(f"p99 ms from begin to commit, {of}", system.name, done.p99_ms)
 
 
 def start(run: Run) -> None:

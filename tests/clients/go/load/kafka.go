@@ -29,9 +29,13 @@ func newKafkaClient(options ...kgo.Opt) *kgo.Client {
 	return must(kgo.NewClient(append(options, kgo.SeedBrokers(addresses()...))...))
 }
 
-// The producer is idempotent and waits for all replicas, as by default.
 func connectKafka() broker {
-	return kafka{newKafkaClient(
+	return kafka{newProducer()}
+}
+
+// The producer is idempotent and waits for all replicas, as by default.
+func newProducer(options ...kgo.Opt) *kgo.Client {
+	return newKafkaClient(append(options,
 		kgo.DefaultProduceTopic(*name),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
@@ -39,7 +43,7 @@ func connectKafka() broker {
 		kgo.ProducerBatchMaxBytes(int32(*batchBytes)),
 		// The default of 5 s would hide how soon a new leader serves.
 		kgo.MetadataMinAge(100*time.Millisecond),
-		kgo.MaxBufferedRecords(20_000))}
+		kgo.MaxBufferedRecords(20_000))...)
 }
 
 func (k kafka) send(partition int, value []byte, asked wishes, confirmed func()) {

@@ -19,7 +19,7 @@ var (
 	protocol   = flag.String("protocol", "kafka", "kafka, amqp or nats")
 	servers    = flag.String("servers", "", "addresses, separated by commas")
 	name       = flag.String("name", "", "of the topic and its group, or the start of the queues' names")
-	work       = flag.String("work", "jobs", "jobs, schedule or probe; or with Kafka's protocol also bulk, fill, drain or read")
+	work       = flag.String("work", "jobs", "jobs, schedule or probe; or with Kafka's protocol also bulk, fill, drain, read or transactions")
 	partitions = flag.Int("partitions", 6, "or queues, or streams")
 	workers    = flag.Int("workers", 16, "")
 	size       = flag.Int("size", 1024, "bytes in a record")
@@ -87,7 +87,9 @@ func main() {
 		client.removeQueues()
 		return
 	}
-	report(map[string]func() result{"bulk": runBulk, "fill": runFill, "drain": runDrain, "read": runRead}[*work]())
+	report(map[string]func() result{
+		"bulk": runBulk, "fill": runFill, "drain": runDrain, "read": runRead, "transactions": runTransactions,
+	}[*work]())
 }
 
 func addresses() []string {
