@@ -1,4 +1,4 @@
-"""Strikes three brokers with seeded faults under stock clients, then accounts for every job.
+"""Strikes three brokers with seeded faults under stock clients, then accounts for all their work.
 
 Usage, under network.ISOLATED: campaign.py DIRECTORY SEED FAULTS
 """
@@ -12,11 +12,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from chaos import faults, network, replicas
+from chaos.transactions import Transactions
 from harness import checker, paths, processes
 from harness.batches import Record
 from harness.cluster import Cluster
 from harness.declared import Declared
 from harness.ledger import Ledger
+from harness.transactors import Transactors
 from harness.volumes import Volume
 from harness.workers import Crew, Job
 
@@ -57,9 +59,9 @@ def strikes(rng: random.Random, count: int) -> Iterator[list[faults.Fault]]:
         yield strike
 
 
-def await_progress(crew: Crew) -> None:
+def await_progress(crew: Crew, transactions: Transactions) -> None:
     """Until each producer writes to each partition, and each kind of worker settles new jobs."""
-    before = set(crew.ledger.sent)
+    before, commits = set(crew.ledger.sent), transactions.commits()
 
     def moved_on(ledger: Ledger) -> bool:
         done = ledger.accepted & ledger.sent.keys() - before
@@ -68,13 +70,16 @@ def await_progress(crew: Crew) -> None:
         return (len(written), len(working)) == (len(CLIENTS) * PARTITIONS, len(CLIENTS))
 
     crew.until("work to go on", moved_on)
+    transactions.await_more_than(commits)
 
 
-def strike_all(queue: Declared, volumes: Sequence[Volume], seed: int, count: int) -> None:
+def strike_all(
+    queue: Declared, transactions: Transactions, volumes: Sequence[Volume], seed: int, count: int
+) -> None:
     rng, brokers = random.Random(seed), queue.cluster.brokers
     for number, strike in enumerate(strikes(rng, count)):
         if number % STRIKES_BETWEEN_CHECKS == 0:
-            await_progress(queue.crew)
+            await_progress(queue.crew, transactions)
         with ExitStack() as stack:
             for fault in strike:
                 victim, *others = rng.sample(brokers, len(brokers))
@@ -82,7 +87,7 @@ def strike_all(queue: Declared, volumes: Sequence[Volume], seed: int, count: int
                 stack.enter_context(fault(faults.Target(victim, volumes[victim.id], others)))
             time.sleep(rng.choice(DURATIONS_S))
         time.sleep(rng.choice((0, 0.3, 1)))
-    await_progress(queue.crew)
+    await_progress(queue.crew, transactions)
 
 
 def job_in(record: Record) -> str:
@@ -132,7 +137,10 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int) -> None:
         client: crew.feed(producer, jobs_of(client), JOBS_PER_SECOND, JOBS_AHEAD)
         for client, producer in producers.items()
     }
-    strike_all(queue, volumes, seed, count)
+    drivers = stack.enter_context(Transactors(directory / "transactions", cluster.client))
+    transactions = Transactions(drivers, cluster.client)
+    strike_all(queue, transactions, volumes, seed, count)
+    transactions.finish()
 
     work = [jobs_of(client)(n) for client, finish in feeds.items() for n in range(finish())]
     rejected = sum(job.action == "reject" for job in work)
@@ -141,7 +149,8 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int) -> None:
         driver.finish()
     ledger = crew.ledger
     assert (ledger.unsent, len(ledger.sent)) == ({}, len(work)), ledger.unsent
-    broken = ledger.broken_promises(*what_brokers_hold(queue))
+    broken = list(transactions.broken_promises())
+    broken += ledger.broken_promises(*what_brokers_hold(queue))
     assert not broken, "\n".join(broken[:20])
 
     said = "".join(broker.log.read_text() for broker in cluster.brokers)
@@ -151,6 +160,7 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int) -> None:
         f"{outcomes[True]} of {outcomes.total()} acknowledgements failed, "
         f"and brokers ran out of disk {said.count('the disk is full')} times"
     )
+    print(transactions.summary())
 
 
 if __name__ == "__main__":

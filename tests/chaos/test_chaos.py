@@ -8,13 +8,14 @@ import sys
 import pytest
 
 from chaos import network
-from harness import paths
+from harness import paths, transactors
 
 SEED = int(os.environ.get("GUICHET_TEST_SEED", 1))
 
 
 def campaign(directory, faults):
     paths.installed(paths.DRIVERS / "go/jobs")
+    paths.installed(paths.DRIVERS / "go/transactions")
     run_isolated("chaos.campaign", directory, str(SEED), str(faults))
 
 
@@ -45,3 +46,27 @@ def test_clients_leave_a_broker_that_has_lost_its_peers(tmp_path, fault):
 @pytest.mark.timeout(2400)
 def test_200_faults_lose_nothing(tmp_path):
     campaign(tmp_path, 200)
+
+
+@pytest.mark.parametrize(
+    ("states", "partitions", "verdicts"),
+    [
+        (["committed", "aborted", "committing"], ["0a 1a", "0a 1a"], []),
+        (["committed", "committing"], ["0a 1a 0b 1b", "0a 1a 0b 1b"], []),
+        (["aborted"], ["0a 1a", "0a 1a"], ["aborted read"]),
+        ([], ["0a", ""], ["aborted read"]),
+        (["committed"], ["", ""], ["lost write"]),
+        (["committing"], ["0a 1a", ""], ["torn transaction"]),
+        (["committed"], ["0a 1a", "0a 1a 1a"], ["torn transaction"]),
+        (["committed", "committed"], ["0a 1a 0b 1b", "0a 0b 1a 1b"], ["out of order"]),
+    ],
+)
+def test_the_check_of_transactions_names_each_anomaly(states, partitions, verdicts):
+    """`1b` is the second item of the second transaction."""
+    names = {letter: f"writer-{n}" for n, letter in enumerate("abc")}
+    reads = {
+        index: [transactors.Read(at, it[0], names[it[1]]) for at, it in enumerate(text.split())]
+        for index, text in enumerate(partitions)
+    }
+    broken = transactors.broken_promises(dict(zip(names.values(), states, strict=False)), reads, 2)
+    assert [each.partition(":")[0] for each in broken] == verdicts
