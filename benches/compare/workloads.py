@@ -85,7 +85,7 @@ def transactions(run: Run) -> None:
     add, flags = run.results.add, {"work": "transactions", "size": 100}
     for size in run.sizes:
         with run.started(*run.with_kafka(size)) as started:
-            _warm_up(started, producers=16, duration="4s", **flags)
+            _warm_up(started, producers=16, duration=run.duration, **flags)
             for system in run.turns(started):
                 for count, who in ((1, "1 producer"), (16, "16 producers")):
                     # No share group, which would cost only Guichet something while nobody reads.
