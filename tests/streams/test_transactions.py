@@ -10,7 +10,11 @@ from harness.transactors import OLDER_PROTOCOL, SECOND_VERSION, coordinator_id
 from streams import log
 from streams.pipeline import PARTITIONS, Pipeline
 
-LIBRARIES = (*SECOND_VERSION, *OLDER_PROTOCOL)
+# JVMs are dear, and librdkafka has the older protocol too.
+LIBRARIES = [
+    pytest.param(library, marks=[pytest.mark.soak] if library == "java3" else [])
+    for library in (*SECOND_VERSION, *OLDER_PROTOCOL)
+]
 
 
 def new_pipeline(directory, client):
