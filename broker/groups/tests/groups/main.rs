@@ -8,4 +8,5 @@ mod offsets;
 mod share;
 mod simulation;
 mod slices;
+mod transactions;
 mod world;

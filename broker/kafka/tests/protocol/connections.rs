@@ -70,7 +70,7 @@ async fn a_bad_frame_costs_only_its_own_connection() {
         ("oversized produce", claim(RECORDS + 1, 0)),
         ("oversized metadata", claim(LISTS + 1, 3)),
         ("unknown API", frame(999, 0, &[])),
-        ("unserved API", frame(ApiKey::EndTxn as i16, 0, &[])),
+        ("unserved API", frame(ApiKey::Vote as i16, 0, &[])),
         ("unknown version", frame(3, 99, &[])),
         ("negative version", frame(3, -1, &[])),
         ("no body", frame(3, 1, &[])),

@@ -105,3 +105,30 @@ impl Transactions {
         Ok(restored)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_has_what_is_open_what_is_aborted_and_the_ids_that_wait() {
+        let mut original = Transactions::default();
+        assert!(original.stored().is_none());
+        for offset in 0..3_000 {
+            let ids = (offset < 6).then_some(([offset as u8; 16], offset));
+            original.add(offset % 3, offset..offset + 1, ids.into_iter());
+        }
+        original.end(0, false, &[]);
+        let mut restored = Transactions::restore(original.stored().unwrap()).unwrap();
+        for replica in [&mut original, &mut restored] {
+            assert_eq!(replica.first_open(), Some(1));
+            assert_eq!(replica.ids_of(1).ids, [(0, [1; 16]), (1, [4; 16])]);
+            replica.end(1, true, &[1]);
+            assert_eq!((replica.first_open(), replica.id_count), (Some(2), 2));
+            let TransactionOffsets { uncommitted, aborted, repeated } = &replica.offsets;
+            let firsts =
+                [uncommitted, aborted, repeated].map(|it| (it.first_from(0), it.offset_count()));
+            assert_eq!(firsts, [(Some(2), 1_000), (Some(0), 1_000), (Some(4), 1)]);
+        }
+    }
+}
