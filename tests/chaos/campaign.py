@@ -1,6 +1,6 @@
 """Strikes three brokers with seeded faults under stock clients, then accounts for all their work.
 
-Usage, under network.ISOLATED: campaign.py DIRECTORY SEED FAULTS
+Usage, under network.ISOLATED: campaign.py DIRECTORY SEED FAULTS MS-BETWEEN-TRANSACTIONS
 """
 
 import random
@@ -115,7 +115,7 @@ def what_brokers_hold(queue: Declared) -> Iterator[checker.Event]:
             yield checker.copy(name, f"broker {broker.id}", jobs)
 
 
-def run(stack: ExitStack, directory: Path, seed: int, count: int) -> None:
+def run(stack: ExitStack, directory: Path, seed: int, count: int, pause_ms: int) -> None:
     network.lay(BROKERS)
     links = (directory / f"broker-{id}" for id in range(BROKERS))
     volumes = [stack.enter_context(Volume(link, VOLUME_MIB)) for link in links]
@@ -138,7 +138,7 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int) -> None:
         for client, producer in producers.items()
     }
     drivers = stack.enter_context(Transactors(directory / "transactions", cluster.client))
-    transactions = Transactions(drivers, cluster.client)
+    transactions = Transactions(drivers, cluster.client, pause_ms)
     strike_all(queue, transactions, volumes, seed, count)
     transactions.finish()
 
@@ -165,4 +165,4 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int) -> None:
 
 if __name__ == "__main__":
     with ExitStack() as stack:
-        run(stack, Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+        run(stack, Path(sys.argv[1]), *map(int, sys.argv[2:]))

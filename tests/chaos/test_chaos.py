@@ -13,10 +13,10 @@ from harness import paths, transactors
 SEED = int(os.environ.get("GUICHET_TEST_SEED", 1))
 
 
-def campaign(directory, faults):
+def campaign(directory, faults, pause_ms):
     paths.installed(paths.DRIVERS / "go/jobs")
     paths.installed(paths.DRIVERS / "go/transactions")
-    run_isolated("chaos.campaign", directory, str(SEED), str(faults))
+    run_isolated("chaos.campaign", directory, str(SEED), str(faults), str(pause_ms))
 
 
 def run_isolated(module, *arguments):
@@ -33,7 +33,7 @@ def run_isolated(module, *arguments):
 
 
 def test_one_fault_of_each_kind_loses_nothing(tmp_path):
-    campaign(tmp_path, 16)
+    campaign(tmp_path, 16, pause_ms=200)
 
 
 @pytest.mark.parametrize("fault", ["running", pytest.param("restarted", marks=pytest.mark.soak)])
@@ -45,7 +45,7 @@ def test_clients_leave_a_broker_that_has_lost_its_peers(tmp_path, fault):
 @pytest.mark.soak
 @pytest.mark.timeout(2400)
 def test_200_faults_lose_nothing(tmp_path):
-    campaign(tmp_path, 200)
+    campaign(tmp_path, 200, pause_ms=10)
 
 
 @pytest.mark.parametrize(

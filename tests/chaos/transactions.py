@@ -11,7 +11,7 @@ TOPIC, PARTITIONS = "transfers", 3
 LIBRARIES = ("franz", "librdkafka")
 # Longer than most faults, and shorter than some that follow each other.
 TIMEOUT_MS = 8000
-PAUSE_MS = 200
+PLAN_LENGTH = 1000
 
 
 def _action(number: int) -> str:
@@ -24,14 +24,15 @@ def _action(number: int) -> str:
 
 
 class Transactions:
-    def __init__(self, drivers: Transactors, client: Client):
+    def __init__(self, drivers: Transactors, client: Client, pause_ms: int):
+        """The less that writers pause, the more faults fall inside a commit."""
         client.create_topic(TOPIC, PARTITIONS)
         self._drivers = drivers
         arguments = {
             "to": TOPIC,
             "partitions": PARTITIONS,
-            "plan": ",".join(map(_action, range(200))),
-            "pause-ms": PAUSE_MS,
+            "plan": ",".join(map(_action, range(PLAN_LENGTH))),
+            "pause-ms": pause_ms,
             "transaction.timeout.ms": TIMEOUT_MS,
         }
         self._writers = [drivers.start(it, "write", {**arguments, "id": it}) for it in LIBRARIES]
