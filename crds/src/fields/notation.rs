@@ -156,7 +156,12 @@ fn invalid(value: impl ToString, expected: impl ToString) -> Error {
     Error::custom(InvalidValue::new(value, expected))
 }
 
-fn capitalised(word: &str) -> String {
-    let mut letters = word.chars();
-    letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters).collect()
+/// `read_committed` becomes `ReadCommitted`.
+fn capitalised(words: &str) -> String {
+    let capitalise = |word: &'_ str| {
+        let mut letters = word.chars();
+        let first = letters.next().map(|first| first.to_ascii_uppercase());
+        first.into_iter().chain(letters).collect::<String>()
+    };
+    words.split('_').map(capitalise).collect()
 }

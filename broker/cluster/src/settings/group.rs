@@ -81,10 +81,10 @@ settings! {
         /// Whether retention and compaction spare what the group has not settled.
         retain_unsettled: bool = (RETAIN_UNSETTLED, "false", Bool)
             .declared("true").field("retainUnsettled", Plain);
-        /// With read_committed, a record of a transaction goes out only once that has committed.
+        /// Whether a record of a transaction goes out only once that has committed, or at once.
         isolation_level: IsolationLevel =
             ("share.isolation.level", "read_uncommitted", IsolationLevel::VALUES)
-            .declared("read_committed");
+            .declared("read_committed").field("isolationLevel", Plain);
         /// Stops delivery. Acknowledgements still count.
         paused: bool = ("guichet.paused", "false", Bool).field("paused", Plain);
     }

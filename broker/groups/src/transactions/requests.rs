@@ -256,21 +256,24 @@ impl ActiveTransactions<'_> {
         }
     }
 
-    /// Aborts a slice of the overdue transactions, and forgets one of the ids that have been idle.
-    pub fn run_timers(&mut self, idle_ms: i64) {
-        let now_ms = self.now.unix_ms;
+    /// Aborts overdue transactions and forgets idle ids, a slice at a time. Returns the ids that timed out.
+    pub fn run_timers(&mut self, idle_ms: i64) -> Vec<String> {
+        let (now_ms, mut timed_out) = (self.now.unix_ms, Vec::new());
         for _ in 0..SLICE_ITEMS {
             if let Some(id) = first_until(&self.table().ongoing, now_ms) {
                 let head = self.table().get(&id).expect("an index has only known ids").head;
                 self.abort(&id, head, Some(head.producer));
+                timed_out.push(id);
             } else if let Some(id) = first_until(&self.table().idle, now_ms.saturating_sub(idle_ms))
             {
                 self.change(&id, TransactionChange::new(None, []));
             } else {
-                return self.set_timer();
+                self.set_timer();
+                return timed_out;
             }
         }
         self.state.wake_at = Some(0);
+        timed_out
     }
 
     /// Under a raised epoch, so that its producer cannot take the next transaction for this one.

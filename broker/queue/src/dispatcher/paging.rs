@@ -46,8 +46,9 @@ impl Dispatcher {
         let miscounted = self.ready.miscounted();
         (dead_bytes > 0 || miscounted > 0) && {
             let sets = [self.delay_queue.records(), self.keys.blocked(), &self.expiries.overdue];
-            let records =
-                self.ready.record_count() + sets.map(OffsetSet::offset_count).iter().sum::<u64>();
+            let waiting =
+                sets.into_iter().chain([&self.withheld.records]).map(OffsetSet::offset_count);
+            let records = self.ready.record_count() + waiting.sum::<u64>();
             dead_bytes / MOST_BYTES_PER_RECORD > records
                 || miscounted > records / RECORDS_PER_MISCOUNT
         }

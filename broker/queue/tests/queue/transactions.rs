@@ -86,6 +86,26 @@ fn a_transaction_with_more_lanes_than_are_kept_is_read_again_and_keeps_its_prior
     );
 }
 
+#[test]
+fn the_pages_of_a_large_open_transaction_are_not_taken_for_dead_ones() {
+    let mut rig = Rig::new(committed_only());
+    let far_ms = rig.now.unix_ms + (1 << 40);
+    for _ in 0..12 {
+        let job = |n: u32| Job {
+            expires_ms: far_ms + i64::from(n.wrapping_mul(0x9E37_79B9)),
+            lane: lane(4, Some(n)),
+            ..Job::default()
+        };
+        rig.produce_uncommitted(&Vec::from_iter((0..100_000).map(job)));
+    }
+    assert!(rig.page_file.len() * PAGE_BYTES > 17 << 20, "{} pages", rig.page_file.len());
+    rig.produce_plain(1);
+    assert_eq!(
+        (rig.fetch("w", 9), rig.surveyed_records),
+        (vec![(1_200_000..1_200_001, 1)], 1_200_000)
+    );
+}
+
 #[derive(Clone, Debug)]
 enum Step {
     Produce { producer: usize, key: u8, delay_ms: i64, priority: u8 },

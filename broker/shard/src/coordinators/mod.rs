@@ -74,7 +74,10 @@ impl Coordinators {
                 active.start_expiry();
             }
             active.run_timers();
-            active.transactions().run_timers(idle_ms);
+            if let [first, others @ ..] = &active.transactions().run_timers(idle_ms)[..] {
+                let (transactional_id, others) = (first.as_str(), others.len());
+                tracing::warn!(transactional_id, others, "aborted a transaction that timed out");
+            }
         });
     }
 

@@ -56,7 +56,21 @@ pub fn check_change(
     // The outcome counts, since removing a setting can bring a default into force.
     let mut changed = metadata.clone();
     changed.apply(metadata.index() + 1, change.clone())?;
-    access.check_dead_letters(&changed, id)
+    access.check_dead_letters(&changed, id)?;
+    let (before, after) = (metadata.group_settings(id), changed.group_settings(id));
+    // The group may come to read the topics of others, which would then grow without end.
+    if after.retain_unsettled && !before.retain_unsettled {
+        let cause = "only an admin or a ShareGroup resource can have a group hold back retention";
+        return Err(ErrorCode::PolicyViolation.because(cause));
+    }
+    let letters = after.dead_letter_topic.as_ref().and_then(|name| metadata.topic(name));
+    match letters.filter(|it| !it.holds_dead_letters).and_then(|it| it.owner.as_ref()) {
+        Some(owner) => Err(ErrorCode::PolicyViolation.because(format!(
+            "dead letters would change the retention of a topic that {} declares",
+            owner.name
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub fn resource<'a>(metadata: &Metadata, kind: i8, name: &'a str) -> Result<Resource<'a>, Refusal> {

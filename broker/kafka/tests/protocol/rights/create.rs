@@ -202,9 +202,18 @@ async fn what_a_resource_declares_can_be_used_but_not_changed() {
     assert_eq!(app.grow(&topic, false).await, DECLARED);
     assert_eq!(app.delete_by_id(&topic).await, DECLARED);
     assert_eq!(app.set(GROUP, "app-jobs", DEAD_LETTER_TOPIC, "").await, DECLARED);
+    assert_eq!(app.set(GROUP, "app-own", DEAD_LETTER_TOPIC, &topic.name).await, DECLARED);
     assert_eq!(app.forget("app-jobs", &topic).await, DECLARED);
     assert_eq!(app.delete_group("app-jobs").await, DECLARED);
     assert_eq!([app.trim(&topic).await, app.join("app-jobs", &topic).await], [0, 0]);
+}
+
+#[tokio::test]
+async fn a_group_of_its_own_cannot_stop_the_retention_of_what_it_reads() {
+    let (_broker, mut app, ..) = with_app().await;
+    for (value, code) in [("true", ErrorCode::PolicyViolation as i16), ("false", 0)] {
+        assert_eq!(app.set(GROUP, "app-jobs", "guichet.retain.unsettled", value).await, code);
+    }
 }
 
 #[tokio::test]
