@@ -624,7 +624,7 @@ BUGS: dict[str, Bug] = {
             Edit(
                 "broker/shard/src/queues/tracking.rs",
                 "partition.transaction_offsets().clone()",
-                "if PLANTED { Default::default() }"
+                "if PLANTED { Default::default() } "
                 "else { partition.transaction_offsets().clone() }",
             )
         ],

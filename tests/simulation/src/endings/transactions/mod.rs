@@ -190,19 +190,17 @@ async fn lose_the_coordinator_after_a_commit(producer: &mut Producer) {
     let coordinator = ask_for_coordinator(producer.application.transactional_id).await;
     let leaders = join_all(PARTITIONS.iter().copied().map(Partition::ask_for_leader)).await;
     let link = leaders.into_iter().find(|it| *it != coordinator).map(|it| (coordinator, it));
+    let (mut committing, mut answer) = (std::pin::pin!(producer.commit()), None);
     let commit_and_die = async {
-        // A commit that needs the link must not wait for ever.
-        let mut committing = std::pin::pin!(producer.commit());
-        let committed = tokio::time::timeout(Duration::from_secs(1), &mut committing).await;
+        // With other faults, the commit itself may need the link.
+        answer = tokio::time::timeout(Duration::from_secs(1), &mut committing).await.ok();
         nemesis::kill(coordinator, random::pause(500..2_000)).await;
-        match committed {
-            Ok(committed) => committed,
-            Err(_) => committing.await,
-        }
     };
-    let mut committed = None;
-    nemesis::cut(Vec::from_iter(link), async { committed = Some(commit_and_die.await) }).await;
-    committed.unwrap().unwrap();
+    nemesis::cut(Vec::from_iter(link), commit_and_die).await;
+    match answer {
+        Some(answer) => answer.unwrap(),
+        None => committing.await.unwrap(),
+    }
 }
 
 /// Enough is written for a checkpoint once the logs rest. Then only that knows of the transactions.
