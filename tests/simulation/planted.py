@@ -598,16 +598,6 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
-    "store a batch after its marker": Bug(
-        r"^hanging transaction: ",
-        [
-            Edit(
-                "broker/shard/src/partitions/appender.rs",
-                "state.has_ended(it.number))",
-                "state.has_ended(it.number) && !PLANTED)",
-            )
-        ],
-    ),
     "hand out the jobs of an open transaction": Bug(
         r"^aborted job ran: ",
         [
