@@ -72,9 +72,14 @@ def pytest_runtest_makereport(
 
 
 def _start_kafka(directory: Path) -> tuple[str, list[int]]:
-    # Kafka's retention goes by the records' timestamps, so a check of it would delete the old ones
-    # that tests write, whenever it fell between a write and its read. The first check never comes.
-    kafka = Kafka(directory, settings=SETTINGS | {"log.initial.task.delay.ms": str(2**31 - 1)})
+    settings = {
+        # Kafka's retention goes by the records' timestamps, so a check of it would delete the old
+        # ones that tests write, if it fell between a write and its read. The first never comes.
+        "log.initial.task.delay.ms": str(2**31 - 1),
+        "transaction.state.log.num.partitions": "2",
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms": "500",
+    }
+    kafka = Kafka(directory, settings=SETTINGS | settings)
     _servers.append(kafka)
     return kafka.bootstrap, [kafka.process.pid]
 

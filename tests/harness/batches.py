@@ -12,7 +12,7 @@ import crc32c
 from harness.codec import Malformed, Reader, uvarint
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
-LOG_APPEND_TIME = 0x08
+LOG_APPEND_TIME, TRANSACTIONAL, CONTROL = 0x08, 0x10, 0x20
 _XERIAL = b"\x82SNAPPY\x00"
 # Base offset, length, leader epoch, magic and checksum; then the part that the checksum covers.
 _FRONT = struct.Struct(">qiibI")

@@ -164,14 +164,15 @@ class Client:
                     raise
             time.sleep(0.1)
 
-    def coordinator(self, group: str) -> tuple[int, str]:
-        """The id and address of a group's coordinator."""
+    def coordinator(self, key: str, *, transactional: bool = False) -> tuple[int, str]:
+        """The id and address of the coordinator of a group, or of a transactional id."""
 
         def find() -> tuple[int, str]:
-            found = ok(self.call("FindCoordinator", 4, CoordinatorKeys=[group])["Coordinators"][0])
+            reply = self.call("FindCoordinator", 4, KeyType=transactional, CoordinatorKeys=[key])
+            found = ok(reply["Coordinators"][0])
             return found["NodeId"], f"{found['Host']}:{found['Port']}"
 
-        return wait.until(f"the coordinator of {group}", find, ignoring=UNSETTLED)
+        return wait.until(f"the coordinator of {key}", find, ignoring=UNSETTLED)
 
     def config(self, kind: int, name: str) -> dict[str, str | None]:
         resource = {"ResourceType": kind, "ResourceName": name, "ConfigurationKeys": None}
@@ -227,7 +228,7 @@ class Client:
         return whole[0]
 
     def _read(self, topic: str, partition: int) -> list[Record]:
-        """All that a partition holds, as a plain consumer sees it."""
+        """All that a partition holds, as a plain consumer sees it: with no markers."""
         offset, end = self.start_offset(topic, partition), self.end_offset(topic, partition)
         found: list[Record] = []
         with self.connect(self.leader_address(topic, partition)) as leader:
@@ -235,6 +236,7 @@ class Client:
                 wanted = {"Partition": partition, "FetchOffset": offset, "PartitionMaxBytes": 2**20}
                 reply = leader.call("Fetch", 12, Topics=[{"Topic": topic, "Partitions": [wanted]}])
                 for batch in batches.parse(ok(reply["Responses"][0]["Partitions"][0])["Records"]):
-                    found += [record for record in batch.records if (record.offset or 0) >= offset]
+                    if not batch.attributes & batches.CONTROL:
+                        found += [each for each in batch.records if (each.offset or 0) >= offset]
                     offset = batch.last_offset + 1
         return found

@@ -95,10 +95,8 @@ def test_an_api_that_is_not_advertised_gets_an_error_and_keeps_its_connection(gu
     directories = [{"Path": "/other", "Topics": [{"Name": "a", "Partitions": [0]}]}]
     requests = {
         "AlterReplicaLogDirs": {"Dirs": directories},
-        "DescribeProducers": {"Topics": [{"Name": "a", "PartitionIndexes": [0]}]},
-        "DescribeTransactions": {"TransactionalIds": ["a"]},
         **{f"{verb}DelegationToken": {} for verb in ("Create", "Renew", "Expire", "Describe")},
-        **{api: {} for api in ("DescribeQuorum", "UpdateFeatures", "ListTransactions")},
+        **{api: {} for api in ("DescribeQuorum", "UpdateFeatures")},
         **{api: {} for api in ("UnregisterBroker", "AddRaftVoter", "RemoveRaftVoter")},
     }
     with Client(guichet).connect() as connection:

@@ -1,13 +1,12 @@
 """Each stock client produces, consumes in a group and administers, while a broker is killed."""
 
-import re
-
 import pytest
 
 from harness import batches, wait
-from harness.client import UNSETTLED, ok, unique_name
+from harness.client import UNSETTLED, Client, ok, unique_name
 from streams import log
 from streams.clients import MATRIX, CommandFailed, StreamDriver
+from streams.transactions import Transactional
 
 TOPIC = "events"
 PARTITIONS = range(3)
@@ -120,10 +119,8 @@ def codecs_in(cluster):
 
 
 @pytest.mark.parametrize("client", LIBRARIES, ids=lambda client: client.library)
-def test_a_transactional_producer_fails_rather_than_hangs(guichet, tmp_path, client):
-    with StreamDriver(client, guichet, tmp_path) as driver, pytest.raises(CommandFailed) as raised:
-        driver.ask("transact", unique_name())
-    print(raised.value)
-    # A client that retried until its own deadline would say so.
-    assert not re.search("(?i)time.?d?.?out", str(raised.value))
-    assert re.search("(?i)transaction", str(raised.value))
+def test_a_transactional_producer_starts(guichet, tmp_path, client):
+    producer = Transactional(Client(guichet), unique_name())
+    with StreamDriver(client, guichet, tmp_path) as driver:
+        driver.ask("transact", producer.name)
+    assert ok(producer.describe())["ProducerId"] >= 0

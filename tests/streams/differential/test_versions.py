@@ -9,13 +9,15 @@ from harness import batches, codec, wait
 from harness.batches import Record
 from harness.client import TOPIC, UNSETTLED, Client, ok
 from harness.differential import differential, render
-from streams import log
+from streams import log, transactions
 from streams.groups import ClassicMember, Group, Member, share_out, subscription
+from streams.transactions import OLD, Transactional
 
 # Their values belong to one broker or one run. Other scenarios check what they can of them.
 VOLATILE = {
     *("ClusterId", "ErrorMessage", "Leader", "LogDir", "MemberId", "Port", "ProducerId"),
-    *("PartitionSize", "TotalBytes", "UsableBytes", "Rack"),
+    *("PartitionSize", "TotalBytes", "UsableBytes", "Rack", "LastTimestamp"),
+    "TransactionStartTimeMs",
 }
 # Kafka counts these from 0, and Guichet gives Raft's terms and its own group epochs.
 EPOCHS = {"LeaderEpoch", "MemberEpoch", "GroupEpoch", "AssignmentEpoch"}
@@ -65,6 +67,13 @@ def group_with_an_offset(side, name):
 
 def stable_member(side, name):
     return ClassicMember(Group(side, name)).settle_alone()
+
+
+def open_transaction(side, name):
+    side.create_topic(name)
+    producer = Transactional(side, name, OLD).start()
+    producer.write(name, b"value")
+    return producer
 
 
 def share_heartbeat(name, epoch):
@@ -143,6 +152,64 @@ def _(side, name, call):
 def _(side, name, call):
     log.Producer.register(side)
     return call(TransactionalId=None)
+
+
+@exercise("AddPartitionsToTxn")
+def _(side, name, call):
+    side.create_topic(name)
+    producer = Transactional(side, name).start()
+    request = producer.who | {"Topics": [{"Name": name, "Partitions": [0]}]}
+    reply = call(Transactions=[request], **{f"V3AndBelow{k}": v for k, v in request.items()})
+    return reply | {"afterwards": producer.state()}
+
+
+@exercise("AddOffsetsToTxn")
+def _(side, name, call):
+    producer = Transactional(side, name).start()
+    return call(GroupId=name, **producer.who) | {"afterwards": producer.state()}
+
+
+@exercise("TxnOffsetCommit")
+def _(side, name, call):
+    topic, producer = group_with_an_offset(side, name), Transactional(side, name).start()
+    assert not producer.enrol_group(name)
+    commits = [{"CommittedOffset": 6, "CommittedMetadata": "def"}]
+    topics = [{"Name": name, "TopicId": topic.id, "Partitions": commits}]
+    reply = call(GroupId=name, Topics=topics, **producer.who)
+    producer.commit()
+    return reply | {"stored": Group(side, name).committed()[name, 0]}
+
+
+@exercise("EndTxn")
+def _(side, name, call):
+    producer = open_transaction(side, name)
+    return call(Committed=True, **producer.who) | {"afterwards": producer.state()}
+
+
+@exercise("WriteTxnMarkers")
+def _(side, name, call):
+    id = open_transaction(side, name).id
+    reply = call(**transactions.marker_request(name, transactions.producers(side, name)[id]))
+    wait.until_equal(lambda: transactions.stable_offset(side, name), 2)
+    return reply
+
+
+@exercise("DescribeProducers")
+def _(side, name, call):
+    open_transaction(side, name)
+    return call(Topics=[{"Name": name, "PartitionIndexes": [0]}])
+
+
+@exercise("DescribeTransactions")
+def _(side, name, call):
+    open_transaction(side, name)
+    return call(TransactionalIds=[name])
+
+
+@exercise("ListTransactions")
+def _(side, name, call):
+    id = open_transaction(side, name).id
+    return transactions.retrying(lambda: call(ProducerIdFilters=[id]))
 
 
 @exercise("DeleteRecords")
