@@ -121,6 +121,7 @@ def codecs_in(cluster):
 @pytest.mark.parametrize("client", LIBRARIES, ids=lambda client: client.library)
 def test_a_transactional_producer_starts(guichet, tmp_path, client):
     producer = Transactional(Client(guichet), unique_name())
+    producer.client.create_topic(producer.name)  # kcat has to write something.
     with StreamDriver(client, guichet, tmp_path) as driver:
         driver.ask("transact", producer.name)
     assert ok(producer.describe())["ProducerId"] >= 0

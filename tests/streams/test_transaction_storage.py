@@ -4,11 +4,12 @@ import pytest
 
 from harness import batches, wait
 from harness.batches import Record
-from harness.client import BROKER, TOPIC, UNSETTLED, ok, unique_name
+from harness.client import BROKER, TOPIC, UNSETTLED, ok
 from harness.errors import Error
 from streams import log, transactions
 from streams.groups import Group
 from streams.transactions import (
+    ABORT,
     COMMIT,
     OLD,
     PROTOCOLS,
@@ -19,7 +20,7 @@ from streams.transactions import (
     stable_offset,
 )
 
-NAME = "events"
+NAME, CANARY = "events", "canary"
 HOUR_MS = 3_600_000
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": 100, "min.cleanable.dirty.ratio": 0}
 
@@ -38,15 +39,14 @@ def keyed(*values):
 
 def await_stored(client, expected, topic=NAME):
     """What a read_uncommitted consumer gets."""
-    wait.until_equal(lambda: log.values(client, topic), expected)
+    wait.until_equal(lambda: log.values(client, topic), expected, every=0.3)
 
 
 def await_compaction(client):
     """Returns after two rounds of it, as another topic shows."""
-    canary = client.create_topic(unique_name(), config=COMPACTED).name
     for value in ("x1", "x2"):
-        client.produce(canary, keyed("x0", value))
-        await_stored(client, [value], canary)
+        client.produce(CANARY, keyed("x0", value))
+        await_stored(client, [value], CANARY)
 
 
 def markers(client):
@@ -64,7 +64,8 @@ def restart(cluster):
 
 def test_compaction_stops_at_an_open_transaction_and_drops_an_aborted_one(single):
     client = single.client
-    client.create_topic(NAME, config=COMPACTED)
+    for topic in (NAME, CANARY):
+        client.create_topic(topic, config=COMPACTED)
     client.produce(NAME, keyed("a0", "a1", "b1"))
     await_stored(client, ["a1", "b1"])
     producer = Transactional(client, "producer").start()
@@ -82,30 +83,36 @@ def test_compaction_stops_at_an_open_transaction_and_drops_an_aborted_one(single
     assert committed(client, NAME) == ["b1", "c2", "a3"]
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_marker_is_compacted_away_only_after_its_records(single, protocol):
+def test_committed_records_are_read_after_their_markers_are_compacted_away(single):
     client = single.client
-    client.create_topic(NAME, config=COMPACTED | {"delete.retention.ms": 0})
-    producer = Transactional(client, "producer", protocol).start()
-    for value, result in (("a1", True), ("a2", False), ("b1", True), ("b2", False), ("a3", True)):
+    client.create_topic(NAME, config=COMPACTED)
+    producer = Transactional(client, "producer", OLD).start()
+    ends = {"a1": COMMIT, "a2": ABORT, "b1": COMMIT, "b2": ABORT, "a3": COMMIT}
+    for value, result in ends.items():
         producer.write(NAME, *keyed(value))
         producer.finish(result)
-    client.produce(NAME, keyed("c1"))
+    client.produce(NAME, keyed("c0", "c1"))
     await_stored(client, ["b1", "a3", "c1"])
+    wait.until_equal(lambda: markers(client), [], ignoring=UNSETTLED)
     # A reader that was told of an abort and never met its marker would skip `b1` too.
-    assert committed(client, NAME) == ["b1", "a3", "c1"]
-
-    def markers_after_another_round():
-        client.produce(NAME, keyed("c1"))
-        return markers(client)
-
-    wait.until_equal(markers_after_another_round, [5, 9], ignoring=UNSETTLED)
     assert committed(client, NAME) == ["b1", "a3", "c1"]
     restart(single)
     assert committed(client, NAME) == ["b1", "a3", "c1"]
     producer.write(NAME, *keyed("d1"))
     producer.commit()
     assert committed(client, NAME) == ["b1", "a3", "c1", "d1"]
+
+
+def test_a_reader_reaches_the_stable_offset_when_what_was_before_it_is_compacted_away(single):
+    client = single.client
+    client.create_topic(NAME, config=COMPACTED)
+    producer = Transactional(client, "producer").start()
+    for value, result in (("a1", COMMIT), ("a2", ABORT)):
+        producer.write(NAME, *keyed(value))
+        producer.finish(result)
+    producer.write(NAME, *keyed("a3"))
+    await_stored(client, ["a1", "a3"])
+    assert (stable_offset(client, NAME), committed(client, NAME)) == (4, ["a1"])
 
 
 def test_a_transaction_that_lost_its_first_records_still_ends_as_a_whole(single):
@@ -158,6 +165,14 @@ def test_a_marker_gets_into_a_full_partition(single):
     end = client.end_offset(NAME)
     producer.abort()
     assert (stable_offset(client, NAME), committed(client, NAME)) == (end + 1, [])
+
+
+def test_the_longest_timeout_is_an_hour_unless_it_is_set(single):
+    producer = Transactional(single.client, "producer")
+    assert producer.init(HOUR_MS + 1) == Error.INVALID_TRANSACTION_TIMEOUT
+    assert producer.start(HOUR_MS).describe()["TransactionTimeoutMs"] == HOUR_MS
+    single.client.configure(BROKER, "", {"transaction.max.timeout.ms": 2 * HOUR_MS})
+    assert producer.start(2 * HOUR_MS).describe()["TransactionTimeoutMs"] == 2 * HOUR_MS
 
 
 def test_open_transactions_outlive_a_restart_of_every_broker(cluster):

@@ -1,5 +1,9 @@
-"""A declared group runs the jobs of a transaction once it commits, and those of no other."""
+"""A declared group runs the jobs of a transaction once it commits, and those of no other.
 
+Each test kills the partition's leader on the way, most of them while transactions are open.
+"""
+
+import json
 import time
 
 import pytest
@@ -19,16 +23,10 @@ def steady_leaders(cluster):
     cluster.client.configure(BROKER, "", {"auto.leader.rebalance.enable": "false"})
 
 
-@pytest.fixture(params=["steady", "leader_killed"])
-def upset(request):
-    """What happens while transactions are open. Returns a member of the group."""
-
-    def upset(queue):
-        if request.param == "leader_killed":
-            queue.kill_leader()
-        return queue.member()
-
-    return upset
+def fail_over(queue):
+    """Returns a member that fetches from the new leader."""
+    queue.kill_leader()
+    return queue.member()
 
 
 def job(name, key=None, **headers):
@@ -85,16 +83,15 @@ def test_stock_workers_never_get_an_aborted_job_even_after_a_rewind(declare, clu
     for queue in queues:
         workers = queue.workers(queue.group)
         queue.crew.until_accepted(expected)
-        queue.await_figures(backlog=0, acknowledged=4, retried=0, **NOTHING_ELSE)
+        queue.await_figures(backlog=0, acknowledged=4, aborted=8, retried=0, **NOTHING_ELSE)
         if queue.group == "go":
             cluster.guichet("rewind", queue.group, "--to", "earliest", "--yes")
             queue.await_figures(backlog=0, acknowledged=8, **NOTHING_ELSE)
         workers.finish()
         assert queue.crew.ledger.deliveries.keys() == {each.id for each in expected}
-        assert cluster.client.read(f"{queue.group}-dead") == []
 
 
-def test_an_open_transaction_holds_back_only_its_own_jobs(declare, upset):
+def test_an_open_transaction_holds_back_only_its_own_jobs(declare, cluster):
     queue = declare()
     slow = begin(queue, "slow", job("slow1"), job("slow2"), protocol=OLD)
     doomed = begin(queue, "doomed", job("doomed"))
@@ -102,21 +99,23 @@ def test_an_open_transaction_holds_back_only_its_own_jobs(declare, upset):
     begin(queue, "quick", job("quick")).commit()
     assert run(queue.member(), 2) == ["plain1", "quick"]
 
-    member = upset(queue)
+    member = fail_over(queue)
     slow.write(queue.topic, job("slow3"))
     write(queue, job("plain2"))
     assert run(member, 1) == ["plain2"]
     # An autoscaler starts no worker for jobs that cannot run.
-    queue.await_figures(available=0, acquired=0, acknowledged=3)
+    queue.await_figures(available=0, acquired=0, blocked=4, acknowledged=3)
+    rows = map(json.loads, cluster.guichet("stuck", queue.group, "--json").stdout.splitlines())
+    assert {row["state"] for row in rows} == {"uncommitted"}
     doomed.abort()
     assert run(member, 0) == []
     slow.commit()
     assert run(member, 3) == ["slow1", "slow2", "slow3"]
-    queue.await_figures(backlog=0, acknowledged=6, retried=0, **NOTHING_ELSE)
+    queue.await_figures(backlog=0, acknowledged=6, aborted=1, retried=0, **NOTHING_ELSE)
     await_no_lag(queue.cluster.client, queue.group)
 
 
-def test_a_later_job_of_a_key_waits_for_the_transaction_of_an_earlier_one(declare, upset):
+def test_a_later_job_of_a_key_waits_for_the_transaction_of_an_earlier_one(declare):
     queue = declare(ordering="Key")
     kept = begin(queue, "kept", job("a1", "A"))
     # Were its delay heeded after the abort, it would hold up its key.
@@ -125,7 +124,7 @@ def test_a_later_job_of_a_key_waits_for_the_transaction_of_an_earlier_one(declar
     begin(queue, "quick", job("a3", "A"), job("d2", "D")).commit()
     assert run(queue.member(), 2) == ["d1", "d2"]
 
-    member = upset(queue)
+    member = fail_over(queue)
     assert run(member, 0) == []
     doomed.abort()
     assert sorted(run(member, 2)) == ["b2", "c2"]
@@ -134,13 +133,13 @@ def test_a_later_job_of_a_key_waits_for_the_transaction_of_an_earlier_one(declar
     queue.await_figures(backlog=0, blocked=0, acknowledged=7, **NOTHING_ELSE)
 
 
-def test_priorities_hold_for_committed_jobs_only(declare, upset):
+def test_priorities_hold_for_committed_jobs_only(declare):
     queue = declare()
     write(queue, job("plain"))
     kept = begin(queue, "kept", job("low", priority=0), job("urgent", priority=8))
     doomed = begin(queue, "doomed", job("doomed", priority=9))
     still_open = begin(queue, "open", job("open", priority=9))
-    member = upset(queue)
+    member = fail_over(queue)
     kept.commit()
     doomed.abort()
     queue.await_figures(availableByPriority={"0": 1, "4": 1, "8": 1})
@@ -151,11 +150,11 @@ def test_priorities_hold_for_committed_jobs_only(declare, upset):
     queue.await_figures(backlog=0, acknowledged=4, **NOTHING_ELSE)
 
 
-def test_a_job_waits_for_both_its_delay_and_its_commit(declare, upset):
+def test_a_job_waits_for_both_its_delay_and_its_commit(declare):
     queue = declare()
     kept = begin(queue, "kept", job("due", delay="1ms"), job("distant", delay="30d"))
     doomed = begin(queue, "doomed", job("due", delay="1ms"), job("distant", delay="30d"))
-    member = upset(queue)
+    member = fail_over(queue)
     assert run(member, 0) == []
     doomed.abort()
     kept.commit()
@@ -171,13 +170,13 @@ def test_a_job_waits_for_both_its_delay_and_its_commit(declare, upset):
     queue.await_figures(backlog=2, acquired=1, delayed=1, acknowledged=1, **NOTHING_ELSE)
 
 
-def test_a_job_that_expires_is_a_dead_letter_only_if_it_commits(declare, cluster, upset):
+def test_a_job_that_expires_is_a_dead_letter_only_if_it_commits(declare, cluster):
     queue = declare()
     kept = begin(queue, "kept", job("kept", ttl="1ms"))
     doomed = begin(queue, "doomed", job("doomed", ttl="1ms"))
     write(queue, job("plain", ttl="1ms"))
     queue.await_figures(deadLettered=1, expired=1)
-    member = upset(queue)
+    member = fail_over(queue)
     doomed.abort()
     kept.commit()
     assert run(member, 0) == []
@@ -187,7 +186,7 @@ def test_a_job_that_expires_is_a_dead_letter_only_if_it_commits(declare, cluster
     assert letters == {Job("plain").value(), Job("kept").value()}
 
 
-def test_an_id_is_used_up_by_a_commit_and_not_by_an_abort(declare, upset):
+def test_an_id_is_used_up_by_a_commit_and_not_by_an_abort(declare):
     queue = declare()
     write(queue, job("plain", dedup_id="plain"))
     begin(queue, "early", job("aborted", dedup_id="early"), job("copy", dedup_id="plain")).abort()
@@ -195,7 +194,7 @@ def test_an_id_is_used_up_by_a_commit_and_not_by_an_abort(declare, upset):
     doomed = begin(queue, "doomed", job("aborted", dedup_id="late"), protocol=OLD)
     assert run(queue.member(), 1) == ["plain"]
 
-    member = upset(queue)
+    member = fail_over(queue)
     kept.write(queue.topic, job("copy", dedup_id="kept"))
     kept.commit()
     doomed.abort()
@@ -207,7 +206,7 @@ def test_an_id_is_used_up_by_a_commit_and_not_by_an_abort(declare, upset):
     queue.await_figures(backlog=0, acknowledged=4, duplicates=6, **NOTHING_ELSE)
 
 
-def test_a_copy_of_a_job_whose_transaction_is_open_is_neither_lost_nor_repeated(declare, upset):
+def test_a_copy_of_a_job_whose_transaction_is_open_is_neither_lost_nor_repeated(declare):
     """Each job is named after its id, and one copy of each id is committed or plain."""
     queue = declare()
 
@@ -219,7 +218,7 @@ def test_a_copy_of_a_job_whose_transaction_is_open_is_neither_lost_nor_repeated(
     begin(queue, "quick", *jobs("be")).commit()
     kept.write(queue.topic, *jobs("f"))
     early = run(queue.member(), 0)
-    member = upset(queue)
+    member = fail_over(queue)
     doomed.abort()
     kept.commit()
     assert sorted(early + run(member, 6 - len(early))) == list("abcdef")

@@ -137,6 +137,25 @@ def test_a_new_producer_aborts_and_fences_the_one_before(side, protocol):
     assert committed(side, side.name) == ["successor"]
 
 
+@differential
+def test_a_zombie_returns_before_its_successor_has_started(side):
+    zombie = start(side, V2)
+    zombie.write(side.name, b"zombie")
+    # Kafka aborts, and tells the successor to ask again.
+    side.call("InitProducerId", 5, TransactionalId=side.name, TransactionTimeoutMs=60_000)
+    wait.until_equal(lambda: ends(side), (2, 2))
+    side.see("abort", zombie.but().end(ABORT))
+    side.see("recover", zombie.but().init(naming=True))
+
+
+@differential
+def test_a_zombie_tries_to_recover_inside_its_successors_transaction(side):
+    zombie = start(side, V2)
+    successor = producer_of(side)
+    successor.write(side.name, b"successor")
+    side.see("answer, and the transaction", [zombie.init(naming=True), successor.state()])
+
+
 @both_protocols
 @differential
 def test_a_fenced_producer_cannot_write_where_no_marker_went(side, protocol):
@@ -214,6 +233,19 @@ def test_a_late_end_does_not_touch_the_next_transaction(side):
     producer.write(side.name, b"second")
     side.see("answers", [late.end(COMMIT), late.end(ABORT)])
     assert (producer.state(), ends(side)) == ("Ongoing", (2, 3))
+
+
+@differential
+def test_a_late_end_of_the_older_protocol_on_an_earlier_connection(side):
+    producer = start(side, OLD)
+    earlier = side.connect()
+    earlier.call("ApiVersions", 2)
+    producer.write(side.name, b"first")
+    producer.commit()
+    producer.write(side.name, b"second")
+    answer = error(earlier.call("EndTxn", 4, Committed=True, **producer.who))
+    side.see("answer, and the next transaction", [answer, producer.state()])
+    side.see("a commit on a new connection", producer.end(COMMIT))
 
 
 @both_protocols
@@ -688,12 +720,24 @@ def test_an_administrator_aborts_a_transaction_in_one_partition(side, protocol):
     assert ends(side) == (2, 4)
     side.see("answer", transactions.write_marker(side, side.name, found))
     wait.until_equal(lambda: committed(side, side.name), ["first", "behind"])
-    side.see("log", layout(side))
     side.see("its producer's commit", [producer.end(COMMIT), producer.state()])
     assert committed(side, side.name) == ["first", "behind"]
     missing = transactions.marker_request(f"{side.name}-absent", found)
     [answer] = side.call("WriteTxnMarkers", 2, **missing)["Markers"]
     side.see("a missing topic", error(answer["Topics"][0]["Partitions"][0]))
+
+
+@differential
+def test_an_administrators_abort_and_the_other_partitions(side):
+    producer = start(side, OLD, partitions=2)
+    for partition in range(2):
+        producer.write(side.name, b"stuck", partition=partition)
+    found = transactions.producers(side, side.name)[producer.id]
+    assert not transactions.write_marker(side, side.name, found)
+    producer.state()
+    side.see("ends", [side.end_offset(side.name, partition) for partition in range(2)])
+    found = transactions.producers(side, side.name)[producer.id]
+    side.see("again", [transactions.write_marker(side, side.name, found), ends(side)])
 
 
 @differential

@@ -182,7 +182,10 @@ def _(side, name, call):
 
 @exercise("EndTxn")
 def _(side, name, call):
-    producer = open_transaction(side, name)
+    Group(side, name)
+    producer = Transactional(side, name).start()
+    # Below version 5, Guichet takes no end from a connection older than the one that began it.
+    ok(call.func("AddOffsetsToTxn", 3, GroupId=name, **producer.who))
     return call(Committed=True, **producer.who) | {"afterwards": producer.state()}
 
 
