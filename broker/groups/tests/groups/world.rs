@@ -6,11 +6,13 @@ use bytes::{Buf, BufMut, Bytes};
 use guichet_groups::classic::{Answer, Identity, Join, Joined, Protocol, Sync, Ticket};
 use guichet_groups::consumer::{AssignmentJob, JobId, MAX_JOB_WAITS};
 use guichet_groups::offsets::Committed;
+use guichet_groups::transactions::Ending;
 use guichet_groups::{ActiveCoordinator, Catalog, Coordinator, Settings, State, Topic, consumer};
 use guichet_model::{ErrorCode, Now, Refusal, TopicId, TopicPartition};
 use uuid::Uuid;
 
 pub const GROUP: &str = "g";
+pub const ID_EXPIRATION_MS: i64 = 7 * 24 * 3_600_000;
 
 #[derive(Clone, Default)]
 pub struct Cluster {
@@ -73,6 +75,8 @@ pub struct World {
     pub jobs: BTreeMap<JobId, (AssignmentJob, Cluster)>,
     /// Requests are not prepared for. The test does that, and finishes jobs when it likes.
     pub delays_jobs: bool,
+    /// The transactions whose markers this leader has asked for.
+    pub endings: Vec<Ending>,
 }
 
 impl World {
@@ -113,6 +117,7 @@ impl World {
             self.follower.apply(change).unwrap();
         }
         self.entries += output.changes.len();
+        self.endings.extend(output.endings);
         for (ticket, answer) in output.answers {
             assert_eq!(self.answers.insert(ticket, answer), None, "a ticket was answered twice");
         }
@@ -149,7 +154,10 @@ impl World {
         let end = self.now.plus_ms(ms);
         while let Some(at) = self.leader.next_timer().filter(|&at| at <= end.uptime_ms) {
             self.now = self.now.plus_ms(at.saturating_sub(self.now.uptime_ms));
-            self.serve(|active| active.run_timers());
+            self.serve(|active| {
+                active.run_timers();
+                active.transactions().run_timers(ID_EXPIRATION_MS);
+            });
         }
         self.now = end;
     }
@@ -159,6 +167,7 @@ impl World {
         let restarted = Coordinator::restore(&self.leader.snapshot()()).unwrap();
         self.leader = std::mem::replace(&mut self.follower, restarted);
         self.term += 1;
+        self.endings.clear();
         self.leader.lead(self.term);
         let _ = self.leader.serve(&self.cluster, self.now);
     }

@@ -3,8 +3,10 @@
 use guichet_model::Now;
 
 use super::{Dispatcher, STEPS_PER_CALL, open_in_log, without};
+use crate::open::Tries;
 use crate::paged::Waiting;
 use crate::ranges::RangeMap;
+use crate::ready::Ready;
 use crate::{Lane, Ledger, Offsets};
 
 impl Dispatcher {
@@ -28,7 +30,11 @@ impl Dispatcher {
                         self.delay_queue
                             .extend(&[Waiting::new(part, due_ms, lane)], &mut self.pages);
                     }
-                    _ => self.make_ready(part, lane),
+                    // A retry goes by its offset, and so before the newer records.
+                    1.. if tries == Tries::default() => {
+                        self.make_ready(part, lane, Ready::insert_due)
+                    }
+                    _ => self.make_ready(part, lane, Ready::insert),
                 }
             }
         }
@@ -55,7 +61,7 @@ impl Dispatcher {
 
     /// Gives each key that is free to its next record.
     pub(super) fn pass_turns(&mut self, ledger: &Ledger, now: Now) {
-        while let Some((offset, lane)) = self.keys.next_turn(ledger, &mut self.pages) {
+        for (offset, lane) in self.keys.next_turns(ledger, &mut self.pages) {
             if !self.delay_queue.unblock(offset) {
                 self.schedule(ledger, offset..offset + 1, 0, lane, now);
             }
@@ -71,12 +77,14 @@ impl Dispatcher {
         for _ in 0..STEPS_PER_CALL {
             let Self { delay_queue, pages, .. } = self;
             let due = delay_queue.pop_due(now.unix_ms, pages);
+            // A time that is over, and not 0, keeps the records in the order of their timers.
+            let due_ms = if due.is_some() { now.unix_ms } else { 0 };
             let Some((runs, lane)) =
                 due.or_else(|| resumes.then(|| delay_queue.pop_postponed(pages))?)
             else {
                 return;
             };
-            runs.into_iter().for_each(|run| self.schedule(ledger, run, 0, lane, now));
+            runs.into_iter().for_each(|run| self.schedule(ledger, run, due_ms, lane, now));
         }
         self.has_more_to_do = true;
     }

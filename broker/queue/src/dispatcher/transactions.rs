@@ -3,7 +3,9 @@
 use guichet_model::{Now, Offset};
 
 use super::{Dispatcher, without};
+use crate::paged::Pages;
 use crate::ranges::RangeSet;
+use crate::ready::Ready;
 use crate::{Lane, Ledger, OffsetSet, Offsets, Outcome, TransactionOffsets};
 
 impl Dispatcher {
@@ -19,13 +21,18 @@ impl Dispatcher {
     }
 
     /// The one way into `ready`.
-    pub(super) fn make_ready(&mut self, offsets: Offsets, lane: Lane) {
+    pub(super) fn make_ready(
+        &mut self,
+        offsets: Offsets,
+        lane: Lane,
+        insert: fn(&mut Ready, Offsets, Lane, &mut Pages),
+    ) {
         let Some(hidden) = self.hidden_within(offsets.clone()) else {
-            return self.ready.insert(offsets, lane, &mut self.pages);
+            return insert(&mut self.ready, offsets, lane, &mut self.pages);
         };
         hidden.ranges().for_each(|run| self.withheld.insert(run, lane));
         for run in without(offsets, hidden.ranges()) {
-            self.ready.insert(run, lane, &mut self.pages);
+            insert(&mut self.ready, run, lane, &mut self.pages);
         }
     }
 

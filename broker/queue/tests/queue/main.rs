@@ -9,3 +9,4 @@ mod properties;
 mod rig;
 mod slices;
 mod stories;
+mod transactions;

@@ -1,6 +1,6 @@
 //! A leader and a follower of one partition, with commits under the test's control.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use guichet_model::{ErrorCode, FeatureLevel, Now, Offset, TopicId, TopicPartition};
@@ -35,6 +35,8 @@ pub struct Rig {
     jobs: BTreeMap<Offset, Job>,
     /// The records that repeat an id, ascending.
     pub duplicates: Vec<Offsets>,
+    pub transactions: TransactionOffsets,
+    markers: BTreeSet<Offset>,
     proposed: VecDeque<Bytes>,
     index: u64,
     pub fetches: u64,
@@ -64,6 +66,8 @@ impl Rig {
             batches: BTreeMap::new(),
             jobs: BTreeMap::new(),
             duplicates: Vec::new(),
+            transactions: TransactionOffsets::default(),
+            markers: BTreeSet::new(),
             proposed: VecDeque::new(),
             index: 1,
             fetches: 0,
@@ -100,6 +104,30 @@ impl Rig {
             self.log.marked.add(self.log.end..self.log.end + jobs.len() as i64, || 0);
         }
         self.produce_plain(jobs.len() as i64);
+    }
+
+    /// Returns their offsets.
+    pub fn produce_uncommitted(&mut self, jobs: &[Job]) -> Offsets {
+        let offsets = self.log.end..self.log.end + jobs.len() as i64;
+        self.transactions.uncommitted.insert(offsets.clone());
+        self.dispatcher.set_transactions(self.transactions.clone(), None);
+        self.produce(jobs);
+        offsets
+    }
+
+    pub fn end_transaction(&mut self, batches: &[Offsets], commits: bool) {
+        for offsets in batches {
+            self.transactions.uncommitted.remove(offsets.clone());
+            if !commits {
+                self.transactions.aborted.insert(offsets.clone());
+            }
+        }
+        self.markers.insert(self.log.end);
+        self.ledgers.pass_marker(self.log.end);
+        self.follower.pass_marker(self.log.end);
+        let first = batches.first().map(|it| it.start);
+        self.dispatcher.set_transactions(self.transactions.clone(), first);
+        self.produce_plain(1);
     }
 
     /// Removes the batch that ends at `end`.
@@ -167,6 +195,7 @@ impl Rig {
 
     pub fn acquire(&mut self, worker: &str, limits: FetchLimits) -> Delivery {
         let lookup = |offset: Offset| match self.batches.range(offset + 1..).next() {
+            _ if self.markers.contains(&offset) => Lookup::Marker,
             Some((&end, &start)) if start <= offset => {
                 let bytes = Bytes::from_static(&[0; 1000]);
                 let duplicates = Some(self.duplicates.as_slice().into());
@@ -292,7 +321,7 @@ impl Rig {
         let applied = self.ledgers.apply(self.index, &command);
         let ledger = self.ledgers.get(GROUP).unwrap();
         if applied == Applied::Replaced {
-            self.dispatcher = Dispatcher::new(ledger, *self.dispatcher.policy(), self.now);
+            self.renew_dispatcher();
         } else {
             self.dispatcher.applied(ledger, &command.change, &applied, self.now);
         }
@@ -311,8 +340,13 @@ impl Rig {
     pub fn fail_over(&mut self) {
         self.proposed.clear();
         self.ledgers = Ledgers::decode(&self.follower.encode(FeatureLevel::LATEST)).unwrap();
-        self.dispatcher = Dispatcher::new(self.ledger(), *self.dispatcher.policy(), self.now);
+        self.renew_dispatcher();
         self.advance();
+    }
+
+    fn renew_dispatcher(&mut self) {
+        self.dispatcher = Dispatcher::new(self.ledger(), *self.dispatcher.policy(), self.now);
+        self.dispatcher.set_transactions(self.transactions.clone(), None);
     }
 }
 

@@ -260,11 +260,14 @@ mod tests {
     #[test]
     fn a_flood_of_producers_pushes_out_the_idlest() {
         let mut producers = Producers::default();
+        let opening = TransactionNote { transactional_id: "open".into(), ..Default::default() };
+        producers.note(Sequenced { producer: -5, ..batch(0, 0, 0) }, 0, 0).note_opened(&opening);
         for id in 0..3 * MAX_PRODUCERS as i64 {
             producers.note(Sequenced { producer: id, ..batch(0, 0, 0) }, 2 * id, 0);
             producers.note(batch(0, 0, 0), 2 * id + 1, 0);
         }
         assert!(producers.0.len() <= MAX_PRODUCERS);
         assert!(producers.get(7).is_some() && producers.get(8).is_none());
+        assert!(producers.get(-5).is_some());
     }
 }
