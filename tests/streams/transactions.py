@@ -50,6 +50,7 @@ class Transactional:
     def __init__(self, client: Client, name: str, protocol: str = V2):
         self.client, self.name, self.protocol = client, name, protocol
         self.id = self.epoch = -1
+        self._coordinator: str | None = None
         self._sequences: Counter[tuple[object, ...]] = Counter()
 
     def but(self, **changes: object) -> Self:
@@ -69,13 +70,14 @@ class Transactional:
         self, api: str, version: int, code: Callable[[Message], Error] = error, **fields: Any
     ) -> Message:
         def ask() -> Message:
-            with self.client.connect(self.coordinator()[1]) as coordinator:
-                return coordinator.call(api, version, **fields)
+            address, self._coordinator = self._coordinator, None
+            address = address or self.client.coordinator(self.name, transactional=True)[1]
+            reply = self.client.call(api, version, to=address, **fields)
+            if code(reply) not in COORDINATOR_MOVING:
+                self._coordinator = address
+            return reply
 
         return retrying(ask, code)
-
-    def coordinator(self) -> tuple[int, str]:
-        return self.client.coordinator(self.name, transactional=True)
 
     def init(
         self, timeout_ms: int = TIMEOUT_MS, *, naming: bool = False, version: int | None = None
@@ -239,14 +241,16 @@ def visible(partition: Message) -> list[Record]:
     return found
 
 
-def committed(client: Client, topic: str, start: int | None = None, **options: Any) -> list[str]:
+def committed(client: Client, topic: str, **options: Any) -> list[str]:
     """The values that a read_committed consumer gets now."""
 
+    options["IsolationLevel"] = READ_COMMITTED
+
     def read() -> list[list[str]]:
-        offset = client.start_offset(topic) if start is None else start
+        offset = client.start_offset(topic)
         end, found = stable_offset(client, topic), []
         while offset < end:
-            partition = ok(log.fetch(client, topic, offset, IsolationLevel=1, **options))
+            partition = ok(log.fetch(client, topic, offset, **options))
             found += [each for each in visible(partition) if (each.offset or 0) >= offset]
             fetched = batches.parse(partition["Records"])
             assert fetched, f"nothing at offset {offset}, though {end} is stable"

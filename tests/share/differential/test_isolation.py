@@ -49,12 +49,11 @@ def start(side, settings):
     return queue, Transactional(side, side.name).start()
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("level", ["read_committed", "read_uncommitted"])
 @differential
-def test_jobs_of_transactions_that_have_ended(side, level, protocol):
+def test_jobs_of_transactions_that_have_ended(side, level):
     queue = Queue.create(side, side.name, settings={LEVEL: level})
-    one, other = (Transactional(side, side.name + it, protocol).start() for it in "ab")
+    one, other = (Transactional(side, side.name + it, it).start() for it in PROTOCOLS)
     one.write(side.name, b"aborted0", b"aborted1")
     other.write(side.name, b"committed2")
     side.produce(side.name, [b"plain3"])

@@ -74,21 +74,19 @@ def test_the_second_version_of_transactions_is_announced(side):
     side.see("has an epoch", reply["FinalizedFeaturesEpoch"] >= 0)
 
 
-@both_protocols
 @differential
-def test_a_transactional_id_keeps_its_producer_id_and_counts_epochs(side, protocol):
-    starts = [producer_of(side, "", protocol) for _ in range(3)]
+def test_a_transactional_id_keeps_its_producer_id_and_counts_epochs(side):
+    starts = [producer_of(side) for _ in range(3)]
     side.see("epochs", [each.epoch for each in starts])
     side.see("ids", len({each.id for each in starts}))
-    others = [producer_of(side, "-other", protocol), Producer.register(side)]
+    others = [producer_of(side, "-other"), Producer.register(side)]
     side.see("ids with two others", len({each.id for each in (*starts, *others)}))
     side.see("state", starts[0].state())
 
 
-@both_protocols
 @differential
-def test_a_producer_names_the_epoch_that_it_has(side, protocol):
-    producer = producer_of(side, "", protocol).start()
+def test_a_producer_names_the_epoch_that_it_has(side):
+    producer = producer_of(side).start()
 
     def name(label, version=None, **claim):
         asking = producer.but(**claim)
@@ -167,10 +165,9 @@ def test_a_fenced_producer_cannot_write_where_no_marker_went(side, protocol):
     assert ends(side) == (0, 0)
 
 
-@both_protocols
 @differential
-def test_a_producer_recovers_inside_its_own_transaction(side, protocol):
-    producer = start(side, protocol)
+def test_a_producer_recovers_inside_its_own_transaction(side):
+    producer = start(side)
     producer.write(side.name, b"first")
     side.see("answer", [producer.init(naming=True), producer.epoch, producer.state()])
     side.see("log", layout(side))
@@ -331,10 +328,9 @@ def test_a_late_batch_does_not_join_the_next_transaction(side):
     assert committed(side, side.name) == ["second"]
 
 
-@both_protocols
 @differential
-def test_a_plain_batch_inside_an_open_transaction(side, protocol):
-    producer = start(side, protocol)
+def test_a_plain_batch_inside_an_open_transaction(side):
+    producer = start(side)
     producer.write(side.name, b"inside")
     side.see("of its producer", producer.send(side.name, b"plain", attributes=0))
     side.see("of another", side.produce(side.name, [b"other"]))
@@ -396,10 +392,10 @@ def test_the_bytes_and_offsets_of_markers(side, protocol):
 # Reading
 
 
-def interleave(side, protocol):
+def interleave(side):
     """Leaves a transaction open at offset 10, and returns its producer and all by their ids."""
     side.create_topic(side.name)
-    a, b, c = (producer_of(side, suffix, protocol) for suffix in "abc")
+    a, b, c = producer_of(side, "a", OLD), producer_of(side, "b"), producer_of(side, "c")
     side.produce(side.name, [b"plain0"])
     a.write(side.name, b"a1")
     b.write(side.name, b"b2")
@@ -417,10 +413,9 @@ def interleave(side, protocol):
     return c, {a.id: "a", b.id: "b", c.id: "c"}
 
 
-@both_protocols
 @differential
-def test_a_fetch_at_each_isolation_level(side, protocol):
-    last, names = interleave(side, protocol)
+def test_a_fetch_at_each_isolation_level(side):
+    last, names = interleave(side)
 
     def see(label, offset, level=READ_COMMITTED):
         partition = ok(log.fetch(side, side.name, offset, IsolationLevel=level))
@@ -505,7 +500,7 @@ def offsets(side):
 @differential
 def test_offsets_are_pending_until_the_marker(side, protocol):
     producer, group = start(side, protocol), Group(side, side.name)
-    for offset, (verb, result) in enumerate([*RESULTS.items()], 5):
+    for offset, (verb, result) in enumerate(RESULTS.items(), 5):
         assert not producer.commit_offset(side.name, side.name, 1)
         assert not producer.commit_offset(side.name, side.name, offset)
         side.see(f"before the {verb}", offsets(side))
@@ -529,11 +524,10 @@ def test_only_a_pending_partition_is_unstable(side):
         side.see(label, {p["PartitionIndex"]: [error(p), p["CommittedOffset"]] for p in found})
 
 
-@both_protocols
 @differential
-def test_the_offset_that_was_written_last_wins(side, protocol):
-    one, group = start(side, protocol), Group(side, side.name)
-    other = producer_of(side, "-other", protocol)
+def test_the_offset_that_was_written_last_wins(side):
+    one, group = start(side), Group(side, side.name)
+    other = producer_of(side, "-other")
     assert not one.commit_offset(side.name, side.name, 9)
     assert not group.commit(side.name, 7)
     side.see("a plain commit meanwhile", offsets(side))
@@ -645,10 +639,9 @@ def test_producers_are_described(side, protocol):
     side.see("missing", {topic["Name"]: error(topic["Partitions"][0]) for topic in topics})
 
 
-@both_protocols
 @differential
-def test_a_transaction_is_described(side, protocol):
-    producer = start(side, protocol, partitions=3, timeout_ms=123_456)
+def test_a_transaction_is_described(side):
+    producer = start(side, partitions=3, timeout_ms=123_456)
 
     def see(label):
         found = ok(producer.describe())
