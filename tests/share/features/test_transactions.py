@@ -109,6 +109,8 @@ def test_an_open_transaction_holds_back_only_its_own_jobs(declare, cluster):
     assert {row["state"] for row in rows} == {"uncommitted"}
     doomed.abort()
     assert run(member, 0) == []
+    shown = cluster.guichet("peek", queue.topic).stdout
+    assert (shown.count("(uncommitted)"), shown.count("(aborted)")) == (3, 1), shown
     slow.commit()
     assert run(member, 3) == ["slow1", "slow2", "slow3"]
     queue.await_figures(backlog=0, acknowledged=6, aborted=1, retried=0, **NOTHING_ELSE)
