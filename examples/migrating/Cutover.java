@@ -12,6 +12,7 @@ import java.util.Iterator;
 import java.util.List;
 import java.util.Map;
 import java.util.Properties;
+import java.util.Set;
 import java.util.concurrent.ExecutionException;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.OffsetSpec;
@@ -19,6 +20,7 @@ import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.config.ConfigResource;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.connect.mirror.DefaultTopicFilter;
 import org.apache.kafka.connect.mirror.IdentityReplicationPolicy;
@@ -28,6 +30,7 @@ import org.apache.kafka.connect.mirror.IdentityReplicationPolicy;
  * records. It changes neither cluster. See docs/migrating.md.
  */
 public final class Cutover {
+    private static final String LEAVE = "--leave=";
     private final Side source;
     private final Side copy;
 
@@ -38,13 +41,22 @@ public final class Cutover {
 
     public static void main(String[] arguments) throws InterruptedException {
         if (arguments.length == 0) {
-            System.err.println("usage: Cutover.java MM2_PROPERTIES [GROUP]...");
+            System.err.println("usage: Cutover.java MM2_PROPERTIES [--leave=TOPIC]... [GROUP]...");
             System.exit(2);
         }
         try (var input = Files.newInputStream(Path.of(arguments[0]))) {
             var file = new Properties();
             file.load(input);
-            run(file, List.of(arguments).subList(1, arguments.length));
+            var groups = new ArrayList<String>();
+            var left = new HashSet<String>();
+            for (String word : List.of(arguments).subList(1, arguments.length)) {
+                if (word.startsWith(LEAVE)) {
+                    left.add(word.substring(LEAVE.length()));
+                } else {
+                    groups.add(word);
+                }
+            }
+            run(file, groups, left);
         } catch (NotReady notReady) {
             System.err.println(notReady.getMessage());
             System.exit(1);
@@ -54,17 +66,27 @@ public final class Cutover {
         }
     }
 
-    private static void run(Properties file, List<String> groups)
+    private static void run(Properties file, List<String> groups, Set<String> left)
             throws NotReady, IOException, ExecutionException, InterruptedException {
         try (var source = new Side(under(file, "old."));
                 var copy = new Side(under(file, "new."))) {
             var cutover = new Cutover(source, copy);
             List<TopicPartition> partitions = cutover.mirrored(file);
-            cutover.checkCaughtUp(partitions);
-            System.out.printf("All %d partitions are copied.%n", partitions.size());
-            for (String group : groups) {
-                Files.write(Path.of(group + ".csv"), cutover.positions(group, partitions));
+            for (TopicPartition partition : partitions) {
+                if (left.contains(partition.topic())) {
+                    throw new NotReady(LEAVE + partition.topic() + " names a copied topic.");
+                }
             }
+            cutover.checkCaughtUp(partitions);
+            // No file is written unless every group can move.
+            var files = new HashMap<Path, List<String>>();
+            for (String group : groups) {
+                files.put(Path.of(group + ".csv"), cutover.positions(group, partitions, left));
+            }
+            for (var each : files.entrySet()) {
+                Files.write(each.getKey(), each.getValue());
+            }
+            System.out.printf("All %d partitions are copied.%n", partitions.size());
         }
     }
 
@@ -122,7 +144,7 @@ public final class Cutover {
     }
 
     /** Lines of topic, partition and offset, as Kafka's tools take them with --from-file. */
-    private List<String> positions(String group, List<TopicPartition> partitions)
+    private List<String> positions(String group, List<TopicPartition> mirrored, Set<String> left)
             throws NotReady, ExecutionException, InterruptedException {
         var described = source.admin.describeConsumerGroups(List.of(group)).all().get();
         if (!described.get(group).members().isEmpty()) {
@@ -130,12 +152,29 @@ public final class Cutover {
         }
         var committed =
                 source.admin.listConsumerGroupOffsets(group).partitionsToOffsetAndMetadata().get();
+        var topics = new HashSet<String>();
+        committed.keySet().forEach(partition -> topics.add(partition.topic()));
+        topics.removeAll(left);
         var lines = new ArrayList<String>();
-        for (TopicPartition partition : partitions) {
-            if (committed.get(partition) != null) {
-                long offset = position(group, partition, committed.get(partition).offset());
-                lines.add(partition.topic() + "," + partition.partition() + "," + offset);
+        var faults = new ArrayList<String>();
+        for (TopicPartition partition : source.partitions()) {
+            if (!topics.contains(partition.topic())) {
+                continue;
             }
+            // Without a line, a partition that has no commit might start at its end.
+            var commit = committed.get(partition);
+            long from = commit == null ? source.start(partition) : commit.offset();
+            String name = group + ", " + partition + (commit == null ? " (never committed)" : "");
+            if (mirrored.contains(partition)) {
+                long offset = position(name, partition, from);
+                lines.add(partition.topic() + "," + partition.partition() + "," + offset);
+            } else if (source.read(partition, from).next() != null) {
+                faults.add(name + ": the backlog is not copied. Add the topic to `topics`, or pass "
+                        + LEAVE + partition.topic() + " to leave it behind.");
+            }
+        }
+        if (!faults.isEmpty()) {
+            throw new NotReady(String.join("\n", faults));
         }
         if (lines.isEmpty()) {
             throw new NotReady(group + " has no offset in the mirrored topics.");
@@ -144,7 +183,8 @@ public final class Cutover {
     }
 
     /** A backlog of n records is the copy's last n, unless one side has more of them. */
-    private long position(String group, TopicPartition partition, long committed) {
+    private long position(String name, TopicPartition partition, long committed)
+            throws NotReady, ExecutionException, InterruptedException {
         long backlog = 0;
         long oldest = Long.MAX_VALUE;
         var counted = source.read(partition, committed);
@@ -154,14 +194,49 @@ public final class Cutover {
         }
         long offset = copy.end(partition) - backlog;
         if (backlog == 0 || same(source.read(partition, committed), copy.read(partition, offset))) {
-            System.out.printf("%s, %s: a backlog of %d, exact%n", group, partition, backlog);
+            System.out.printf("%s: a backlog of %d, exact%n", name, backlog);
             return offset;
         }
         // No record of the backlog lies before the first that is as new as its oldest.
-        offset = copy.consumer.offsetsForTimes(Map.of(partition, oldest)).get(partition).offset();
-        System.out.printf("%s, %s: a backlog of %d, by time, so some records may repeat%n",
-                group, partition, backlog);
-        return offset;
+        var found = copy.consumer.offsetsForTimes(Map.of(partition, oldest)).get(partition);
+        if (found == null || lacksRecords(partition, committed, found.offset())) {
+            throw new NotReady(name + ": the new cluster lacks records of the backlog. Its"
+                    + " retention.ms or retention.bytes may have dropped them. Consume the backlog"
+                    + " in the old cluster, or raise the retention and copy again from the start.");
+        }
+        System.out.printf(
+                "%s: a backlog of %d, by time, so some records may repeat%n", name, backlog);
+        return found.offset();
+    }
+
+    /** Whether the copy, from `offset` on, lost part of the backlog other than by compaction. */
+    private boolean lacksRecords(TopicPartition partition, long committed, long offset)
+            throws ExecutionException, InterruptedException {
+        if (isSubsequence(source.read(partition, committed), copy.read(partition, offset))) {
+            return false;
+        }
+        String policy = copy.cleanupPolicy(partition.topic());
+        if (!policy.contains("compact")) {
+            return true;
+        }
+        // Compaction explains the gaps, unless retention has cut the log as far as the backlog.
+        long start = copy.start(partition);
+        if (!policy.contains("delete") || start == 0) {
+            return false;
+        }
+        var first = copy.read(partition, start).next();
+        var wanted = source.read(partition, committed).next();
+        return first == null || (first.offset() >= offset && !same(first, wanted));
+    }
+
+    private static boolean isSubsequence(Reader part, Reader whole) {
+        var wanted = part.next();
+        for (var record = whole.next(); wanted != null && record != null; record = whole.next()) {
+            if (same(wanted, record)) {
+                wanted = part.next();
+            }
+        }
+        return wanted == null;
     }
 
     private static boolean same(Reader ours, Reader theirs) {
@@ -207,6 +282,16 @@ public final class Cutover {
                     .toList();
         }
 
+        String cleanupPolicy(String topic) throws ExecutionException, InterruptedException {
+            var resource = new ConfigResource(ConfigResource.Type.TOPIC, topic);
+            var settings = admin.describeConfigs(List.of(resource)).all().get().get(resource);
+            return settings.get("cleanup.policy").value();
+        }
+
+        long start(TopicPartition partition) {
+            return consumer.beginningOffsets(List.of(partition)).get(partition);
+        }
+
         /** Where committed records end. */
         long end(TopicPartition partition) {
             return consumer.endOffsets(List.of(partition)).get(partition);
@@ -220,7 +305,7 @@ public final class Cutover {
 
         /** The last committed record, or null. Markers and aborted records may follow it. */
         ConsumerRecord<byte[], byte[]> last(TopicPartition partition) {
-            long start = consumer.beginningOffsets(List.of(partition)).get(partition);
+            long start = start(partition);
             ConsumerRecord<byte[], byte[]> last = null;
             long from = end(partition);
             for (long step = 16; last == null && from > start; step *= 4) {

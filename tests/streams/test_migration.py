@@ -13,7 +13,7 @@ from confluent_kafka import Consumer, Producer
 
 from harness import batches, java, paths, processes, wait
 from harness.batches import Record
-from harness.client import TOPIC, UNSETTLED, Client, Refused, ok
+from harness.client import TOPIC, UNSETTLED, Client, Refused, ok, unique_name
 from harness.cluster import resource
 from harness.errors import Error
 from harness.kafka import Kafka
@@ -356,6 +356,87 @@ def test_the_guide(old, secured, tmp_path):
     assert new.config(TOPIC, "payments")["retention.ms"] == "-1"
 
 
+class Move:
+    """A group on Kafka, and a copy of one topic that the test writes in MirrorMaker's place."""
+
+    def __init__(self, directory, kafka, guichet):
+        self.old, self.new, self.topic = Client(kafka), Client(guichet), unique_name()
+        self.group = Group(self.old, unique_name())
+        self.csv = directory / f"{self.group.name}.csv"
+        (directory / "mm2.properties").write_text(
+            f"old.bootstrap.servers = {kafka}\nnew.bootstrap.servers = {guichet}\n"
+            f"old->new.topics = {self.topic}\n"
+        )
+
+    def copy(self, partitions=1, policy="delete", lost=()):
+        """Ten records in each partition. The copy never gets those in `lost`."""
+        start_ms = time.time_ns() // 10**6 - 1000
+        records = [Record(b"v", b"key%d" % n, timestamp=start_ms + n) for n in range(10)]
+        kept = [record for n, record in enumerate(records) if n not in lost]
+        for client, written in (self.old, records), (self.new, kept):
+            client.create_topic(self.topic, partitions, config={"cleanup.policy": policy})
+            for partition in range(partitions):
+                client.produce(self.topic, written, partition)
+
+    def cutover(self, *options):
+        words = java.command(
+            "Cutover", "mm2.properties", *options, self.group.name, jars=MIRROR_JARS
+        )
+        return processes.run(["env", "-C", self.csv.parent, *words], check=False)
+
+    def refusal(self, *options):
+        done = self.cutover(*options)
+        assert (done.returncode, self.csv.exists()) == (1, False), done.stdout
+        assert "are copied" not in done.stdout
+        return done.stderr
+
+
+@pytest.fixture
+def move(tmp_path, kafka, guichet):
+    return Move(tmp_path, kafka, guichet)
+
+
+@pytest.mark.parametrize("policy", ["delete", "compact,delete"])
+def test_cutover_refuses_a_backlog_whose_start_the_copy_has_dropped(move, policy):
+    move.copy(policy=policy)
+    move.new.delete_records(move.topic, 5)
+    assert not move.group.commit(move.topic, 4)
+    assert f"{move.topic}-0: the new cluster lacks records of the backlog" in move.refusal()
+
+
+def test_cutover_allows_for_gaps_in_a_compacted_copy(move):
+    move.copy(policy="compact", lost=[4, 7])
+    assert not move.group.commit(move.topic, 4)
+    assert "a backlog of 6, by time" in move.cutover().stdout
+    assert move.csv.read_text() == f"{move.topic},0,4\n"
+
+
+def test_cutover_refuses_a_backlog_in_a_topic_that_is_not_copied(move):
+    move.copy()
+    assert not move.group.commit(move.topic, 4)
+    forgotten, finished = unique_name(), unique_name()
+    for topic, offset in (forgotten, 1), (finished, 2):
+        move.old.create_topic(topic)
+        move.old.produce(topic, [b"first", b"second"])
+        assert not move.group.commit(topic, offset)
+
+    refusal = move.refusal()
+    assert f"{forgotten}-0: the backlog is not copied" in refusal
+    assert f"--leave={forgotten}" in refusal
+    assert finished not in refusal
+    assert "names a copied topic" in move.refusal(f"--leave={move.topic}")
+    assert move.cutover(f"--leave={forgotten}").returncode == 0
+    assert move.csv.read_text() == f"{move.topic},0,4\n"
+
+
+def test_cutover_starts_a_partition_without_a_commit_at_its_first_record(move):
+    move.copy(partitions=2)
+    move.old.delete_records(move.topic, 3, 1)
+    assert not move.group.commit(move.topic, 4)
+    assert f"{move.topic}-1 (never committed): a backlog of 7, exact" in move.cutover().stdout
+    assert move.csv.read_text() == f"{move.topic},0,4\n{move.topic},1,3\n"
+
+
 @pytest.fixture
 def copied(make_cluster):
     """Ten payments as MirrorMaker leaves them. The first six were done on Kafka."""
@@ -443,7 +524,7 @@ def test_going_back(tmp_path, secured):
                 await_copy(guichet, back, *partition)
             wait.until("a synced offset", Group(back, "audit").committed)
             terminal.run(compare.replace(" billing", ""))
-        assert (tmp_path / "audit.csv").read_text() == "customers,0,1\norders,0,120\n"
+        assert (tmp_path / "audit.csv").read_text() == "customers,0,1\norders,0,120\norders,1,0\n"
         assert COMPACTED.items() <= back.config(TOPIC, "customers").items()
         assert back.config(TOPIC, "orders")["retention.ms"] == "2592000000"
         with pytest.raises(Refused, match="INVALID_CONFIG"):
