@@ -177,6 +177,13 @@ spec:
                 nullable: true
                 pattern: ^[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$
                 type: string
+              isolationLevel:
+                default: ReadCommitted
+                description: Whether a record of a transaction goes out only once that has committed, or at once.
+                enum:
+                - ReadCommitted
+                - ReadUncommitted
+                type: string
               lockDuration:
                 default: 30s
                 description: How long a worker may hold a record without renewing it, before it goes to another. From 1s to 12h.
@@ -450,7 +457,7 @@ spec:
                     type: integer
                   blocked:
                     default: 0
-                    description: Behind another record of their key.
+                    description: Behind another record of their key, or in an open transaction.
                     format: int64
                     type: integer
                   deadLettered:
