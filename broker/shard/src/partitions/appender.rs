@@ -151,6 +151,20 @@ mod tests {
     }
 
     #[test]
+    fn a_batch_that_its_marker_has_overtaken_is_refused_and_the_next_transaction_is_not() {
+        let (mut appender, applied) = (Appender::new(2, 0, Now::default()), Producers::default());
+        let producer = guichet_model::ProducerEpoch { id: 7, epoch: 0 };
+        let marker = TransactionNote { number: 5, ..TransactionNote::default() };
+        appender.proposed_state(&applied, 7).note_marker(producer, &marker, 0, 0);
+        let verdicts = [5, 6].map(|number| {
+            let enrolment = Enrolment { transactional_id: "id".into(), producer, number };
+            let checked = appender.check_transaction(&applied, 0, 7, Some(&enrolment));
+            checked.map(|note| note.map(|it| it.number)).map_err(|it| it.code)
+        });
+        assert_eq!(verdicts, [Err(ErrorCode::TransactionAbortable), Ok(Some(6))]);
+    }
+
+    #[test]
     fn after_a_refusal_a_gap_is_retriable_until_the_producer_has_found_its_place() {
         let (mut appender, mut applied) =
             (Appender::new(2, 1, Now::default()), Producers::default());
