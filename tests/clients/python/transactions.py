@@ -3,6 +3,7 @@
 import itertools
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 from confluent_kafka import (
@@ -15,6 +16,12 @@ from confluent_kafka import (
     TopicPartition,
 )
 from jobs import ARGUMENTS, SETTINGS, STOP, report
+
+COORDINATOR_ERRORS = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
 
 
 def retrying(call: Callable[[], object]) -> None:
@@ -100,9 +107,19 @@ class Transformer:
             sys.stdin.readline()
         return "hold" in actions or "abort" not in actions
 
+    def committed(self) -> list[TopicPartition]:
+        """librdkafka leaves it to its caller to ask again when the coordinator has moved."""
+        while True:
+            try:
+                return self.consumer.committed(self.consumer.assignment())
+            except KafkaException as error:
+                if error.args[0].code() not in COORDINATOR_ERRORS:
+                    raise
+                time.sleep(0.1)
+
     def rewind(self) -> None:
         """Asks the broker, so that an aborted offset which it had kept would show as a gap."""
-        for place in self.consumer.committed(self.consumer.assignment()):
+        for place in self.committed():
             offset = place.offset if place.offset >= 0 else OFFSET_BEGINNING
             self.consumer.seek(TopicPartition(place.topic, place.partition, offset))
 

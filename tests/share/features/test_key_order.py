@@ -6,7 +6,6 @@ from collections import defaultdict
 
 import pytest
 
-from harness import wait
 from harness.batches import Record
 from harness.declared import AT_ONCE
 from harness.share import ACCEPT, REJECT, RELEASE
@@ -86,16 +85,9 @@ def test_a_worker_gets_about_its_own_part_of_a_large_compressed_batch(declare):
     values = [random.Random(n).randbytes(100) for n in range(2000)]
     queue.cluster.client.produce(queue.topic, [Record(it, b"A") for it in values], codec="gzip")
     member = queue.member()
-    sizes = []
-
-    def next_job_comes_alone():
-        offset = len(sizes)
-        reply = member.fetch(acks={0: [(offset - 1, offset - 1, ACCEPT)]} if sizes else {})
+    for offset in range(3):
+        reply = member.fetch(acks={0: [(offset - 1, offset - 1, ACCEPT)]} if offset else {})
         while not reply.held:
             reply = member.fetch()
         assert [(it.offset, it.value) for it in reply.records[0]] == [(offset, values[offset])]
-        sizes.append(len(reply.raw["Responses"][0]["Partitions"][0]["Records"]))
-        return sizes[-1] < 200
-
-    wait.until("a batch that is cut", next_job_comes_alone)
-    assert sizes[0] > 200_000
+        assert len(reply.raw["Responses"][0]["Partitions"][0]["Records"]) < 200
