@@ -102,9 +102,12 @@ fn samples(values: Values, type_: FieldType) -> Vec<(Value, String)> {
             [min - 0.5, min, max, max + 0.5].map(|n| (json!(n), n.to_string())).into()
         }
         (_, Values::Bool) => [true, false].map(|it| (json!(it), it.to_string())).into(),
-        (_, Values::OneOf(words)) => (words.iter().chain(&["other"]))
-            .map(|word| (json!(word[..1].to_uppercase() + &word[1..]), (*word).into()))
-            .collect(),
+        (_, Values::OneOf(words)) => {
+            let capitalised = |part: &str| part[..1].to_uppercase() + &part[1..];
+            let written = |word: &str| word.split('_').map(capitalised).collect::<String>();
+            let words = words.iter().chain(&["other"]);
+            words.map(|word| (json!(written(word)), (*word).into())).collect()
+        }
         other => panic!("add samples for {other:?}"),
     }
 }

@@ -40,6 +40,21 @@ while not any(error.code() == KafkaError._AUTHENTICATION for error in errors):
         client.poll(0)
 print("refused")
 """
+TRANSACTS = """
+import json, sys
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewTopic
+settings = json.loads(sys.argv[1])
+admin = AdminClient(settings)
+admin.create_topics([NewTopic("shop-own", 1)])["shop-own"].result()
+producer = Producer({**settings, "transactional.id": "shop-1"})
+producer.init_transactions(60)
+producer.begin_transaction()
+producer.produce("shop-own", "sold")
+producer.commit_transaction(60)
+admin.delete_topics(["shop-own"])["shop-own"].result()
+print("committed")
+"""
 
 
 def until_shown(space, chain):
@@ -52,6 +67,10 @@ def until_shown(space, chain):
 
 def listed(space, login):
     """The topics that a login sees, or `refused`."""
+    return run_as(space, login, LISTED)
+
+
+def run_as(space, login, script):
     settings = {
         "bootstrap.servers": space.bootstrap(),
         "security.protocol": "SASL_SSL",
@@ -60,7 +79,7 @@ def listed(space, login):
         "sasl.username": login["user"],
         "sasl.password": login["password"],
     }
-    return space.kubernetes.python("-c", LISTED, json.dumps(settings)).strip()
+    return space.kubernetes.python("-c", script, json.dumps(settings)).strip()
 
 
 def set_password(space, user, password):
@@ -92,7 +111,7 @@ def test_stock_clients_work_from_outside_through_a_new_certificate_and_authority
         topic("orders-late"),
         topic("private"),
         share_group("billing", "orders"),
-        broker_user("shop", produce=["orders*"]),
+        broker_user("shop", produce=["orders*"], create=["shop-*"], transactionalIds=["shop-*"]),
         broker_user("billing", **WORKER),
         broker_user("database", admin=True),
         broker_user("pointless", cluster="open"),
@@ -110,6 +129,7 @@ def test_stock_clients_work_from_outside_through_a_new_certificate_and_authority
     assert outside.split(",")[0].endswith(f":{port}")
     until_equal(lambda: space.secret("shop")["external.bootstrap.servers"], outside)
     shop, billing = space.login("shop", tmp_path), space.login("billing", tmp_path)
+    assert run_as(space, shop, TRANSACTS) == "committed"
 
     prefix, first_ca = space.kubernetes.prefix, space.secret("shop")["ca.crt"]
     with Crew(tmp_path / "outside", outside, prefix=prefix) as crew:
