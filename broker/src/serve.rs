@@ -6,12 +6,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use guichet_cluster::Address;
-use guichet_kafka::{Guard, Limits, Listener, ListenerName};
+use guichet_kafka::{Connections, Guard, Limits, Listener, ListenerName};
 use guichet_model::BrokerId;
 use guichet_node::{Broker, ClientTls, Config};
 use guichet_security::ServerTls;
 use guichet_service::Listeners;
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
@@ -180,7 +181,9 @@ fn kafka_listeners(args: &Args, certificate: Option<ServerTls>) -> anyhow::Resul
 /// A broker with its Kafka listeners.
 pub struct Running {
     pub broker: Broker,
-    kafka: JoinHandle<()>,
+    kafka: JoinHandle<Connections>,
+    /// Dropping it closes the listeners.
+    listening: oneshot::Sender<()>,
 }
 
 impl Running {
@@ -190,17 +193,18 @@ impl Running {
         kafka: Vec<Listener>,
     ) -> anyhow::Result<Self> {
         let broker = guichet_service::start(config, listeners).await?;
-        let kafka = tokio::spawn(guichet_kafka::serve(kafka, broker.clone(), Limits::default()));
-        Ok(Self { broker, kafka })
+        let (listening, closed) = oneshot::channel();
+        let closing = async { closed.await.unwrap_or_default() };
+        let kafka =
+            tokio::spawn(guichet_kafka::serve(kafka, broker.clone(), Limits::default(), closing));
+        Ok(Self { broker, kafka, listening })
     }
 
     pub async fn stop(self) {
+        drop(self.listening);
+        let connections = self.kafka.await;
         // Connections that the broker's own end cuts must not count as workers that failed.
-        let closing = async {
-            self.kafka.abort();
-            self.kafka.await.ok();
-        };
-        tokio::join!(biased; self.broker.stop(), closing);
+        tokio::join!(biased; self.broker.stop(), async { drop(connections) });
     }
 }
 

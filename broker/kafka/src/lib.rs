@@ -14,4 +14,4 @@ pub use access::Access;
 pub use context::Context;
 use guichet_wire::{codec, convert};
 pub use limits::Limits;
-pub use server::{Guard, Listener, ListenerName, serve};
+pub use server::{Connections, Guard, Listener, ListenerName, serve};

@@ -10,6 +10,7 @@ mod progress;
 mod revocation;
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -23,7 +24,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 use tracing::warn;
 
 use crate::codec::Malformed;
@@ -41,6 +42,10 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 
 /// Accepting fails when descriptors run out, and would fail again at once.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+/// How long a new connection outlasts the closing of the listeners. If one ends before its first
+/// reply, franz-go takes that for a mistake in its TLS settings, and fails the records that it has.
+const CLOSING_GRACE: Duration = Duration::from_millis(500);
 
 /// How long a connection waits for a broker that is starting. Closed at once, twice in a row,
 /// franz-go takes it for a TLS port and fails the records that it holds.
@@ -85,8 +90,19 @@ enum Fault {
     Unencodable(ProtocolError),
 }
 
-/// Serves Kafka clients until it is dropped, which closes their connections.
-pub async fn serve(listeners: Vec<Listener>, broker: Broker, limits: Limits) {
+/// The connections that are still being served. Dropping this closes them.
+pub struct Connections {
+    _tasks: [JoinSet<()>; 2],
+}
+
+/// Serves Kafka clients until `closing`. It then refuses new ones, and returns once the last that
+/// came has had time for its first request.
+pub async fn serve(
+    listeners: Vec<Listener>,
+    broker: Broker,
+    limits: Limits,
+    closing: impl Future<Output = ()>,
+) -> Connections {
     static NEXT_CONNECTION_ID: AtomicU64 = AtomicU64::new(1);
 
     let budgets = Arc::new(Budgets::new(limits));
@@ -100,12 +116,13 @@ pub async fn serve(listeners: Vec<Listener>, broker: Broker, limits: Limits) {
         stream::poll_fn(move |cx| listener.socket.poll_accept(cx).map(&arrival))
     }));
     let (mut refusing, mut has_served) = (false, false);
+    let (mut closing, mut greeted_by) = (pin!(closing), Instant::now());
     loop {
         let (listener, login_permits, accepted) = tokio::select! {
             biased;
+            () = &mut closing => break,
             Some(_) = connections.join_next() => continue,
             Some(arrival) = arrivals.next() => arrival,
-            else => return,
         };
         let (stream, address) = match accepted {
             Ok(accepted) => accepted,
@@ -136,6 +153,7 @@ pub async fn serve(listeners: Vec<Listener>, broker: Broker, limits: Limits) {
             continue;
         }
 
+        greeted_by = Instant::now() + CLOSING_GRACE;
         let context = Context {
             broker: broker.clone(),
             version: 0,
@@ -158,6 +176,10 @@ pub async fn serve(listeners: Vec<Listener>, broker: Broker, limits: Limits) {
             }
         });
     }
+    drop(arrivals);
+    drop(listeners);
+    sleep_until(greeted_by).await;
+    Connections { _tasks: [connections, following] }
 }
 
 fn configure(stream: &TcpStream) -> io::Result<()> {

@@ -374,3 +374,22 @@ async fn a_client_that_comes_before_the_broker_serves_is_kept_waiting_and_then_a
     let _broker = broker.founded().await;
     assert!(early.read_i32().await.unwrap() > 0);
 }
+
+#[tokio::test]
+async fn a_broker_that_stops_gives_a_new_client_time_for_its_first_requests() {
+    let broker = TestBroker::start().await;
+    let (close, closed) = tokio::sync::oneshot::channel();
+    let (address, serving) = broker.listen_until(async { closed.await.unwrap() }).await;
+    let (connected_at, versions) = (tokio::time::Instant::now(), frame(18, 0, &[]));
+    let mut client = TcpStream::connect(&address).await.unwrap();
+    client.write_all(&versions).await.unwrap();
+    read_reply(&mut client).await;
+
+    close.send(()).unwrap();
+    let connections = serving.await.unwrap();
+    assert!(connected_at.elapsed() >= Duration::from_millis(500));
+    client.write_all(&versions).await.unwrap();
+    read_reply(&mut client).await;
+    drop(connections);
+    assert!(is_closed_unanswered(&mut client).await);
+}

@@ -70,7 +70,7 @@ pub struct TestBroker {
     pub login_address: String,
     peer_address: String,
     broker: Broker,
-    kafka: JoinHandle<()>,
+    kafka: JoinHandle<guichet_kafka::Connections>,
     admin: AdminClient,
     home: PathBuf,
 }
@@ -92,6 +92,19 @@ impl TestBroker {
         Self::open(home, limits).await
     }
 
+    /// Serves on one more port until `closing`.
+    pub async fn listen_until(
+        &self,
+        closing: impl Future<Output = ()> + Send + 'static,
+    ) -> (String, JoinHandle<guichet_kafka::Connections>) {
+        let socket = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = socket.local_addr().unwrap().to_string();
+        let listeners = vec![Listener::plaintext(socket)];
+        let serving =
+            guichet_kafka::serve(listeners, self.broker.clone(), Limits::default(), closing);
+        (address, tokio::spawn(serving))
+    }
+
     pub async fn restart(self) -> Self {
         Self::open(self.stop().await, Limits::default()).await.founded().await
     }
@@ -100,7 +113,7 @@ impl TestBroker {
         let Self { broker, kafka, admin, home, .. } = self;
         drop(admin);
         kafka.abort();
-        kafka.await.unwrap_err();
+        assert!(kafka.await.is_err());
         broker.stop().await;
         home
     }
@@ -130,7 +143,12 @@ impl TestBroker {
         };
         let broker =
             guichet_service::start(config, Listeners { grpc, health: None }).await.unwrap();
-        let kafka = tokio::spawn(guichet_kafka::serve(listeners, broker.clone(), limits));
+        let kafka = tokio::spawn(guichet_kafka::serve(
+            listeners,
+            broker.clone(),
+            limits,
+            std::future::pending(),
+        ));
         let admin = AdminClient::new([&peer_address], TOKEN).unwrap();
         Self {
             address: address.to_string(),
