@@ -11,6 +11,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .field_attribute(".guichet.admin.v1.Stuck.priority", if_present)
         .field_attribute(".guichet.admin.v1.Stuck.tenant", if_present)
         .field_attribute(".guichet.admin.v1.Stuck.expires_unix_ms", if_present)
+        .field_attribute(".guichet.admin.v1.Owner.tenant", if_present)
         .compile_fds(protox::compile(["admin.proto", "queues.proto"], ["proto"])?)?;
     Ok(())
 }

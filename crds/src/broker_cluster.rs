@@ -1,3 +1,4 @@
+use guichet_cluster::limits::MAX_TENANTS;
 use guichet_cluster::settings::{BrokerSettings, Layers, Scope};
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use kube::{CustomResource, ResourceExt};
@@ -6,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Authentication, Conditions, DeletionPolicy, External, FieldError, NetworkPolicy, Security, Tls,
-    Upgrade, UpgradeStatus,
+    Authentication, Conditions, DeletionPolicy, External, FieldError, NetworkPolicy, Security,
+    Tenant, Tls, Upgrade, UpgradeStatus,
     external::UNAUTHENTICATED,
     fields::{SettingFields, Table},
     values::{Bounded, ClusterName, Settings, Size, schema},
@@ -69,6 +70,11 @@ pub struct BrokerClusterSpec {
     pub external: Option<External>,
     #[serde(default)]
     pub network_policy: NetworkPolicy,
+    /// The other namespaces whose resources may name this cluster. It needs feature level 2.
+    #[serde(default)]
+    #[schemars(length(max = MAX_TENANTS))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["namespace"]))]
+    pub tenants: Vec<Tenant>,
     #[serde(default)]
     pub upgrade: Upgrade,
     /// Leaves the pods, volumes and settings as they are. The status is still kept, and
@@ -244,6 +250,7 @@ impl BrokerCluster {
         let spec = &self.spec;
         spec.security.as_ref().map_or(Ok(()), Security::validate)?;
         spec.external.as_ref().map_or(Ok(()), |it| it.validate(spec.authentication().is_some()))?;
+        self.check_tenants()?;
         spec.fields.check_config(&spec.config)
     }
 

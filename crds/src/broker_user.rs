@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ClusterRef, Conditions, FieldError,
-    values::{GroupId, NamePattern, TopicPattern},
+    values::{Bounded, GroupId, NamePattern, Size, TopicPattern},
 };
 
 /// Of each list in a spec.
@@ -39,6 +39,23 @@ pub struct BrokerUserSpec {
     /// Grants everything. Nobody else may place replicas or administer the cluster.
     #[serde(default)]
     pub admin: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota: Option<UserQuota>,
+}
+
+/// What the user may use. What is left out has no limit. It needs feature level 2.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UserQuota {
+    /// What it may write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub produce_bytes_per_second: Option<Size>,
+    /// What it may read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consume_bytes_per_second: Option<Size>,
+    /// The connections that it may have open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connections: Option<Bounded<1, 1_000_000>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,9 +81,17 @@ pub struct BrokerUserStatus {
 }
 
 impl BrokerUser {
-    /// The name that clients log in with.
+    /// The name of the resource, and of its Secret.
     pub fn user_name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// The name that clients log in with. That of a tenant's user has its namespace.
+    pub fn login(&self) -> String {
+        match self.spec.cluster_ref.tenant(&self.metadata) {
+            Some(namespace) => guichet_cluster::Tenant::login(namespace, self.user_name()),
+            None => self.user_name().into(),
+        }
     }
 
     /// The rules that span more than one value.

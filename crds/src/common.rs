@@ -1,11 +1,12 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::core::ObjectMeta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::values::{ClusterName, schema};
+use crate::values::{ClusterName, Namespace, schema};
 
-/// The BrokerCluster, in the same namespace. It cannot be changed.
+/// The BrokerCluster. It cannot be changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "self == oldSelf", "message": "cannot be changed; make a new resource instead"},
@@ -13,6 +14,17 @@ use crate::values::{ClusterName, schema};
 pub struct ClusterRef {
     /// Its name.
     pub name: ClusterName,
+    /// By default, this resource's own. A cluster in another must list this one in its `tenants`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<Namespace>,
+}
+
+impl ClusterRef {
+    /// The namespace of the resource that has this reference, unless the cluster's is the same.
+    pub fn tenant<'a>(&self, of: &'a ObjectMeta) -> Option<&'a str> {
+        let own = of.namespace.as_deref().unwrap_or("default");
+        self.namespace.as_deref().is_some_and(|it| it != own).then_some(own)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -6,16 +6,17 @@
 use std::collections::BTreeMap;
 
 use guichet_admin::proto::{
-    Consume, DeclareSettingsRequest, DeclareShareGroupRequest, DeclareTopicRequest,
-    DeclareUserRequest, Owner,
+    Consume, DeclareSettingsRequest, DeclareShareGroupRequest, DeclareTenantsRequest,
+    DeclareTopicRequest, DeclareUserRequest, Owner, TenantQuota, TenantSpec, UserQuota,
 };
 use guichet_cluster::settings::{BrokerSettings, DEAD_LETTER_TOPIC, GroupSettings, TopicSettings};
 use kube::core::ObjectMeta;
 
 use crate::{
-    BrokerCluster, BrokerClusterSpec, BrokerUser, DeadLetter, ShareGroup, ShareGroupSpec, Topic,
+    BrokerCluster, BrokerClusterSpec, BrokerUser, ClusterRef, DeadLetter, ShareGroup,
+    ShareGroupSpec, Topic,
     fields::SettingFields,
-    values::{NamePattern, TopicPattern},
+    values::{Bounded, NamePattern, Size, TopicPattern},
 };
 
 /// Resources read from files have no uid. They share one owner, so a renamed one keeps its topic.
@@ -56,6 +57,24 @@ impl BrokerCluster {
         settings.extend(self.spec.config.iter());
         DeclareSettingsRequest { settings }
     }
+
+    /// In the form and the order in which the brokers describe them.
+    pub fn tenants_declaration(&self) -> DeclareTenantsRequest {
+        let specs = self.spec.tenants.iter().map(|it| it.resolved()).map(|tenant| TenantSpec {
+            namespace: tenant.namespace.to_string(),
+            prefixes: tenant.prefixes.into_iter().collect(),
+            may_read: tenant.may_read.into_iter().collect(),
+            quota: Some(TenantQuota {
+                storage_bytes: tenant.quota.storage_bytes,
+                partitions: tenant.quota.partitions,
+                produce_bytes_per_second: tenant.quota.produce_bytes_per_second,
+                consume_bytes_per_second: tenant.quota.consume_bytes_per_second,
+            }),
+        });
+        let mut tenants = Vec::from_iter(specs);
+        tenants.sort_by(|a, b| a.namespace.cmp(&b.namespace));
+        DeclareTenantsRequest { tenants }
+    }
 }
 
 impl BrokerClusterSpec {
@@ -73,7 +92,7 @@ impl Topic {
         settings.extend(self.spec.config.iter());
         DeclareTopicRequest {
             name: self.topic_name().into(),
-            owner: Some(owner(&self.metadata)),
+            owner: Some(owner(&self.metadata, &self.spec.cluster_ref)),
             partitions: self.spec.partitions.get(),
             replication_factor: self.spec.replication_factor.map(|factor| factor.get()),
             settings,
@@ -100,7 +119,7 @@ impl ShareGroup {
         let defaults = ShareGroupSpec::default_settings();
         DeclareShareGroupRequest {
             group_id: self.group_id().into(),
-            owner: Some(owner(&self.metadata)),
+            owner: Some(owner(&self.metadata, &self.spec.cluster_ref)),
             topics: self.spec.topics.iter().map(ToString::to_string).collect(),
             settings: without_defaults(self.spec.overrides(), &defaults, stored),
             replaces_owner_uid: None,
@@ -134,9 +153,14 @@ impl BrokerUser {
             all.iter().flatten().map(ToString::to_string).collect()
         };
         let consume = self.spec.consume.iter();
+        let quota = self.spec.quota.as_ref().map(|quota| UserQuota {
+            produce_bytes_per_second: quota.produce_bytes_per_second.as_ref().map(Size::bytes),
+            consume_bytes_per_second: quota.consume_bytes_per_second.as_ref().map(Size::bytes),
+            connections: quota.connections.map(Bounded::get),
+        });
         DeclareUserRequest {
-            name: self.user_name().into(),
-            owner: Some(owner(&self.metadata)),
+            name: self.login(),
+            owner: Some(owner(&self.metadata, &self.spec.cluster_ref)),
             replaces_owner_uid: None,
             credentials: guichet_admin::credentials(password, salt),
             produce: names(&self.spec.produce),
@@ -146,13 +170,15 @@ impl BrokerUser {
             transactional_ids: patterns(&self.spec.transactional_ids),
             create: patterns(&self.spec.create),
             admin: self.spec.admin,
+            quota: quota.filter(|quota| *quota != UserQuota::default()),
         }
     }
 }
 
-fn owner(metadata: &ObjectMeta) -> Owner {
+fn owner(metadata: &ObjectMeta, cluster: &ClusterRef) -> Owner {
+    let tenant = cluster.tenant(metadata).map(Into::into);
     match (metadata.uid.clone(), metadata.name.clone()) {
-        (Some(uid), Some(name)) => Owner { uid, name },
-        _ => Owner { uid: MANIFEST_OWNER_UID.into(), name: "a manifest file".into() },
+        (Some(uid), Some(name)) => Owner { uid, name, tenant },
+        _ => Owner { uid: MANIFEST_OWNER_UID.into(), name: "a manifest file".into(), tenant },
     }
 }

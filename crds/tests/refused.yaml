@@ -8,7 +8,7 @@ valid:
 refused:
   BrokerUser:
     - {field: metadata.name, set: {metadata: {name: "shop,n=admin"}}}
-    - {field: spec.clusterRef.namespace, set: {spec: {clusterRef: {namespace: other}}}}
+    - {field: spec.clusterRef.namespace, set: {spec: {clusterRef: {namespace: a.b}}}}
     - {field: "spec.produce[0]", set: {spec: {produce: ["*-dead"]}}}
     - {field: "spec.produce[0]", set: {spec: {produce: [""]}}}
     - {field: "spec.consume[0].topics", set: {spec: {consume: [{group: billing, topics: []}]}}}
@@ -62,7 +62,7 @@ refused:
     - {field: spec.topicName, set: {spec: {topicName: ".."}}}
     - {field: spec.topicName, set: {spec: {topicName: ""}}}
     - {field: spec.clusterRef.name, set: {spec: {clusterRef: {name: Main}}}}
-    - {field: spec.clusterRef.namespace, set: {spec: {clusterRef: {namespace: other}}}}
+    - {field: spec.clusterRef.namespace, set: {spec: {clusterRef: {namespace: a.b}}}}
     - {field: spec.retention.time, set: {spec: {retention: {time: 1 week}}}}
     - {field: spec.retention.time, set: {spec: {retention: {time: 7}}}}
     - {field: spec.retention.time, set: {spec: {retention: {time: 1d}, config: {retention.ms: 5}}}}

@@ -195,6 +195,7 @@ calls! {
     found_cluster(FoundClusterRequest) -> Done;
     declare_brokers(DeclareBrokersRequest) -> Done;
     declare_settings(DeclareSettingsRequest) -> Done;
+    declare_tenants(DeclareTenantsRequest) -> Done;
     raise_level(RaiseLevelRequest) -> Done;
     declare_topic(DeclareTopicRequest) -> Topic;
     release_topic(ReleaseRequest) -> Done;

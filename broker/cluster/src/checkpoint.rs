@@ -9,7 +9,7 @@ use guichet_model::{FeatureLevel, LogId, ReplicaId};
 use crate::settings::{ClusterSettings, Role, StartFrom};
 use crate::state::Untrackings;
 use crate::stored::{self, DecodeError, Nothing, topic_id, tracking::Backfill as StoredBackfill};
-use crate::{Backfill, Broker, Group, Metadata, Placement, Topic, Tracking, User};
+use crate::{Backfill, Broker, Group, Metadata, Placement, Tenant, Tenants, Topic, Tracking, User};
 
 impl Metadata {
     pub fn encode(&self) -> Bytes {
@@ -28,6 +28,7 @@ impl Metadata {
                 untrackings_unknown_through: self.untrackings.unknown_through,
                 untrackings: BTreeMap::clone(&self.untrackings.by_group),
                 users: self.users.values().map(store_user).collect(),
+                tenants: self.tenants.iter().map(|tenant| tenant.as_ref().into()).collect(),
                 level: if level == FeatureLevel::V1 { 0 } else { level.number() },
             },
         )
@@ -39,7 +40,8 @@ impl Metadata {
         let level = stored::supported_level(checkpoint.level)?;
         let settings = Arc::new(ClusterSettings::new(level, checkpoint.settings));
         let brokers = checkpoint.brokers.into_iter().map(load_broker);
-        let users = checkpoint.users.into_iter().map(load_user);
+        let tenants: Tenants = checkpoint.tenants.into_iter().map(Tenant::from).collect();
+        let users = checkpoint.users.into_iter().map(|user| load_user(user).confined(&tenants));
         let mut metadata = Self {
             index: checkpoint.index,
             cluster_id: checkpoint.cluster_id.map(Into::into),
@@ -52,6 +54,7 @@ impl Metadata {
                 unknown_through: checkpoint.untrackings_unknown_through,
             },
             users: Arc::new(users.map(|user| (user.name.clone(), Arc::new(user))).collect()),
+            tenants: Arc::new(tenants),
             topics: Default::default(),
             settings,
         };
@@ -168,6 +171,7 @@ fn store_group(group: &Arc<Group>) -> stored::Group {
         owner: group.owner.clone(),
         declared_topics: group.declared_topics.iter().cloned().collect(),
         subscribed_topics: group.subscribed_topics.iter().cloned().collect(),
+        tenant_prefixes: group.tenant_prefixes.iter().cloned().collect(),
         tracked: tracked.collect(),
         was_declared: group.was_declared,
         lost_with_topics: group.lost_with_topics,
@@ -198,6 +202,7 @@ fn load_group(group: stored::Group, cluster: &ClusterSettings) -> Group {
         owner: group.owner,
         declared_topics: group.declared_topics.into_iter().collect(),
         subscribed_topics: group.subscribed_topics.into_iter().collect(),
+        tenant_prefixes: group.tenant_prefixes.into_iter().collect(),
         tracked: tracked.collect(),
         overrides: group.settings,
     };
@@ -210,7 +215,8 @@ fn store_user(user: &Arc<User>) -> stored::User {
         name: user.name.to_string(),
         owner: Some(user.owner.clone()),
         credentials: user.credentials.clone(),
-        rights: Some(user.rights.clone().into()),
+        rights: Some(user.declared_rights.clone().into()),
+        quota: user.quota.if_any(),
         generation: user.generation,
     }
 }
@@ -220,7 +226,9 @@ fn load_user(user: stored::User) -> User {
         name: user.name.into(),
         owner: user.owner.unwrap_or_default(),
         credentials: user.credentials,
-        rights: user.rights.unwrap_or_default().into(),
+        declared_rights: user.rights.unwrap_or_default().into(),
+        quota: user.quota.unwrap_or_default(),
         generation: user.generation,
+        ..User::default()
     }
 }

@@ -1,4 +1,4 @@
-//! The metadata state machine: brokers, topics, placement, settings and users.
+//! The metadata state machine: brokers, topics, placement, settings, users and tenants.
 //!
 //! A change takes two steps. Any broker *plans* it against its own [`Metadata`] (the `plan_*`
 //! methods), which checks the request and makes every choice; the result is a [`Command`]. Once
@@ -14,7 +14,7 @@ mod state;
 mod stored;
 
 pub use command::Command;
-pub use plan::{COORDINATORS, check_group_id, check_topic_name};
+pub use plan::{COORDINATORS, check_group_id, check_tenants, check_topic_name};
 pub use plan::{
     GroupDeclaration, Move, NewTopic, Ownership, Surroundings, TopicDeclaration, TopicLosses,
     UserDeclaration,
@@ -22,6 +22,6 @@ pub use plan::{
 pub use settings::{BrokerSettings, GroupSettings, TopicSettings};
 pub use state::{
     Address, Backfill, Broker, BrokerSpec, Delta, Group, Metadata, OffsetsTopic, Owner, Placement,
-    Purpose, Replication, Rights, Topic, Tracking, User, Users,
+    Purpose, Replication, Rights, Tenant, Tenants, Topic, Tracking, User, Users,
 };
-pub use stored::{Credential, DecodeError};
+pub use stored::{Credential, DecodeError, TenantQuota, UserQuota};

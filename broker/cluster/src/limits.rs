@@ -11,6 +11,10 @@ pub const MAX_TOPICS_PER_GROUP: usize = 1_000;
 pub const MAX_USERS: usize = 5_000;
 /// The topics, groups and prefixes in one user's rights.
 pub const MAX_NAMES_PER_USER: usize = 1_000;
+pub const MAX_TENANTS: usize = 500;
+pub const MAX_PREFIXES_PER_TENANT: usize = 32;
+/// The entries of a tenant's `mayRead`.
+pub const MAX_READS_PER_TENANT: usize = 100;
 pub const MAX_TOPIC_NAME_BYTES: usize = 249;
 /// Of a group id, a user, an owner, a rack or an address.
 pub const MAX_NAME_BYTES: usize = 1_024;

@@ -166,3 +166,32 @@ impl fmt::Debug for Credential {
         f.debug_struct("Credential").finish_non_exhaustive()
     }
 }
+
+impl From<&state::Tenant> for Tenant {
+    fn from(tenant: &state::Tenant) -> Self {
+        Self {
+            namespace: tenant.namespace.to_string(),
+            prefixes: tenant.prefixes.iter().cloned().collect(),
+            may_read: tenant.may_read.iter().cloned().collect(),
+            quota: Some(tenant.quota),
+        }
+    }
+}
+
+impl From<Tenant> for state::Tenant {
+    fn from(Tenant { namespace, prefixes, may_read, quota }: Tenant) -> Self {
+        Self {
+            namespace: namespace.into(),
+            prefixes: prefixes.into_iter().collect(),
+            may_read: may_read.into_iter().collect(),
+            quota: quota.unwrap_or_default(),
+        }
+    }
+}
+
+impl UserQuota {
+    /// `None` if it limits nothing, so that nothing of it is stored or sent.
+    pub fn if_any(self) -> Option<Self> {
+        (self != Self::default()).then_some(self)
+    }
+}

@@ -12,8 +12,8 @@ mod size;
 pub use bounded::Bounded;
 pub use duration::{Duration, StartFrom, TimeLimit};
 pub use names::{
-    ApiVersion, ClusterName, GroupId, Host, KindName, Lifetime, NamePattern, ObjectName, TopicName,
-    TopicPattern,
+    ApiVersion, ClusterName, GroupId, Host, KindName, Lifetime, NamePattern, Namespace, ObjectName,
+    Prefix, TopicName, TopicPattern,
 };
 pub use settings::Settings;
 pub use size::Size;

@@ -89,6 +89,21 @@ name!(
     "a Kubernetes name: up to 253 lower-case letters, digits, dots and hyphens"
 );
 
+name!(
+    Namespace,
+    63,
+    "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
+    "a namespace: up to 63 lower-case letters, digits and inner hyphens"
+);
+
+name!(
+    /// It cannot begin as Kafka's internal topics do.
+    Prefix,
+    200,
+    r"^[a-zA-Z0-9][-a-zA-Z0-9_.]*\*?$",
+    "the start of a topic name, beginning with a letter or a digit"
+);
+
 name!(ApiVersion, 317, "^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$", "an API version such as apps/v1");
 
 name!(KindName, 63, "^[A-Z][A-Za-z0-9]*$", "a kind such as Deployment");

@@ -55,7 +55,7 @@ fn map(settings: &[(&str, &str)]) -> BTreeMap<String, String> {
 }
 
 fn owner(name: &str) -> Option<Owner> {
-    Some(Owner { uid: name.into(), name: name.into() })
+    Some(Owner { uid: name.into(), name: name.into(), tenant: None })
 }
 
 pub async fn found() {

@@ -15,6 +15,8 @@ impl Metadata {
     pub(super) fn alter_group(&mut self, change: stored::AlterGroup) -> Result<(), Refusal> {
         let mut group = self.group_or_new(&change.group)?;
         if let Some(ownership) = change.ownership {
+            let tenant = self.check_reach(ownership.owner.as_ref(), &group.id)?;
+            group.tenant_prefixes = tenant.map(|it| it.prefixes.clone()).unwrap_or_default();
             ownership.check(group.owner.as_ref(), &format!("group {}", group.id))?;
             group.owner = ownership.owner;
             group.declared_topics = change.declared_topics.into_iter().collect();
@@ -32,15 +34,19 @@ impl Metadata {
         let Some(mut group) = self.group(&release.group).map(|group| Group::clone(group)) else {
             return;
         };
+        // A tenant that has lost the name cannot take the data with it.
+        let keep_data =
+            release.keep_data || self.check_reach(group.owner.as_ref(), &group.id).is_err();
         if group.owner.take().is_none_or(|owner| owner.uid != release.owner_uid) {
             return;
         }
         group.declared_topics.clear();
+        group.tenant_prefixes.clear();
         // Its workers may go on, and their failures must not vanish.
-        group.was_declared = release.keep_data && self.level() >= FeatureLevel::V2;
+        group.was_declared = keep_data && self.level() >= FeatureLevel::V2;
         if group.was_declared {
             group.overrides.insert(RETAIN_UNSETTLED.into(), "false".into());
-        } else if release.keep_data {
+        } else if keep_data {
             group.overrides.remove(RETAIN_UNSETTLED);
         } else {
             self.note_untracking(&group.id);
@@ -146,6 +152,7 @@ impl Metadata {
             lost_with_topics: 0,
             declared_topics: BTreeSet::new(),
             subscribed_topics: BTreeSet::new(),
+            tenant_prefixes: BTreeSet::new(),
             tracked: BTreeMap::new(),
             overrides: Overrides::new(),
             settings: self.settings.group.clone(),

@@ -5,6 +5,7 @@ mod dead_letters;
 mod groups;
 mod level;
 mod moves;
+mod tenants;
 mod topics;
 mod users;
 
@@ -38,6 +39,7 @@ impl Metadata {
             Kind::UntrackTopics(topics) => self.untrack_topics(topics),
             Kind::DeclareUser(declaration) => self.declare_user(declaration)?,
             Kind::ReleaseUser(release) => self.release_user(&release),
+            Kind::DeclareTenants(declaration) => self.declare_tenants(declaration),
             Kind::Place(place) => self.place(&place.moves)?,
             Kind::MoveFinished(finished) => self.finish_move(finished),
             Kind::ReplaceReplica(lost) => self.replace_replica(lost),
@@ -85,13 +87,17 @@ impl stored::Ownership {
     pub(crate) fn check(&self, current: Option<&Owner>, what: &str) -> Result<(), Refusal> {
         let (Some(current), Some(wanted)) = (current, &self.owner) else { return Ok(()) };
         if current.uid == wanted.uid
-            || current.name == wanted.name
+            || (&current.tenant, &current.name) == (&wanted.tenant, &wanted.name)
             || self.replaces_uid.as_ref() == Some(&current.uid)
         {
             return Ok(());
         }
-        Err(ErrorCode::DuplicateResource
-            .because(format!("{what} is already declared by {}", current.name)))
+        let holder = match (&current.tenant, &wanted.tenant) {
+            (held, wanted) if held == wanted => current.name.clone(),
+            (Some(namespace), None) => format!("{} in the namespace {namespace}", current.name),
+            _ => "a resource in another namespace".into(),
+        };
+        Err(ErrorCode::DuplicateResource.because(format!("{what} is already declared by {holder}")))
     }
 }
 

@@ -45,6 +45,7 @@ impl Metadata {
             return Ok(());
         }
         let new = creation.partitions.unwrap_or_default();
+        self.check_reach(creation.owner.as_ref(), &creation.name)?;
         self.check_room_for_topic(&creation.name)?;
         self.check_new_partitions(&new)?;
 
@@ -71,6 +72,7 @@ impl Metadata {
         let topic = self.existing_topic(topic_id(change.id))?;
         let id = topic.id;
         if let Some(ownership) = &change.ownership {
+            self.check_reach(ownership.owner.as_ref(), &topic.name)?;
             ownership.check(topic.owner.as_ref(), &format!("topic {}", topic.name))?;
         }
         if let Some(new) = &change.partitions {
@@ -109,7 +111,8 @@ impl Metadata {
         } else if drop.owner_uid.as_ref() != owner_uid {
             return Ok(());
         }
-        if drop.keep_data {
+        // A tenant that has lost the name cannot take the data with it.
+        if drop.keep_data || self.check_reach(topic.owner.as_ref(), &topic.name).is_err() {
             let topic = self.topics.get_mut(id);
             (topic.owner, topic.inherited) = (None, Overrides::new());
         } else {

@@ -8,7 +8,7 @@ use crate::{Metadata, User, stored};
 
 impl Metadata {
     pub(super) fn declare_user(&mut self, declaration: stored::DeclareUser) -> Result<(), Refusal> {
-        let stored::DeclareUser { name, ownership, credentials, rights } = declaration;
+        let stored::DeclareUser { name, ownership, credentials, rights, quota } = declaration;
         let ownership = ownership.unwrap_or_default();
         match self.users.get(name.as_str()) {
             Some(user) => ownership.check(Some(&user.owner), &format!("user {name}"))?,
@@ -18,9 +18,12 @@ impl Metadata {
             name: name.into(),
             owner: ownership.owner.unwrap_or_default(),
             credentials,
-            rights: rights.unwrap_or_default().into(),
+            declared_rights: rights.unwrap_or_default().into(),
+            quota: quota.unwrap_or_default(),
             generation: self.index,
+            ..User::default()
         };
+        let user = user.confined(&self.tenants);
         Arc::make_mut(&mut self.users).insert(user.name.clone(), Arc::new(user));
         Ok(())
     }

@@ -24,6 +24,7 @@ impl Metadata {
         unix_ms: i64,
     ) -> Result<Option<Command>, Refusal> {
         let GroupDeclaration { id, ownership, topics, settings } = declaration;
+        let tenant = self.check_reach(Some(&ownership.owner), &id)?;
         let role = Role::DeclaredGroup(&id);
         let layers = Layers { role, ..self.layers(Resource::Group(&id))? };
         let group = self.group(&id);
@@ -36,12 +37,19 @@ impl Metadata {
         topics.iter().try_for_each(|topic| check_topic_name(topic))?;
         let edit = layers.edit_to(&settings)?;
         let dead_letters = self.settings.for_group(role, &settings).dead_letter_topic.clone();
+        if let Some(tenant) = tenant {
+            topics.iter().try_for_each(|topic| tenant.check_reads(topic))?;
+            dead_letters.iter().try_for_each(|topic| tenant.check_owns(topic))?;
+        }
         if let Some(name) = dead_letters.filter(|name| topics.contains(name)) {
             let message = format!("the group reads {name}, so its dead letters need another topic");
             return Err(ErrorCode::InvalidConfig.because(message));
         }
 
-        let same_topics = group.is_some_and(|group| group.declared_topics == topics);
+        let same_topics = group.is_some_and(|group| {
+            group.declared_topics == topics
+                && tenant.is_none_or(|tenant| tenant.prefixes == group.tenant_prefixes)
+        });
         if same_topics && edit.is_none() && owner == ownership.owner.as_ref() {
             return Ok(None);
         }

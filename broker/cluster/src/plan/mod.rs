@@ -8,6 +8,7 @@ mod names;
 mod rebalance;
 mod recovery;
 mod settings;
+mod tenants;
 mod topics;
 mod users;
 
@@ -23,6 +24,7 @@ pub(crate) use brokers::found;
 pub use groups::GroupDeclaration;
 pub use moves::Move;
 pub use names::{check_group_id, check_topic_name};
+pub use tenants::check_tenants;
 pub use topics::{NewTopic, TopicDeclaration, TopicLosses};
 pub use users::UserDeclaration;
 

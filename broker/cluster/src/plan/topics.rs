@@ -144,6 +144,7 @@ impl Metadata {
     ) -> Result<Option<Command>, Refusal> {
         let TopicDeclaration { name, ownership, partitions, replication_factor, settings } =
             declaration;
+        self.check_reach(Some(&ownership.owner), &name)?;
         let topic = self.topic(&name);
         let owner = topic.and_then(|topic| topic.owner.as_ref());
         let ownership = ownership.checked(owner, &format!("topic {name}"))?;

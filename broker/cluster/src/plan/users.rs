@@ -6,7 +6,7 @@ use super::names::check_length;
 use super::{Ownership, check_group_id, check_topic_name};
 use crate::limits::MAX_NAMES_PER_USER;
 use crate::stored::{self, command::Kind};
-use crate::{Command, Credential, Metadata, OffsetsTopic, Rights};
+use crate::{Command, Credential, Metadata, OffsetsTopic, Rights, UserQuota};
 
 /// All that a `BrokerUser` says.
 #[derive(Clone, Debug, Default)]
@@ -15,6 +15,7 @@ pub struct UserDeclaration {
     pub ownership: Ownership,
     pub credentials: BTreeMap<String, Credential>,
     pub rights: Rights,
+    pub quota: UserQuota,
 }
 
 impl Metadata {
@@ -22,23 +23,28 @@ impl Metadata {
         &self,
         declaration: UserDeclaration,
     ) -> Result<Option<Command>, Refusal> {
-        let UserDeclaration { name, ownership, credentials, rights } = declaration;
+        let UserDeclaration { name, ownership, credentials, rights, quota } = declaration;
         check_length(ErrorCode::InvalidRequest, "a user's name", &name)?;
         if name.contains(|c: char| c == '/' || c.is_control()) {
             return Err(invalid("a user's name cannot have a slash or control characters".into()));
         }
         check_rights(&rights)?;
         check_level(&rights, self.level())?;
+        check_quota(quota, self.level())?;
+        if let Some(tenant) = self.tenant_of(&ownership.owner)? {
+            tenant.check_user(&name, &rights)?;
+        }
         let user = self.users.get(name.as_str());
         let ownership = ownership.checked(user.map(|user| &user.owner), &format!("user {name}"))?;
         let unchanged = user.is_some_and(|user| {
             Some(&user.owner) == ownership.owner.as_ref()
                 && user.credentials == credentials
-                && user.rights == rights
+                && user.declared_rights == rights
+                && user.quota == quota
         });
-        let rights = Some(rights.into());
+        let (rights, quota) = (Some(rights.into()), quota.if_any());
         let declaration =
-            stored::DeclareUser { name, ownership: Some(ownership), credentials, rights };
+            stored::DeclareUser { name, ownership: Some(ownership), credentials, rights, quota };
         Ok((!unchanged).then_some(Command(Kind::DeclareUser(declaration))))
     }
 
@@ -80,7 +86,28 @@ fn check_level(rights: &Rights, level: FeatureLevel) -> Result<(), Refusal> {
     }
 }
 
-fn check_pattern(pattern: &str, check: fn(&str) -> Result<(), Refusal>) -> Result<(), Refusal> {
+fn check_quota(quota: UserQuota, level: FeatureLevel) -> Result<(), Refusal> {
+    let UserQuota { produce_bytes_per_second, consume_bytes_per_second, connections } = quota;
+    let needed = FeatureLevel::V2;
+    if level < needed && quota.if_any().is_some() {
+        let cause =
+            format!("quota needs feature level {needed}, and the cluster is at level {level}");
+        return Err(invalid(cause));
+    }
+    check_limits(&[produce_bytes_per_second, consume_bytes_per_second, connections.map(Into::into)])
+}
+
+pub(super) fn check_limits(limits: &[Option<u64>]) -> Result<(), Refusal> {
+    match limits.contains(&Some(0)) {
+        true => Err(invalid("a quota must be above zero; for no limit, leave it out".into())),
+        false => Ok(()),
+    }
+}
+
+pub(super) fn check_pattern(
+    pattern: &str,
+    check: fn(&str) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
     match pattern.strip_suffix('*').unwrap_or(pattern) {
         name if name.contains('*') => {
             Err(invalid(format!("{pattern:?} may have * only at its end")))
@@ -90,6 +117,6 @@ fn check_pattern(pattern: &str, check: fn(&str) -> Result<(), Refusal>) -> Resul
     }
 }
 
-fn invalid(message: String) -> Refusal {
+pub(super) fn invalid(message: String) -> Refusal {
     ErrorCode::InvalidRequest.because(message)
 }

@@ -23,6 +23,9 @@ pub struct Group {
     /// The topics on whose partitions it has queue state. One that is no longer declared stays, as
     /// workers may still read it, and forgetting what they accepted would deliver it again.
     pub tracked: BTreeMap<TopicId, Tracking>,
+    /// If a tenant declares it, the prefixes that the tenant had then. They outlast the tenant's
+    /// removal, which must not free the records that the group keeps.
+    pub tenant_prefixes: BTreeSet<String>,
     /// The settings that it gives a value itself.
     pub overrides: Overrides,
     pub settings: Arc<GroupSettings>,
@@ -71,6 +74,13 @@ impl Group {
         self.owner.is_none()
             || self.declared_topics.contains(topic_name)
             || self.subscribed_topics.contains(topic_name)
+    }
+
+    /// Whether it may hold back a topic's retention. If a tenant could do that to a topic that it
+    /// only reads, its stalled workers would fill the storage of another.
+    pub fn may_hold_back(&self, topic_name: &str) -> bool {
+        let prefixes = &self.tenant_prefixes;
+        prefixes.is_empty() || prefixes.iter().any(|prefix| topic_name.starts_with(prefix))
     }
 
     /// The refusal for dropping its record of what is settled in a topic that it declares, or in

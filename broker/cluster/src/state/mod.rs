@@ -5,6 +5,7 @@ mod delta;
 mod group;
 mod offsets_topic;
 mod placement;
+mod tenant;
 mod topic;
 mod untrackings;
 mod user;
@@ -21,6 +22,7 @@ pub(crate) use group::Groups;
 pub use group::{Backfill, Group, Tracking};
 pub use offsets_topic::OffsetsTopic;
 pub use placement::Placement;
+pub use tenant::{Tenant, Tenants};
 pub(crate) use topic::Topics;
 pub use topic::{Replication, Topic};
 pub(crate) use untrackings::Untrackings;
@@ -44,6 +46,7 @@ pub struct Metadata {
     pub(crate) topics: Topics,
     pub(crate) groups: Groups,
     pub(crate) users: Arc<Users>,
+    pub(crate) tenants: Arc<Tenants>,
     pub(crate) next_log: u64,
     /// Kept from level 2.
     pub(crate) untrackings: Untrackings,
@@ -190,6 +193,11 @@ impl Metadata {
     /// The same allocation for as long as no user changes.
     pub fn users(&self) -> &Arc<Users> {
         &self.users
+    }
+
+    /// The same allocation for as long as no tenant changes.
+    pub fn tenants(&self) -> &Arc<Tenants> {
+        &self.tenants
     }
 
     pub fn settings(&self) -> &BrokerSettings {

@@ -3,20 +3,27 @@ use std::sync::Arc;
 
 use guichet_model::CowMap;
 
-use super::{OffsetsTopic, Owner};
-use crate::stored::Credential;
+use super::{OffsetsTopic, Owner, Tenants};
+use crate::stored::{Credential, UserQuota};
 
 pub type Users = CowMap<Arc<str>, Arc<User>>;
 
 /// Someone who may log in.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct User {
     pub name: Arc<str>,
     /// The `BrokerUser` that declares it.
     pub owner: Owner,
     /// By the name of the SASL mechanism.
     pub credentials: BTreeMap<String, Credential>,
+    /// What it may do now: the part of `declared_rights` that its tenant allows.
     pub rights: Rights,
+    pub declared_rights: Rights,
+    /// The namespace of its tenant, which may have been removed since.
+    pub tenant: Option<Arc<str>>,
+    /// False while its tenant is not among the cluster's. It then has no rights, and cannot log in.
+    pub is_admitted: bool,
+    pub quota: UserQuota,
     /// The index of the command that last changed it.
     pub generation: u64,
 }
@@ -24,7 +31,20 @@ pub struct User {
 impl User {
     /// Whether a connection that logged in as `earlier` may stay open.
     pub fn continues(&self, earlier: &Self) -> bool {
-        self.credentials == earlier.credentials && self.rights.include(&earlier.rights)
+        self.is_admitted
+            && self.credentials == earlier.credentials
+            && self.rights.include(&earlier.rights)
+    }
+
+    /// Works out what follows from its owner and its declared rights.
+    pub(crate) fn confined(mut self, tenants: &Tenants) -> Self {
+        self.tenant = self.owner.tenant.as_deref().map(Into::into);
+        (self.is_admitted, self.rights) = match self.tenant.as_ref().map(|it| tenants.get(it)) {
+            None => (true, self.declared_rights.clone()),
+            Some(Some(tenant)) => (true, tenant.confine(&self.declared_rights)),
+            Some(None) => (false, Rights::none()),
+        };
+        self
     }
 }
 
@@ -142,7 +162,7 @@ fn any_matches(patterns: &BTreeSet<String>, name: &str) -> bool {
 }
 
 /// Whether `wide` matches every name that `narrow` does.
-fn includes(wide: &str, narrow: &str) -> bool {
+pub(super) fn includes(wide: &str, narrow: &str) -> bool {
     match narrow.strip_suffix('*') {
         Some(prefix) => wide.ends_with('*') && matches(wide, prefix),
         None => matches(wide, narrow),

@@ -133,7 +133,10 @@ fn specs(brokers: u16) -> Vec<BrokerSpec> {
 }
 
 fn ownership(name: &str, uid: &str) -> Ownership {
-    Ownership { owner: Owner { uid: uid.into(), name: name.into() }, replaces_uid: None }
+    Ownership {
+        owner: Owner { uid: uid.into(), name: name.into(), tenant: None },
+        replaces_uid: None,
+    }
 }
 
 fn overrides(pairs: &[(&str, &str)]) -> Overrides {

@@ -19,7 +19,13 @@ fn transacting(ids: &[&str], rights: Rights) -> Rights {
 fn shop(rights: Rights) -> UserDeclaration {
     let credential = Credential { stored_key: vec![42; 4], ..Default::default() };
     let credentials = [("SCRAM-SHA-512".into(), credential)].into();
-    UserDeclaration { name: "shop".into(), ownership: ownership("a", "1"), credentials, rights }
+    UserDeclaration {
+        name: "shop".into(),
+        ownership: ownership("a", "1"),
+        credentials,
+        rights,
+        quota: Default::default(),
+    }
 }
 
 impl Cluster {

@@ -264,7 +264,7 @@ pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
 }
 
 fn owner() -> Option<Owner> {
-    Some(Owner { uid: "test".into(), name: "test".into() })
+    Some(Owner { uid: "test".into(), name: "test".into(), tenant: None })
 }
 
 fn owned<T: FromIterator<(String, String)>>(settings: &[(&str, &str)]) -> T {

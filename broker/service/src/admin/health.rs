@@ -34,6 +34,7 @@ pub(crate) fn describe_cluster(view: &View, current: bool) -> proto::Cluster {
 
     let has_its_voters = |log: &Placement| log.settled_voters().len() >= metadata.usual_voters();
     proto::Cluster {
+        tenants: super::tenants::describe(&view.metadata),
         cluster_id: metadata.cluster_id().unwrap_or_default().into(),
         usable: current && metadata.internal_logs().all(|it| view.leader(it.log).is_some()),
         formed: metadata.staying_brokers().all(|broker| broker.kafka_address.is_some())
@@ -146,7 +147,7 @@ pub(super) fn describe_placements(view: &View, topic: &Topic) -> proto::Placemen
 }
 
 pub(super) fn describe_owner(owner: &Owner) -> proto::Owner {
-    proto::Owner { uid: owner.uid.clone(), name: owner.name.clone() }
+    proto::Owner { uid: owner.uid.clone(), name: owner.name.clone(), tenant: owner.tenant.clone() }
 }
 
 pub(super) fn number(broker: BrokerId) -> u32 {

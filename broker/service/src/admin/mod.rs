@@ -5,6 +5,7 @@ mod queues;
 mod recovery;
 mod service;
 mod share_groups;
+mod tenants;
 mod users;
 
 pub(crate) use health::describe_cluster;

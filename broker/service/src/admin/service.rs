@@ -13,7 +13,7 @@ use guichet_node::{Broker, Measurement};
 use tonic::{Request, Response, Status};
 
 use super::health::{describe_cluster, describe_placements, describe_topic, number};
-use super::{recovery, share_groups, users};
+use super::{recovery, share_groups, tenants, users};
 
 /// A description that is not current is still of use, so it does not wait long to be.
 const CURRENT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -112,6 +112,14 @@ impl Admin for Service {
         request: Request<proto::DeclareSettingsRequest>,
     ) -> Answer<Done> {
         self.change(|metadata| metadata.plan_declared_settings(request.into_inner().settings)).await
+    }
+
+    async fn declare_tenants(
+        &self,
+        request: Request<proto::DeclareTenantsRequest>,
+    ) -> Answer<Done> {
+        let tenants = tenants::declaration(request.into_inner());
+        self.change(|metadata| metadata.plan_tenants(tenants)).await
     }
 
     async fn describe_cluster(
@@ -313,8 +321,8 @@ fn specs(brokers: Vec<proto::BrokerSpec>) -> Result<Vec<BrokerSpec>, Status> {
 }
 
 pub(super) fn ownership(owner: Option<proto::Owner>, replaces_uid: Option<String>) -> Ownership {
-    let proto::Owner { uid, name } = owner.unwrap_or_default();
-    Ownership { owner: Owner { uid, name }, replaces_uid }
+    let proto::Owner { uid, name, tenant } = owner.unwrap_or_default();
+    Ownership { owner: Owner { uid, name, tenant }, replaces_uid }
 }
 
 fn status(Refusal { code, message }: Refusal) -> Status {

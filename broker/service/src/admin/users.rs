@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use guichet_admin::proto;
-use guichet_cluster::{Credential, Metadata, Rights, User, UserDeclaration};
+use guichet_cluster::{Credential, Metadata, Rights, User, UserDeclaration, UserQuota};
 use guichet_security::scram::{ITERATIONS, Mechanism};
 use tonic::Status;
 
+use super::health::describe_owner;
 use super::service::ownership;
 
 const SALT_BYTES: RangeInclusive<usize> = 16..=128;
@@ -28,11 +29,17 @@ pub(super) fn declaration(request: proto::DeclareUserRequest) -> Result<UserDecl
     if request.credentials.is_empty() {
         return Err(Status::invalid_argument("a user needs a credential"));
     }
+    let quota = request.quota.unwrap_or_default();
     Ok(UserDeclaration {
         name: request.name,
         ownership: ownership(request.owner, request.replaces_owner_uid),
         credentials: request.credentials.into_iter().map(credential).collect::<Result<_, _>>()?,
         rights,
+        quota: UserQuota {
+            produce_bytes_per_second: quota.produce_bytes_per_second,
+            consume_bytes_per_second: quota.consume_bytes_per_second,
+            connections: quota.connections,
+        },
     })
 }
 
@@ -67,6 +74,11 @@ pub(super) fn describe(metadata: &Metadata, name: &str) -> Result<proto::User, S
         create: create.into_iter().collect(),
         admin,
         generation: user.generation,
+        quota: user.quota.if_any().map(|quota| proto::UserQuota {
+            produce_bytes_per_second: quota.produce_bytes_per_second,
+            consume_bytes_per_second: quota.consume_bytes_per_second,
+            connections: quota.connections,
+        }),
     })
 }
 
@@ -77,5 +89,5 @@ pub(super) fn list(metadata: &Metadata) -> proto::Users {
 }
 
 fn owner(user: &User) -> Option<proto::Owner> {
-    Some(proto::Owner { uid: user.owner.uid.clone(), name: user.owner.name.clone() })
+    Some(describe_owner(&user.owner))
 }

@@ -6,7 +6,7 @@ use guichet_admin::{AdminError, founding};
 use crate::support::Fixture;
 
 fn owner(name: &str) -> Option<Owner> {
-    Some(Owner { uid: format!("uid-{name}"), name: name.into() })
+    Some(Owner { uid: format!("uid-{name}"), name: name.into(), tenant: None })
 }
 
 fn orders(owner_name: &str) -> DeclareTopicRequest {

@@ -1,0 +1,37 @@
+//! Tenants, between the admin API and the metadata.
+
+use guichet_admin::proto;
+use guichet_cluster::{Metadata, Tenant, TenantQuota};
+
+pub(super) fn declaration(request: proto::DeclareTenantsRequest) -> Vec<Tenant> {
+    let tenant = |proto::TenantSpec { namespace, prefixes, may_read, quota }| {
+        let quota: proto::TenantQuota = quota.unwrap_or_default();
+        Tenant {
+            namespace: namespace.into(),
+            prefixes: prefixes.into_iter().collect(),
+            may_read: may_read.into_iter().collect(),
+            quota: TenantQuota {
+                storage_bytes: quota.storage_bytes,
+                partitions: quota.partitions,
+                produce_bytes_per_second: quota.produce_bytes_per_second,
+                consume_bytes_per_second: quota.consume_bytes_per_second,
+            },
+        }
+    };
+    request.tenants.into_iter().map(tenant).collect()
+}
+
+pub(super) fn describe(metadata: &Metadata) -> Vec<proto::TenantSpec> {
+    let specs = metadata.tenants().iter().map(|tenant| proto::TenantSpec {
+        namespace: tenant.namespace.to_string(),
+        prefixes: tenant.prefixes.iter().cloned().collect(),
+        may_read: tenant.may_read.iter().cloned().collect(),
+        quota: Some(proto::TenantQuota {
+            storage_bytes: tenant.quota.storage_bytes,
+            partitions: tenant.quota.partitions,
+            produce_bytes_per_second: tenant.quota.produce_bytes_per_second,
+            consume_bytes_per_second: tenant.quota.consume_bytes_per_second,
+        }),
+    });
+    specs.collect()
+}
