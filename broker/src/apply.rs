@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use crate::output::say;
 use crate::passwords;
 use crate::target::Target;
+use crate::tenants;
 
 /// Declarations that are under way together share a sync of the metadata.
 const AT_ONCE: usize = 32;
@@ -89,7 +90,7 @@ async fn declare_users(
 ) -> anyhow::Result<()> {
     let deadline = Instant::now() + patience;
     for user in &manifests.users {
-        let name = user.user_name();
+        let name = &user.login();
         // The same each time, since another salt would close the user's connections.
         let salt = format!("{cluster_id}/{name}");
         let request = user.declaration(&passwords::of(name, dir)?, salt.as_bytes());
@@ -118,12 +119,17 @@ pub async fn declare(
     patience: Duration,
 ) -> anyhow::Result<()> {
     let deadline = Instant::now() + patience;
+    let running = persist(deadline, || admin.describe_cluster()).await?;
+    tenants::check(manifests, &running)?;
     if let Some(cluster) = &manifests.cluster {
         let name = cluster.metadata.name.as_deref().unwrap_or_default();
         persist(deadline, || admin.declare_settings(cluster.declaration())).await.with_context(
             || format!("{}: spec.config", origin(manifests, "BrokerCluster", name)),
         )?;
         warn(&origin(manifests, "BrokerCluster", name), cluster.warnings());
+        tenants::declare(admin, cluster, &running, deadline).await.with_context(|| {
+            format!("{}: spec.tenants", origin(manifests, "BrokerCluster", name))
+        })?;
     }
     let defaults = &persist(deadline, || admin.describe_cluster()).await?.settings;
     stream::iter(&manifests.topics)

@@ -14,6 +14,7 @@ mod serve;
 mod status;
 mod supported_level;
 mod target;
+mod tenants;
 mod undeclare;
 mod verify;
 

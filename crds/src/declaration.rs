@@ -60,7 +60,7 @@ impl BrokerCluster {
 
     /// In the form and the order in which the brokers describe them.
     pub fn tenants_declaration(&self) -> DeclareTenantsRequest {
-        let specs = self.spec.tenants.iter().map(|it| it.resolved()).map(|tenant| TenantSpec {
+        let specs = self.spec.tenants.iter().map(|it| it.reach()).map(|tenant| TenantSpec {
             namespace: tenant.namespace.to_string(),
             prefixes: tenant.prefixes.into_iter().collect(),
             may_read: tenant.may_read.into_iter().collect(),

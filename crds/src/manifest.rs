@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    API_VERSION, BrokerCluster, BrokerUser, FieldError, GROUP, ShareGroup, Topic, deserialize,
-    first_dropped_field, values::ObjectName,
+    API_VERSION, BrokerCluster, BrokerUser, Confined, FieldError, GROUP, ShareGroup, Topic,
+    deserialize, first_dropped_field, values::ObjectName,
 };
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -49,6 +49,8 @@ pub struct Manifests {
     pub users: Vec<BrokerUser>,
     /// The cluster that the first resource is about.
     cluster_name: Option<String>,
+    /// Its namespace, once a resource says.
+    cluster_namespace: Option<String>,
     /// By kind and by name in the brokers.
     files: BTreeMap<(&'static str, String), PathBuf>,
 }
@@ -89,7 +91,7 @@ impl Manifests {
     }
 
     /// The file that declares a `Topic` of this topic name, a `ShareGroup` of this group id, or the
-    /// `BrokerCluster` or `BrokerUser` of this name.
+    /// `BrokerCluster` of this name or the `BrokerUser` of this login.
     pub fn file_of(&self, kind: &'static str, name: &str) -> Option<&Path> {
         self.files.get(&(kind, name.to_owned())).map(PathBuf::as_path)
     }
@@ -133,28 +135,29 @@ impl Manifests {
                 let cluster: BrokerCluster = parse(document)?;
                 cluster.validate()?;
                 self.keep_to_one_cluster("metadata.name", &cluster.name_any())?;
+                self.keep_to_one_namespace("metadata.namespace", cluster.namespace().as_deref())?;
                 self.register("BrokerCluster", &cluster.name_any(), file)?;
                 self.cluster = Some(cluster);
             }
             "Topic" => {
                 let topic: Topic = parse(document)?;
                 topic.validate()?;
-                self.keep_to_one_cluster("spec.clusterRef.name", &topic.spec.cluster_ref.name)?;
+                self.check_cluster_ref(&topic)?;
                 self.register("Topic", topic.topic_name(), file)?;
                 self.topics.push(topic);
             }
             "ShareGroup" => {
                 let group: ShareGroup = parse(document)?;
                 group.validate()?;
-                self.keep_to_one_cluster("spec.clusterRef.name", &group.spec.cluster_ref.name)?;
+                self.check_cluster_ref(&group)?;
                 self.register("ShareGroup", group.group_id(), file)?;
                 self.share_groups.push(group);
             }
             "BrokerUser" => {
                 let user: BrokerUser = parse(document)?;
                 user.validate()?;
-                self.keep_to_one_cluster("spec.clusterRef.name", &user.spec.cluster_ref.name)?;
-                self.register("BrokerUser", user.user_name(), file)?;
+                self.check_cluster_ref(&user)?;
+                self.register("BrokerUser", &user.login(), file)?;
                 self.users.push(user);
             }
             _ => {
@@ -163,6 +166,33 @@ impl Manifests {
             }
         }
         Ok(())
+    }
+
+    fn check_cluster_ref(&mut self, resource: &impl Confined) -> Result<(), FieldError> {
+        let (cluster, own) = (resource.cluster_ref(), resource.meta().namespace.as_deref());
+        if own.is_none() && resource.tenant().is_some() {
+            let problem = "must be given with spec.clusterRef.namespace, to say whose this is";
+            return Err(FieldError::new("metadata.namespace", problem));
+        }
+        self.keep_to_one_cluster("spec.clusterRef.name", &cluster.name)?;
+        self.keep_to_one_namespace(
+            "spec.clusterRef.namespace",
+            cluster.namespace.as_deref().or(own),
+        )
+    }
+
+    /// A tenant's resource that left the namespace out would otherwise pass for the cluster's own.
+    fn keep_to_one_namespace(&mut self, field: &str, name: Option<&str>) -> Result<(), FieldError> {
+        let Some(name) = name else { return Ok(()) };
+        match self.cluster_namespace.get_or_insert_with(|| name.to_owned()) {
+            first if first == name => Ok(()),
+            first => Err(FieldError::new(
+                field,
+                format_args!(
+                    "puts the cluster in {name:?}, but the resources before it put it in {first:?}"
+                ),
+            )),
+        }
     }
 
     fn keep_to_one_cluster(&mut self, field: &str, name: &str) -> Result<(), FieldError> {

@@ -1,13 +1,17 @@
 //! The other namespaces that may use a cluster.
 
+use guichet_admin::proto::TenantSpec;
 use guichet_cluster::limits::{MAX_PREFIXES_PER_TENANT, MAX_READS_PER_TENANT};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BrokerCluster, FieldError,
+    BrokerCluster, BrokerUser, ClusterRef, FieldError, ShareGroup, Topic,
     values::{Bounded, Namespace, Prefix, Size, TopicPattern},
 };
+
+/// How far a tenant's resources may go: a tenant as the brokers hold it.
+pub type Reach = guichet_cluster::Tenant;
 
 /// A namespace whose Topics, ShareGroups and BrokerUsers may name this cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -47,8 +51,7 @@ pub struct TenantQuota {
 }
 
 impl Tenant {
-    /// As the brokers hold it.
-    pub fn resolved(&self) -> guichet_cluster::Tenant {
+    pub fn reach(&self) -> Reach {
         let prefixes = match &self.prefixes {
             Some(all) => all.iter().map(|it| it.trim_end_matches('*').to_owned()).collect(),
             None => [format!("{}.", self.namespace)].into(),
@@ -56,7 +59,7 @@ impl Tenant {
         let pattern =
             |it: &TopicPattern| if it.ends_with('.') { format!("{it}*") } else { it.to_string() };
         let quota = self.quota.clone().unwrap_or_default();
-        guichet_cluster::Tenant {
+        Reach {
             namespace: (*self.namespace).into(),
             prefixes,
             may_read: self.may_read.iter().map(pattern).collect(),
@@ -79,7 +82,91 @@ impl BrokerCluster {
             let problem = "is the cluster's own, whose resources are not confined; leave it out";
             return Err(FieldError::new(format_args!("spec.tenants[{index}].namespace"), problem));
         }
-        guichet_cluster::check_tenants(&Vec::from_iter(tenants.iter().map(Tenant::resolved)))
+        guichet_cluster::check_tenants(&Vec::from_iter(tenants.iter().map(Tenant::reach)))
             .map_err(|refusal| FieldError::new("spec.tenants", refusal.message))
     }
+}
+
+/// Of a tenant that the brokers describe. Its quota is left out.
+pub fn reach_of(tenant: &TenantSpec) -> Reach {
+    Reach {
+        namespace: tenant.namespace.as_str().into(),
+        prefixes: tenant.prefixes.iter().cloned().collect(),
+        may_read: tenant.may_read.iter().cloned().collect(),
+        quota: Default::default(),
+    }
+}
+
+/// A kind that a tenant may have.
+pub trait Confined: kube::Resource {
+    fn cluster_ref(&self) -> &ClusterRef;
+
+    /// Names the first field that reaches further. The brokers would refuse it too.
+    fn check_within(&self, reach: &Reach) -> Result<(), FieldError>;
+
+    /// Its namespace, unless that is its cluster's.
+    fn tenant(&self) -> Option<&str> {
+        self.cluster_ref().tenant(self.meta())
+    }
+}
+
+impl Confined for Topic {
+    fn cluster_ref(&self) -> &ClusterRef {
+        &self.spec.cluster_ref
+    }
+
+    fn check_within(&self, reach: &Reach) -> Result<(), FieldError> {
+        let field = if self.spec.topic_name.is_some() { "spec.topicName" } else { "metadata.name" };
+        at(field, reach.check_owns(self.topic_name()))
+    }
+}
+
+impl Confined for ShareGroup {
+    fn cluster_ref(&self) -> &ClusterRef {
+        &self.spec.cluster_ref
+    }
+
+    fn check_within(&self, reach: &Reach) -> Result<(), FieldError> {
+        let field = if self.spec.group_id.is_some() { "spec.groupId" } else { "metadata.name" };
+        at(field, reach.check_owns(self.group_id()))?;
+        each("spec.topics", &self.spec.topics, |topic| reach.check_reads(topic))?;
+        // The default name begins with the group's id.
+        let letters = self.spec.dead_letter.topic.as_deref();
+        letters.map_or(Ok(()), |topic| at("spec.deadLetter.topic", reach.check_owns(topic)))
+    }
+}
+
+impl Confined for BrokerUser {
+    fn cluster_ref(&self) -> &ClusterRef {
+        &self.spec.cluster_ref
+    }
+
+    fn check_within(&self, reach: &Reach) -> Result<(), FieldError> {
+        let spec = &self.spec;
+        if spec.admin {
+            return Err(FieldError::new("spec.admin", "a tenant's user cannot be an admin"));
+        }
+        each("spec.produce", &spec.produce, |topic| reach.check_owns(topic))?;
+        for (index, grant) in spec.consume.iter().enumerate() {
+            let field = format!("spec.consume[{index}]");
+            at(format_args!("{field}.group"), reach.check_owns(&grant.group))?;
+            each(&format!("{field}.topics"), &grant.topics, |topic| reach.check_reads(topic))?;
+        }
+        each("spec.create", spec.create.iter().flatten(), |name| reach.check_owns(name))?;
+        let ids = spec.transactional_ids.iter().flatten();
+        each("spec.transactionalIds", ids, |id| reach.check_owns(id))
+    }
+}
+
+fn at(field: impl ToString, checked: Result<(), impl ToString>) -> Result<(), FieldError> {
+    checked.map_err(|problem| FieldError::new(field, problem))
+}
+
+fn each<T, E: ToString>(
+    field: &str,
+    entries: impl IntoIterator<Item = T>,
+    check: impl Fn(T) -> Result<(), E>,
+) -> Result<(), FieldError> {
+    let mut entries = entries.into_iter().enumerate();
+    entries.try_for_each(|(index, entry)| at(format_args!("{field}[{index}]"), check(entry)))
 }

@@ -16,6 +16,8 @@ refused:
     - {field: "spec.create[0]", set: {spec: {create: ["*-changelog"]}}}
     - {field: "spec.create[0]", set: {spec: {create: [""]}}}
     - {field: "spec.transactionalIds[1]", set: {spec: {transactionalIds: ["a:b-*", "a**"]}}}
+    - {field: spec.quota.connections, set: {spec: {quota: {connections: 0}}}}
+    - {field: spec.quota.produceBytesPerSecond, set: {spec: {quota: {produceBytesPerSecond: 1MB}}}}
     - {field: spec.admin, set: {spec: {admin: "false"}}}
     - {field: spec.password, set: {spec: {password: secret}}}
   BrokerCluster:
@@ -38,6 +40,11 @@ refused:
     - {field: spec.handoverTimeout, set: {spec: {handoverTimeout: 13h}}}
     - {field: spec.rebalance.maxBytesPerSecond, set: {spec: {rebalance: {maxBytesPerSecond: 0}}}}
     - {field: spec.upgrade.finalize, set: {spec: {upgrade: {finalize: Never}}}}
+    - {field: "spec.tenants[0].namespace", set: {spec: {tenants: [{namespace: Shop}]}}}
+    - {field: "spec.tenants[0].prefixes[0]", set: {spec: {tenants: [{namespace: shop, prefixes: [""]}]}}}
+    - {field: "spec.tenants[0].prefixes[0]", set: {spec: {tenants: [{namespace: shop, prefixes: ["*"]}]}}}
+    - {field: "spec.tenants[0].prefixes[0]", set: {spec: {tenants: [{namespace: shop, prefixes: [__]}]}}}
+    - {field: "spec.tenants[0].quota.storage", set: {spec: {tenants: [{namespace: shop, quota: {storage: 0Gi}}]}}}
     - {field: spec.undeclaredGroups, set: {spec: {undeclaredGroups: Deny}}}
     - {field: spec.config, set: {spec: {config: {guichet.handover.timeout.ms: 5}}}}
     - {field: spec.security.authentication, set: {spec: {security: {authentication: {}}}}}

@@ -35,12 +35,12 @@ reasons! {
     MajorityLost, BrokerDown, RacksUnknown, Paused, ScalingUp, Draining, DrainHeld, Rolling,
     RollWaiting, RollStopped, VolumeGrowing, VolumeCannotGrow, VolumeDeletionHeld, DiskFilling,
     DiskFull, CertificateInvalid, CertificateExpiring, PlaintextOpen, AddressPending,
-    CheckingImage, RollbackRefused, Finalizing,
+    CheckingImage, RollbackRefused, Finalizing, TenantsNotWatched,
     // Topics, share groups and users.
     ClusterNotFound, ClusterNotReady, ClusterUnreachable, Conflict, NotPossibleYet,
     MorePartitionsThanDeclared, TopicMissing, DeletionWaiting, DeadLettersWaiting,
     CannotAutoscale, AuthenticationOff, PasswordInvalid, RecordsLost, RecordsSkipped,
-    ProducersWaiting, QueueHeldUp,
+    ProducersWaiting, QueueHeldUp, NotAdmitted, OutsideTenant,
 }
 
 impl std::fmt::Display for Reason {

@@ -42,9 +42,18 @@ impl Context {
         }
     }
 
+    /// Outside these namespaces, the operator has no rights.
+    pub fn watches(&self, namespace: &str) -> bool {
+        self.options.watch_namespace.as_ref().is_none_or(|only| only == namespace)
+    }
+
+    pub fn within<K: Namespaced>(&self, namespace: &str) -> Api<K> {
+        Api::namespaced(self.client.clone(), namespace)
+    }
+
     /// The objects of a kind, in the namespace of `neighbour`.
     pub fn beside<K: Namespaced>(&self, neighbour: &impl ResourceExt) -> Api<K> {
-        Api::namespaced(self.client.clone(), &neighbour.namespace().unwrap_or_default())
+        self.within(&neighbour.namespace().unwrap_or_default())
     }
 }
 

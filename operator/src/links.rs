@@ -5,8 +5,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::{Stream, StreamExt};
-use guichet_admin::{AdminClient, FeatureLevel};
-use guichet_crds::Mechanism;
+use guichet_admin::{AdminClient, FeatureLevel, proto};
+use guichet_crds::{BrokerCluster, Confined, Mechanism, Reach, reach_of};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, broadcast};
@@ -25,11 +25,33 @@ pub struct ClusterKey {
 
 impl ClusterKey {
     pub fn of(cluster: &impl ResourceExt) -> Self {
-        Self::beside(cluster, &cluster.name_any())
+        Self { namespace: cluster.namespace().unwrap_or_default(), name: cluster.name_any() }
     }
 
-    pub fn beside(neighbour: &impl ResourceExt, name: &str) -> Self {
-        Self { namespace: neighbour.namespace().unwrap_or_default(), name: name.into() }
+    pub fn named_by(resource: &impl Confined) -> Self {
+        let cluster = resource.cluster_ref();
+        let namespace = cluster.namespace.as_deref().or(resource.meta().namespace.as_deref());
+        Self { namespace: namespace.unwrap_or_default().into(), name: cluster.name.to_string() }
+    }
+}
+
+/// A cluster's tenants, by namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tenants {
+    /// In its spec.
+    pub listed: BTreeMap<Arc<str>, Reach>,
+    /// In its brokers, as last seen.
+    pub in_force: BTreeMap<Arc<str>, Reach>,
+}
+
+impl Tenants {
+    pub fn of(cluster: &BrokerCluster, described: Option<&proto::Cluster>) -> Self {
+        let keyed = |reach: Reach| (reach.namespace.clone(), reach);
+        let described = described.into_iter().flat_map(|it| &it.tenants);
+        Self {
+            listed: cluster.spec.tenants.iter().map(|it| keyed(it.reach())).collect(),
+            in_force: described.map(reach_of).map(keyed).collect(),
+        }
     }
 }
 
@@ -72,6 +94,7 @@ struct Entry {
 
 pub struct Links {
     entries: Mutex<BTreeMap<ClusterKey, Entry>>,
+    tenants: Mutex<BTreeMap<ClusterKey, Arc<Tenants>>>,
     changes: broadcast::Sender<ClusterKey>,
     /// For resources whose cluster is not known.
     stray_turns: Arc<Semaphore>,
@@ -81,6 +104,7 @@ impl Default for Links {
     fn default() -> Self {
         Self {
             entries: Mutex::default(),
+            tenants: Mutex::default(),
             changes: broadcast::Sender::new(CHANGES_KEPT),
             stray_turns: Arc::new(Semaphore::new(PASSES_PER_CLUSTER)),
         }
@@ -103,7 +127,27 @@ impl Links {
         }
     }
 
+    /// While the brokers cannot be asked, what they last said stands.
+    pub fn publish_tenants(&self, cluster: &BrokerCluster, described: Option<&proto::Cluster>) {
+        let (key, mut tenants) = (ClusterKey::of(cluster), Tenants::of(cluster, described));
+        let before = self.tenants(&key).unwrap_or_default();
+        if described.is_none() {
+            tenants.in_force.clone_from(&before.in_force);
+        }
+        let has_changed = *before != tenants;
+        self.tenants.lock().insert(key.clone(), Arc::new(tenants));
+        if has_changed {
+            self.changes.send(key).ok();
+        }
+    }
+
+    /// `None` if the cluster does not exist, or has had no pass yet.
+    pub fn tenants(&self, cluster: &ClusterKey) -> Option<Arc<Tenants>> {
+        self.tenants.lock().get(cluster).cloned()
+    }
+
     pub fn forget(&self, cluster: ClusterKey) {
+        self.tenants.lock().remove(&cluster);
         self.entries.lock().remove(&cluster);
         self.changes.send(cluster).ok();
     }

@@ -198,6 +198,7 @@ impl Reconciler {
             facts.set = live.set_facts(Some(template));
         }
 
+        context.links.publish_tenants(cluster, facts.current());
         let situation = Situation { cluster, status, key, facts: &facts };
         let mut plan = plan::plan(situation);
         plan.report.degraded.extend(racks);

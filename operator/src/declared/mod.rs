@@ -3,6 +3,7 @@
 mod autoscale;
 mod losses;
 mod share_group;
+mod tenancy;
 mod topic;
 mod user;
 mod waiting;
@@ -14,7 +15,7 @@ use guichet_admin::{
     AdminClient, AdminError,
     proto::{Owner, ReleaseRequest},
 };
-use guichet_crds::{BrokerCluster, DeletionPolicy, MANIFEST_OWNER_UID, ShareGroup};
+use guichet_crds::{BrokerCluster, Confined, DeletionPolicy, MANIFEST_OWNER_UID, ShareGroup};
 use k8s_openapi::jiff::Timestamp;
 use kube::{
     Resource, ResourceExt,
@@ -23,6 +24,7 @@ use kube::{
     },
 };
 
+use self::tenancy::Standing;
 pub use self::user::remove_orphans;
 use crate::{
     conditions::{Finding, READY, Reason, Report, age, sentence},
@@ -38,7 +40,7 @@ const LAST_RETRY: Duration = Duration::from_secs(10);
 type Answer<T> = Result<T, AdminError>;
 
 /// A kind whose resources are declared to a cluster's brokers.
-pub trait Declared: Kind {
+pub trait Declared: Kind + Confined {
     /// The brokers' description.
     type Live: Send + Sync;
     /// What a declaration needs besides the resource.
@@ -49,8 +51,10 @@ pub trait Declared: Kind {
     /// How often a healthy resource is declared again and has its status refreshed.
     const PERIOD: Duration;
 
-    fn cluster(&self) -> &str;
-    fn name_in_brokers(&self) -> &str;
+    fn cluster(&self) -> &str {
+        &self.cluster_ref().name
+    }
+    fn name_in_brokers(&self) -> String;
     fn deletion_policy(&self) -> DeletionPolicy;
     fn owner(live: &Self::Live) -> Option<&Owner>;
 
@@ -121,7 +125,11 @@ pub async fn run<K: Declared>(context: Arc<Context>) {
     let reconcile = move |resource: Arc<Watched<K>>, context: Arc<Context>| {
         let latest = latest.clone();
         async move {
-            let _turn = context.links.turns(cluster_of(&resource).as_ref()).acquire_owned().await;
+            // Any namespace can name any cluster, and must not use up its turns by that.
+            let parsed = resource.resource.as_ref().ok();
+            let welcome = parsed.filter(|it| tenancy::is_welcome(&context.links, *it));
+            let cluster = welcome.map(ClusterKey::named_by);
+            let _turn = context.links.turns(cluster.as_ref()).acquire_owned().await;
             match latest.get(&ObjectRef::from_obj(&*resource)) {
                 // Boxed, so that the passes that wait for a turn stay small.
                 Some(resource) => {
@@ -140,7 +148,7 @@ pub async fn run<K: Declared>(context: Arc<Context>) {
 }
 
 fn cluster_of<K: Declared>(watched: &Watched<K>) -> Option<ClusterKey> {
-    Some(ClusterKey::beside(watched, watched.resource.as_ref().ok()?.cluster()))
+    watched.resource.as_ref().ok().map(ClusterKey::named_by)
 }
 
 async fn pass<K: Declared>(context: &Context, watched: &Watched<K>) -> Result<Action, PassError> {
@@ -154,14 +162,17 @@ async fn pass<K: Declared>(context: &Context, watched: &Watched<K>) -> Result<Ac
         // With its policy unreadable, its data stays.
         Err(_) if is_deleted => return let_go(context, watched).await,
         Err(error) => without_figures(Report::stuck(Reason::InvalidSpec.because(sentence(error)))),
-        Ok(resource) => match context.links.get(&ClusterKey::beside(watched, resource.cluster())) {
+        Ok(resource) => match tenancy::link(context, resource).await? {
             Some(Ok(brokers)) => {
                 set_finalizer(context, watched, true).await?;
                 declare(context, &brokers, resource, &watched.status).await?
             }
-            Some(Err(obstacle)) => without_figures(Report::waiting(obstacle)),
+            Some(Err(report)) => without_figures(report),
             // The operator has just started, and the cluster's first pass will wake this.
-            None if cluster_lives(context, resource).await? => return Ok(again_in(LAST_RETRY)),
+            None if living_cluster(context, resource).await?.is_some() => {
+                return Ok(again_in(LAST_RETRY));
+            }
+            None if resource.tenant().is_some() => without_figures(tenancy::not_admitted(resource)),
             None => without_figures(Report::waiting(Reason::ClusterNotFound.because(format_args!(
                 "There is no BrokerCluster named {} in this namespace. This {} is set up as soon \
                  as there is one.",
@@ -184,7 +195,12 @@ fn next_pass<K: Declared>(status: &K::Status, report: &Report, now: Timestamp) -
         None if *report == Report::default() => K::PERIOD,
         None => K::PERIOD.min(LAST_RETRY),
         // A change of the cluster wakes these.
-        Some(Reason::ClusterNotFound | Reason::ClusterNotReady) => Duration::from_secs(60),
+        Some(
+            Reason::ClusterNotFound
+            | Reason::ClusterNotReady
+            | Reason::NotAdmitted
+            | Reason::OutsideTenant,
+        ) => Duration::from_secs(60),
         Some(_) => ready.map_or(FIRST_RETRY, |ready| {
             (age(&ready.last_transition_time, now) / 4).clamp(FIRST_RETRY, LAST_RETRY)
         }),
@@ -212,15 +228,14 @@ async fn declare<K: Declared>(
         .and_then(K::owner)
         .filter(|owner| resource.uid().as_ref() != Some(&owner.uid));
     if let Some(owner) = other_owner
-        && still_exists(context, resource, owner).await?
+        && still_holds(context, resource, owner).await?
     {
         let message = format!(
-            "The {noun} {name} is declared by the {kind} {owner} already, so this resource changes \
+            "The {noun} {name} is declared by {owner} already, so this resource changes \
              nothing. Delete one of the two.",
             noun = K::NOUN,
             name = resource.name_in_brokers(),
-            kind = K::kind(&()),
-            owner = owner.name,
+            owner = tenancy::as_known_to(resource, owner),
         );
         return Ok((K::Status::default(), Report::stuck(Reason::Conflict.because(message))));
     }
@@ -278,18 +293,27 @@ fn refusal<K: Declared>(resource: &K, error: AdminError) -> Report {
 
 /// Gives the topic, group or user up. Returns what is in the way, if anything.
 async fn release<K: Declared>(context: &Context, resource: &K) -> kube::Result<Option<Finding>> {
-    // Waiting for a cluster that will never answer would wedge the namespace.
-    if !has_finalizer(resource) || !cluster_lives(context, resource).await? {
+    if !has_finalizer(resource) {
         return Ok(None);
     }
-    let cause = match context.links.get(&ClusterKey::beside(resource, resource.cluster())) {
-        Some(Ok(brokers)) => match K::release(&brokers.admin, release_request(resource)).await {
+    // Waiting for a cluster that will never answer would wedge the namespace.
+    let Some(cluster) = living_cluster(context, resource).await? else { return Ok(None) };
+    let standing = tenancy::standing(resource, cluster.resource.as_ref().ok());
+    let mut request = release_request(resource);
+    // The brokers see to this too, but may not have heard yet of an edit of the tenants.
+    request.delete_data &= standing == Standing::Owns;
+    let cause = match context.links.get(&ClusterKey::named_by(resource)) {
+        Some(Ok(brokers)) => match K::release(&brokers.admin, request).await {
             Ok(()) | Err(AdminError::NotFound(_)) => return Ok(None),
             Err(error) => sentence(error),
         },
         Some(Err(obstacle)) => obstacle.message,
         None => "The operator has not reached its brokers yet.".into(),
     };
+    // A namespace that is no tenant neither waits for a cluster nor learns how it fares.
+    if standing == Standing::Stranger {
+        return Ok(None);
+    }
     Ok(Some(Reason::DeletionWaiting.because(format_args!(
         "This resource goes once {} has released the {}, or is deleted itself. {cause}",
         resource.cluster(),
@@ -299,7 +323,7 @@ async fn release<K: Declared>(context: &Context, resource: &K) -> kube::Result<O
 
 fn release_request<K: Declared>(resource: &K) -> ReleaseRequest {
     ReleaseRequest {
-        name: resource.name_in_brokers().into(),
+        name: resource.name_in_brokers(),
         owner_uid: resource.uid().unwrap_or_default(),
         delete_data: resource.deletion_policy() == DeletionPolicy::Delete,
     }
@@ -311,17 +335,35 @@ async fn let_go<K: Kind>(context: &Context, watched: &Watched<K>) -> Result<Acti
 }
 
 /// Asks the API server: a cache may not have the cluster yet.
-async fn cluster_lives<K: Declared>(context: &Context, resource: &K) -> kube::Result<bool> {
-    let clusters = context.beside::<Watched<BrokerCluster>>(resource);
-    let cluster = clusters.get_opt(resource.cluster()).await?;
-    Ok(cluster.is_some_and(|cluster| cluster.meta().deletion_timestamp.is_none()))
+async fn living_cluster<K: Declared>(
+    context: &Context,
+    resource: &K,
+) -> kube::Result<Option<Watched<BrokerCluster>>> {
+    let key = ClusterKey::named_by(resource);
+    if !context.watches(&key.namespace) {
+        return Ok(None);
+    }
+    let cluster =
+        context.within::<Watched<BrokerCluster>>(&key.namespace).get_opt(&key.name).await?;
+    Ok(cluster.filter(|cluster| cluster.meta().deletion_timestamp.is_none()))
 }
 
-async fn still_exists<K: Kind>(context: &Context, beside: &K, owner: &Owner) -> kube::Result<bool> {
-    if owner.uid == MANIFEST_OWNER_UID {
+/// Whether another resource's hold on the name that `resource` wants still counts.
+async fn still_holds<K: Declared>(
+    context: &Context,
+    resource: &K,
+    owner: &Owner,
+) -> kube::Result<bool> {
+    let cluster = ClusterKey::named_by(resource);
+    let tenants = context.links.tenants(&cluster).unwrap_or_default();
+    if owner.uid == MANIFEST_OWNER_UID || tenancy::has_lost_name(owner, resource, &tenants) {
         return Ok(false);
     }
-    let found = context.beside::<Watched<K>>(beside).get_opt(&owner.name).await?;
+    let namespace = owner.tenant.as_ref().unwrap_or(&cluster.namespace);
+    if !context.watches(namespace) {
+        return Ok(true);
+    }
+    let found = context.within::<Watched<K>>(namespace).get_opt(&owner.name).await?;
     Ok(found.is_some_and(|found| found.uid().as_ref() == Some(&owner.uid)))
 }
 

@@ -23,12 +23,8 @@ impl Declared for ShareGroup {
     /// This also caps the rate at which the counters are written.
     const PERIOD: Duration = Duration::from_secs(5);
 
-    fn cluster(&self) -> &str {
-        &self.spec.cluster_ref.name
-    }
-
-    fn name_in_brokers(&self) -> &str {
-        self.group_id()
+    fn name_in_brokers(&self) -> String {
+        self.group_id().into()
     }
 
     fn deletion_policy(&self) -> DeletionPolicy {

@@ -4,14 +4,13 @@ use guichet_admin::{
     AdminClient,
     proto::{self, DeclareTopicRequest, DescribeRequest, Owner, ReleaseRequest, Sample},
 };
-use guichet_crds::{BrokerCluster, DeletionPolicy, Ordering, Topic, TopicStatus};
+use guichet_crds::{DeletionPolicy, Ordering, Topic, TopicStatus};
 
-use super::{Answer, Declared, Pass, changed_settings, groups_beside, updated};
+use super::{Answer, Declared, Pass, changed_settings, groups_beside, living_cluster, updated};
 use crate::{
     conditions::{Reason, Report},
     context::Context,
-    links::Brokers,
-    watched::Watched,
+    links::{Brokers, ClusterKey},
     writes::{Notice, announce},
 };
 
@@ -22,12 +21,8 @@ impl Declared for Topic {
     const NOUN: &str = "topic";
     const PERIOD: Duration = Duration::from_secs(30);
 
-    fn cluster(&self) -> &str {
-        &self.spec.cluster_ref.name
-    }
-
-    fn name_in_brokers(&self) -> &str {
-        self.topic_name()
+    fn name_in_brokers(&self) -> String {
+        self.topic_name().into()
     }
 
     fn deletion_policy(&self) -> DeletionPolicy {
@@ -149,8 +144,7 @@ impl Declared for Topic {
             .before
             .is_none_or(|it| it.settings != pass.after.settings || it.owner != pass.after.owner)
         {
-            let clusters = context.beside::<Watched<BrokerCluster>>(self);
-            let cluster = clusters.get_opt(self.cluster()).await?.and_then(|it| it.resource.ok());
+            let cluster = living_cluster(context, self).await?.and_then(|it| it.resource.ok());
             let defaults = cluster.map(|it| it.declaration().settings).unwrap_or_default();
             for warning in self.warnings(&defaults) {
                 announce(context, self, warning.into()).await;
@@ -161,7 +155,7 @@ impl Declared for Topic {
             return Ok(());
         }
         for group in groups_beside(context, self).await? {
-            let reads_this = group.cluster() == self.cluster()
+            let reads_this = ClusterKey::named_by(&group) == ClusterKey::named_by(self)
                 && group.spec.topics.iter().any(|topic| **topic == *self.topic_name());
             if reads_this && group.settings().ordering == Ordering::Key {
                 let note = format!(

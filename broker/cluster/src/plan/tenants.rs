@@ -44,9 +44,10 @@ impl Metadata {
         Ok(tenant)
     }
 
-    /// Whether a group's dead letters may be copied from one topic to another. The brokers write
-    /// them as no user, and need no worker to, so rights alone would not stop them.
-    pub fn check_letters(&self, group: &Group, from: &str, to: &str) -> Result<(), Refusal> {
+    /// Whether a group's dead letters may be made of this topic's records. The brokers write them
+    /// as no user, and need no worker to, so rights alone would not stop them.
+    pub fn check_letters(&self, group: &Group, from: &str) -> Result<(), Refusal> {
+        let Some(to) = &group.settings.dead_letter_topic else { return Ok(()) };
         let tenant = match self.check_reach(group.owner.as_ref(), &group.id)? {
             Some(tenant) => Some(tenant),
             // The cluster's owner chose this way itself.

@@ -221,6 +221,16 @@ impl Metadata {
         self.group(id).map_or(&self.settings.group, |group| &group.settings)
     }
 
+    /// Whether the group has `retainUnsettled`, and that counts on this partition's topic.
+    pub fn retains_unsettled(&self, group: &str, log: LogId) -> bool {
+        let Some(TopicPartition { topic, .. }) = self.topics.partition_of(log) else {
+            return false;
+        };
+        self.group(group).is_some_and(|group| {
+            group.settings.retain_unsettled && group.may_hold_back(&self.topics.by_id[&topic].name)
+        })
+    }
+
     /// Panics if there is no such log.
     pub(crate) fn change_log(&mut self, log: LogId, change: impl FnOnce(&mut Placement)) {
         match self.purpose(log) {

@@ -5,6 +5,7 @@ mod groups;
 mod level;
 mod limits;
 mod settings;
+mod tenants;
 mod topics;
 mod users;
 

@@ -207,7 +207,7 @@ fn look_up(
     // Random, the same on every broker, and never shown to a client.
     let secret = metadata.brokers().find_map(|broker| broker.disk_id).unwrap_or_default();
     let decoy = Credential::decoy(mechanism, secret.as_bytes(), name);
-    let known = metadata.users().get(name).and_then(|user| {
+    let known = metadata.users().get(name).filter(|user| user.is_admitted).and_then(|user| {
         let guichet_cluster::Credential { salt, iterations, stored_key, server_key } =
             user.credentials.get(mechanism.name())?.clone();
         Some((Some(Arc::clone(user)), Credential { salt, iterations, stored_key, server_key }))

@@ -111,6 +111,10 @@ impl LetterWriter<'_> {
         let (queues, id) = (self.queues, &self.id);
         let mut metadata = queues.cluster.metadata();
         let group = metadata.group(&id.group).cloned().ok_or_else(gone)?;
+        let source =
+            self.shard().look(|it| it.partition(id.log).map(|it| it.id)).map_err(|_| gone())?;
+        let topic = metadata.topic_by_id(source.topic).ok_or_else(gone)?.name.to_string();
+        metadata.check_letters(&group, &topic).map_err(|refusal| refusal.message)?;
         if let Destination::ToBeCreated(name) = destination(&metadata, &group)? {
             create_letter_topic(queues, name).await?;
             metadata = queues.cluster.metadata();
@@ -128,11 +132,9 @@ impl LetterWriter<'_> {
                 return Ok(Written { outcomes: outcomes.collect(), ..Written::default() });
             }
         };
-        let source =
-            self.shard().look(|it| it.partition(id.log).map(|it| it.id)).map_err(|_| gone())?;
         let origin = Origin {
             group: id.group.to_string(),
-            topic: metadata.topic_by_id(source.topic).ok_or_else(gone)?.name.to_string(),
+            topic,
             topic_id: Some(source.topic.to_string()),
             partition: source.partition,
         };
@@ -176,7 +178,7 @@ impl LetterWriter<'_> {
             let logs = &shard.logs;
             let log = logs.partition_log(partition).map_err(|refusal| refusal.message)?;
             let Err(short) = check_disks(logs, log, Writer::DeadLetters) else { return Ok(None) };
-            let may_release = logs.metadata.group_settings(&id.group).retain_unsettled
+            let may_release = logs.metadata.retains_unsettled(&id.group, id.log)
                 && check_disks(logs, log, Writer::ReleasingLetters).is_ok();
             let releasing = may_release
                 .then(|| shard.retention().releasing_offsets(id.log, &id.group, now))

@@ -193,7 +193,7 @@ async fn describe_queue(
         let misses = shard.partition(id.log).ok()?.dedup_misses();
         known.unchecked_dedup_ids = misses.unchecked;
         known.forgotten_dedup_ids = misses.forgotten;
-        if shard.logs.metadata.group_settings(&id.group).retain_unsettled {
+        if shard.logs.metadata.retains_unsettled(&id.group, id.log) {
             known.held_back_bytes = shard.retention().held_back_bytes(id.log, start, now);
         }
         known.produce_trouble = shard.retention().produce_trouble(id.log, &id.group, now);

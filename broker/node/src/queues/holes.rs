@@ -25,8 +25,9 @@ pub(super) async fn holes(queues: &Queues, id: &QueueId, given: Offsets) -> Resu
     }
     // Compaction takes nothing from such a group, so every hole is older than its start, also
     // those of a pass that is under way and those that only another replica has.
-    let is_spared = (metadata.group(&id.group))
-        .is_some_and(|it| it.settings.retain_unsettled && it.answers_for(&topic.name));
+    let is_spared = (metadata.group(&id.group)).is_some_and(|it| {
+        metadata.retains_unsettled(&it.id, id.log) && it.answers_for(&topic.name)
+    });
     let end = given.end.min(if is_spared { log_end } else { compacted_below });
     let mut count = width(&(given.start..end));
     if !is_spared {

@@ -224,10 +224,17 @@ impl Admin for Service {
 
     async fn release_share_group(&self, request: Request<proto::ReleaseRequest>) -> Answer<Done> {
         let proto::ReleaseRequest { name, owner_uid, delete_data } = request.into_inner();
+        let mut is_deleted = false;
         let done = self
-            .change(|metadata| Ok(metadata.plan_group_release(&name, &owner_uid, !delete_data)))
+            .change(|metadata| {
+                let release = metadata.plan_group_release(&name, &owner_uid, !delete_data);
+                let owner = metadata.group(&name).and_then(|group| group.owner.as_ref());
+                is_deleted =
+                    delete_data && release.is_some() && metadata.check_reach(owner, &name).is_ok();
+                Ok(release)
+            })
             .await?;
-        if delete_data {
+        if is_deleted {
             // A coordinator that is down must not hold up a finalizer. It keeps only an empty group.
             let _ = self.0.groups.delete_unused_share_group(&name).await;
         }

@@ -209,7 +209,9 @@ impl Retention<'_> {
 }
 
 fn holds_retention(group: &Group, topic: &Topic) -> bool {
-    group.settings.retain_unsettled && group.answers_for(&topic.name)
+    group.settings.retain_unsettled
+        && group.answers_for(&topic.name)
+        && group.may_hold_back(&topic.name)
 }
 
 /// For the metadata's log or a coordinator's.

@@ -16,7 +16,7 @@ impl Retention<'_> {
     pub fn releasing_offsets(&self, log: LogId, group: &str, now: Now) -> Option<Offsets> {
         let (extent, settings) = self.extent(log, now)?;
         let ledger = self.partitions.get(&log)?.ledgers.get(group)?;
-        let holds = |group: &str| self.logs.metadata.group_settings(group).retain_unsettled;
+        let holds = |group: &str| self.logs.metadata.retains_unsettled(group, log);
         let holders = || {
             let ledgers = self.partitions[&log].ledgers.iter();
             ledgers.filter(|(group, _)| holds(group)).map(|(_, ledger)| ledger)

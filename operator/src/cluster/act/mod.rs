@@ -2,6 +2,7 @@
 
 mod network;
 mod secrets;
+mod tenants;
 
 use std::fmt::Debug;
 
@@ -80,6 +81,7 @@ impl Actor<'_> {
         if self.situation.facts.current().is_some() && self.memory.is_time_for_users() {
             self.remove_orphaned_users().await;
         }
+        self.keep_tenants().await;
         if cluster.spec.reconcile_paused {
             return;
         }

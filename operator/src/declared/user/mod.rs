@@ -1,6 +1,6 @@
 mod secret;
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use guichet_admin::{
     AdminClient, AdminError,
@@ -39,12 +39,8 @@ impl Declared for BrokerUser {
     /// Secrets are not watched, so this is also how long a new password may take.
     const PERIOD: Duration = Duration::from_secs(10);
 
-    fn cluster(&self) -> &str {
-        &self.spec.cluster_ref.name
-    }
-
-    fn name_in_brokers(&self) -> &str {
-        self.user_name()
+    fn name_in_brokers(&self) -> String {
+        self.login()
     }
 
     fn deletion_policy(&self) -> DeletionPolicy {
@@ -102,7 +98,7 @@ impl Declared for BrokerUser {
     }
 
     async fn describe(&self, admin: &AdminClient) -> Answer<proto::User> {
-        admin.describe_user(DescribeRequest { name: self.user_name().into() }).await
+        admin.describe_user(DescribeRequest { name: self.login() }).await
     }
 
     async fn declare(
@@ -118,8 +114,9 @@ impl Declared for BrokerUser {
         // Release 0.1.0 does not refuse these fields: it skips them.
         if user.create.is_empty() != wanted.create.is_empty()
             || user.transactional_ids.is_empty() != wanted.transactional_ids.is_empty()
+            || user.quota.is_some() != wanted.quota.is_some()
         {
-            let cause = "create and transactionalIds need feature level 2, which these brokers do not support";
+            let cause = "create, transactionalIds and quota need feature level 2, which these brokers do not support";
             return Err(AdminError::Invalid(cause.into()));
         }
         Ok(user)
@@ -203,12 +200,18 @@ pub async fn remove_orphans(
     if users.is_empty() {
         return Ok(Vec::new());
     }
-    let resources = context.beside::<Watched<BrokerUser>>(cluster);
+    let resources =
+        match users.iter().filter_map(|it| it.owner.as_ref()).any(|it| it.tenant.is_some()) {
+            true => context.watched::<Watched<BrokerUser>>(),
+            false => context.beside(cluster),
+        };
     let resources = resources.list_metadata(&Default::default()).await?;
+    let uids: BTreeSet<_> = resources.iter().filter_map(ResourceExt::uid).collect();
     let mut removed = Vec::new();
     for user in users {
-        let Some(Owner { uid, .. }) = user.owner else { continue };
-        if uid != MANIFEST_OWNER_UID && resources.iter().all(|it| it.uid().as_ref() != Some(&uid)) {
+        let Some(Owner { uid, tenant, .. }) = user.owner else { continue };
+        let is_in_sight = tenant.is_none_or(|namespace| context.watches(&namespace));
+        if uid != MANIFEST_OWNER_UID && is_in_sight && !uids.contains(&uid) {
             let name = user.name.clone();
             admin.release_user(ReleaseRequest { name, owner_uid: uid, delete_data: true }).await?;
             removed.push(user.name);

@@ -42,12 +42,13 @@ pub fn wanted(user: &BrokerUser, login: &Login, stored: Option<&Secret>) -> Resu
         })?,
     };
     let quoted = password.replace('\\', r"\\").replace('"', r#"\""#);
+    let username = user.login();
     let jaas = format!(
         "org.apache.kafka.common.security.scram.ScramLoginModule required \
-         username=\"{name}\" password=\"{quoted}\";"
+         username=\"{username}\" password=\"{quoted}\";"
     );
     let contents = [
-        ("username", Some(name)),
+        ("username", Some(&*username)),
         (PASSWORD, Some(&*password)),
         ("ca.crt", login.ca_certificate.as_deref()),
         ("bootstrap.servers", Some(&login.bootstrap_servers)),
@@ -143,6 +144,18 @@ mod tests {
         let public = Login { ca_certificate: None, ..login() };
         let changes = wanted(&user(), &public, Some(&stored)).unwrap().changes;
         assert_eq!(changes, [("ca.crt", None)].into());
+    }
+
+    #[test]
+    fn a_tenants_secret_has_the_resources_name_and_a_login_with_its_namespace() {
+        let mut user = user();
+        user.metadata.namespace = Some("east".into());
+        user.spec.cluster_ref.namespace = Some("platform".to_owned().try_into().unwrap());
+        let secret = new(&user, &wanted(&user, &login(), None).unwrap());
+        assert_eq!(secret.name_any(), "shop");
+        let text = |key: &str| String::from_utf8(secret.data.as_ref().unwrap()[key].0.clone());
+        assert_eq!(text("username").unwrap(), "east_shop");
+        assert!(text("sasl.jaas.config").unwrap().contains(r#" username="east_shop" "#));
     }
 
     #[test]
