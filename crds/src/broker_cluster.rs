@@ -77,8 +77,8 @@ pub struct BrokerClusterSpec {
     pub tenants: Vec<Tenant>,
     #[serde(default)]
     pub upgrade: Upgrade,
-    /// Leaves the pods, volumes and settings as they are. The status is still kept, and
-    /// certificates are still renewed.
+    /// Leaves the pods, volumes and settings as they are. The status is still kept,
+    /// certificates are still renewed, and `tenants` is still applied.
     #[serde(default)]
     pub reconcile_paused: bool,
 }

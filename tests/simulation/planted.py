@@ -48,6 +48,26 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "leave a user its rights when its tenant changes": Bug(
+        r"^beyond its tenant: a user",
+        [
+            Edit(
+                "broker/cluster/src/apply/tenants.rs",
+                "before.get(it) != self.tenants.get(it)",
+                "before.get(it) != self.tenants.get(it) && !PLANTED",
+            )
+        ],
+    ),
+    "write dead letters of a topic that the tenant may not read": Bug(
+        r"^assertion .*beyond its tenant: a record",
+        [
+            Edit(
+                "broker/cluster/src/plan/tenants.rs",
+                "tenant.check_reads(from)",
+                "tenant.check_reads(if PLANTED { to } else { from })",
+            )
+        ],
+    ),
     "confirm before the journal's sync": Bug(
         r"^lost: ",
         [

@@ -19,7 +19,8 @@ pub const SETTINGS: [(&str, &str); 2] =
     [("log.retention.check.interval.ms", "700"), ("guichet.handover.timeout.ms", "1000")];
 const DEADLINE: Duration = Duration::from_secs(10);
 
-type Client = AdminClient<tonic::service::interceptor::InterceptedService<Connection, Interceptor>>;
+pub type Client =
+    AdminClient<tonic::service::interceptor::InterceptedService<Connection, Interceptor>>;
 type Interceptor = fn(tonic::Request<()>) -> Result<tonic::Request<()>, Status>;
 
 fn client(broker: usize) -> Client {
@@ -38,7 +39,7 @@ where
 }
 
 /// Asks one broker after another until an answer is good enough.
-async fn retry_until<T, F>(call: impl Fn(Client) -> F, is_good: impl Fn(&T) -> bool) -> T
+pub async fn retry_until<T, F>(call: impl Fn(Client) -> F, is_good: impl Fn(&T) -> bool) -> T
 where
     F: Future<Output = Result<Response<T>, Status>>,
 {

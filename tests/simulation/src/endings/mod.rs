@@ -1,4 +1,4 @@
-//! What follows a seed's random faults: job headers or transactions, on new topics. Each ending
+//! What follows a seed's random faults: job headers, transactions or tenants, on new topics. Each ending
 //! begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
 
 mod depth;
@@ -7,6 +7,7 @@ mod expiry;
 mod lanes;
 mod member;
 mod sender;
+mod tenancy;
 mod transactions;
 mod turns;
 
@@ -27,6 +28,7 @@ pub enum Ending {
     Depth,
     Transactions,
     Orphans,
+    Tenancy,
 }
 
 impl Ending {
@@ -41,6 +43,7 @@ impl Ending {
             | Scenario::FlippedLength => Some(Self::Transactions),
             // It loses a replica, and this scenario has damaged no other.
             Scenario::CompressedRejects => Some(Self::Orphans),
+            Scenario::Durability => Some(Self::Tenancy),
             _ => None,
         }
     }
@@ -56,6 +59,7 @@ impl Ending {
             }
             Self::Transactions => transactions::run().await,
             Self::Orphans => transactions::orphans::run().await,
+            Self::Tenancy => tenancy::run().await,
         }
     }
 }
