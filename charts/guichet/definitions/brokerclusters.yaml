@@ -281,8 +281,8 @@ spec:
               reconcilePaused:
                 default: false
                 description: |-
-                  Leaves the pods, volumes and settings as they are. The status is still kept, and
-                  certificates are still renewed.
+                  Leaves the pods, volumes and settings as they are. The status is still kept,
+                  certificates are still renewed, and `tenants` is still applied.
                 type: boolean
               replicas:
                 description: The number of brokers. With three or more, the loss of one costs nothing.
@@ -416,6 +416,82 @@ spec:
                 - fieldPath: .storageClassName
                   message: cannot be changed
                   rule: has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
+              tenants:
+                default: []
+                description: The other namespaces whose resources may name this cluster. It needs feature level 2.
+                items:
+                  description: A namespace whose Topics, ShareGroups and BrokerUsers may name this cluster.
+                  properties:
+                    mayRead:
+                      default: []
+                      description: The other topics that it may consume. An entry that ends in * or in a dot is a prefix.
+                      items:
+                        maxLength: 249
+                        pattern: ^([-a-zA-Z0-9_.]+\*?|\*)$
+                        type: string
+                      maxItems: 100
+                      type: array
+                    namespace:
+                      description: Not the cluster's own, whose resources are not confined.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    prefixes:
+                      description: |-
+                        It owns the topics, groups and transactional ids that begin with one of these. No prefix
+                        may begin another. By default, the namespace and a dot.
+                      items:
+                        maxLength: 200
+                        pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*\*?$
+                        type: string
+                      maxItems: 32
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    quota:
+                      description: What the tenant may use. What is left out has no limit.
+                      nullable: true
+                      properties:
+                        consumeBytesPerSecond:
+                          description: What its users together may read.
+                          nullable: true
+                          pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                        partitions:
+                          description: The partitions of its topics.
+                          format: int32
+                          maximum: 200000.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        produceBytesPerSecond:
+                          description: What its users together may write.
+                          nullable: true
+                          pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                        storage:
+                          description: The size of its topics.
+                          nullable: true
+                          pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                      type: object
+                  required:
+                  - namespace
+                  type: object
+                maxItems: 500
+                type: array
+                x-kubernetes-list-map-keys:
+                - namespace
+                x-kubernetes-list-type: map
               undeclaredGroups:
                 default: Allow
                 description: Whether a share group that no ShareGroup declares is allowed records, or must wait.

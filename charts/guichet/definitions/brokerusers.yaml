@@ -48,12 +48,18 @@ spec:
                 description: Grants everything. Nobody else may place replicas or administer the cluster.
                 type: boolean
               clusterRef:
-                description: The BrokerCluster, in the same namespace. It cannot be changed.
+                description: The BrokerCluster. It cannot be changed.
                 properties:
                   name:
                     description: Its name.
                     maxLength: 50
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: By default, this resource's own. A cluster in another must list this one in its `tenants`.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                 required:
                 - name
@@ -106,6 +112,34 @@ spec:
                   type: string
                 maxItems: 100
                 type: array
+              quota:
+                description: What the user may use. What is left out has no limit. It needs feature level 2.
+                nullable: true
+                properties:
+                  connections:
+                    description: The connections that it may have open.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  consumeBytesPerSecond:
+                    description: What it may read.
+                    nullable: true
+                    pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                  produceBytesPerSecond:
+                    description: What it may write.
+                    nullable: true
+                    pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be above zero
+                      rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                type: object
               transactionalIds:
                 description: |-
                   The transactional ids that its producers may use. A trailing * matches a prefix. It needs

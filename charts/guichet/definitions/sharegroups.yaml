@@ -128,12 +128,18 @@ spec:
                   message: must be that of the workers, not of Guichet's own resources
                   rule: '!self.targetRef.apiVersion.startsWith(''guichet.dev/'')'
               clusterRef:
-                description: The BrokerCluster, in the same namespace. It cannot be changed.
+                description: The BrokerCluster. It cannot be changed.
                 properties:
                   name:
                     description: Its name.
                     maxLength: 50
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: By default, this resource's own. A cluster in another must list this one in its `tenants`.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                 required:
                 - name

@@ -51,12 +51,18 @@ spec:
             description: What the topic should be.
             properties:
               clusterRef:
-                description: The BrokerCluster, in the same namespace. It cannot be changed.
+                description: The BrokerCluster. It cannot be changed.
                 properties:
                   name:
                     description: Its name.
                     maxLength: 50
                     pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  namespace:
+                    description: By default, this resource's own. A cluster in another must list this one in its `tenants`.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     type: string
                 required:
                 - name
