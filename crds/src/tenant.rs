@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BrokerCluster, BrokerUser, ClusterRef, FieldError, ShareGroup, Topic,
-    values::{Bounded, Namespace, Prefix, Size, TopicPattern},
+    values::{Bounded, ListedSize, Namespace, Prefix, Size, TopicPattern},
 };
 
 /// How far a tenant's resources may go: a tenant as the brokers hold it.
@@ -38,15 +38,18 @@ pub struct Tenant {
 pub struct TenantQuota {
     /// The size of its topics.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<ListedSize>")]
     pub storage: Option<Size>,
     /// The partitions of its topics.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<Bounded<1, 200_000>>,
     /// What its users together may write.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<ListedSize>")]
     pub produce_bytes_per_second: Option<Size>,
     /// What its users together may read.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<ListedSize>")]
     pub consume_bytes_per_second: Option<Size>,
 }
 

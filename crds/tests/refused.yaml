@@ -45,6 +45,7 @@ refused:
     - {field: "spec.tenants[0].prefixes[0]", set: {spec: {tenants: [{namespace: shop, prefixes: ["*"]}]}}}
     - {field: "spec.tenants[0].prefixes[0]", set: {spec: {tenants: [{namespace: shop, prefixes: [__]}]}}}
     - {field: "spec.tenants[0].quota.storage", set: {spec: {tenants: [{namespace: shop, quota: {storage: 0Gi}}]}}}
+    - {field: "spec.tenants[0].quota.storage", set: {spec: {tenants: [{namespace: shop, quota: {storage: 0}}]}}}
     - {field: spec.undeclaredGroups, set: {spec: {undeclaredGroups: Deny}}}
     - {field: spec.config, set: {spec: {config: {guichet.handover.timeout.ms: 5}}}}
     - {field: spec.security.authentication, set: {spec: {security: {authentication: {}}}}}

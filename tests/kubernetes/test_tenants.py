@@ -68,7 +68,8 @@ def topic_count(platform):
 
 
 def test_a_tenant_uses_what_is_its_own_until_it_is_removed(space, shop):
-    tenants = [tenant(shop, mayRead=["prices"])]
+    quota = {"storage": "0.5Gi", "produceBytesPerSecond": 1_000_000}
+    tenants = [tenant(shop, mayRead=["prices"], quota=quota)]
     space.apply(
         broker_cluster(replicas=1, security=SECURED, tenants=tenants),
         *(topic(name, partitions=1) for name in ("prices", "private")),

@@ -16,6 +16,7 @@ pub use names::{
     Prefix, TopicName, TopicPattern,
 };
 pub use settings::Settings;
+pub(crate) use size::ListedSize;
 pub use size::Size;
 
 /// A value that the schema would refuse. Says what is expected instead.

@@ -86,6 +86,15 @@ schema!(Size, {
     }],
 });
 
+/// The schema of a [`Size`] in a long list, where the API server cannot afford a rule for each.
+pub(crate) struct ListedSize;
+
+schema!(ListedSize, {
+    "x-kubernetes-int-or-string": true,
+    "minimum": 1,
+    "pattern": r"^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$",
+});
+
 #[cfg(test)]
 mod tests {
     use super::*;
