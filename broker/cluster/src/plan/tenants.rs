@@ -44,6 +44,14 @@ impl Metadata {
         Ok(tenant)
     }
 
+    /// Whether a tracked topic counts in a group's figures, which a tenant reads in a status. One
+    /// that only its workers brought stays tracked after the tenant has lost the right to read it.
+    pub fn counts_for(&self, group: &Group, topic: &str) -> bool {
+        let tenant = self.check_reach(group.owner.as_ref(), &group.id).ok().flatten();
+        group.answers_for(topic)
+            && (group.declared_topics.contains(topic) || tenant.is_none_or(|it| it.reads(topic)))
+    }
+
     /// Whether a group's dead letters may be made of this topic's records. The brokers write them
     /// as no user, and need no worker to, so rights alone would not stop them.
     pub fn check_letters(&self, group: &Group, from: &str) -> Result<(), Refusal> {

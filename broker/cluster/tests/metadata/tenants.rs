@@ -273,3 +273,16 @@ fn a_tenants_group_neither_keeps_nor_copies_what_is_not_the_tenants() {
     cluster.add_group(GroupDeclaration { ownership: ownership("a", "1"), ..theirs }).unwrap();
     assert_eq!(copies(&cluster, "shop.audit"), [false, true]);
 }
+
+#[test]
+fn a_groups_figures_leave_out_a_topic_that_its_tenant_may_no_longer_read() {
+    let mut cluster = shared();
+    cluster.create("prices", 1).unwrap();
+    cluster.add_group(group("shop.g", &["shop.a"], &[])).unwrap();
+    cluster
+        .apply(Command::track_topics("shop.g", [cluster.topic("prices").unwrap().id], 0))
+        .unwrap();
+    assert!(cluster.counts_for(cluster.group("shop.g").unwrap(), "prices"));
+    cluster.admit([tenant("shop", &["shop."], &[])]).unwrap();
+    assert!(!cluster.counts_for(cluster.group("shop.g").unwrap(), "prices"));
+}

@@ -259,8 +259,9 @@ fn figures(snapshot: &QueueSnapshot, known: QueueFigures) -> QueueFigures {
 }
 
 fn summarize(metadata: &Metadata, group: &Group, mut rows: Vec<Queue>) -> GroupQueues {
-    let counts =
-        |queue: &&Queue| queue.partition.as_ref().is_some_and(|it| group.answers_for(&it.topic));
+    let counts = |queue: &&Queue| {
+        queue.partition.as_ref().is_some_and(|it| metadata.counts_for(group, &it.topic))
+    };
     let none = QueueFigures {
         dead_letter_trouble: destination(metadata, group).err(),
         lost: group.lost_with_topics,

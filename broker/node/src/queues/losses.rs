@@ -15,7 +15,7 @@ pub(super) async fn topic_losses(queues: &Queues, name: &str) -> TopicLosses {
     let metadata = queues.cluster.metadata();
     let topic = metadata.topic(name).filter(|_| metadata.level() >= FeatureLevel::V2);
     let tracking = topic.into_iter().flat_map(|topic| metadata.groups_tracking(topic.id));
-    let answering = tracking.filter(|(group, _)| group.answers_for(name));
+    let answering = tracking.filter(|(group, _)| metadata.counts_for(group, name));
     let groups: Vec<_> = answering.map(|(group, _)| &*group.id).collect();
     let described = match groups.len() {
         ..=MAX_DESCRIPTIONS => {
