@@ -3,6 +3,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let files = protox::compile(["metadata.proto"], ["proto"])?;
     Ok(prost_build::Config::new()
         .btree_map(["."])
-        .skip_debug([".guichet.metadata.Credential"])
+        .skip_debug(
+            ["Credential", "SqsSecret", "ReceiptKey"].map(|it| format!(".guichet.metadata.{it}")),
+        )
         .compile_fds(files)?)
 }

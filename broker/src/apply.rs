@@ -92,7 +92,8 @@ async fn declare_users(
         let name = user.user_name();
         // The same each time, since another salt would close the user's connections.
         let salt = format!("{cluster_id}/{name}");
-        let request = user.declaration(&passwords::of(name, dir)?, salt.as_bytes());
+        let mut request = user.declaration(&passwords::of(name, dir)?, salt.as_bytes());
+        request.sqs_secret = Some(passwords::sqs_secret_of(name, dir)?);
         let declared = persist(deadline, || admin.declare_user(request.clone())).await;
         declared.with_context(|| origin(manifests, "BrokerUser", name))?;
         say(format_args!("user {name} is ready"))?;

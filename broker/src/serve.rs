@@ -12,8 +12,8 @@ use guichet_node::{Broker, ClientTls, Config};
 use guichet_security::ServerTls;
 use guichet_service::Listeners;
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
@@ -65,6 +65,9 @@ pub struct Args {
     /// For clients from outside, who are told the addresses that were declared as external
     #[arg(long, env = "GUICHET_EXTERNAL_LISTEN", value_name = "IP:PORT")]
     external_listen: Option<SocketAddr>,
+    /// For the SQS API, with the TLS and the logins of Kafka's clients
+    #[arg(long, env = "GUICHET_HTTP_LISTEN", value_name = "IP:PORT")]
+    http_listen: Option<SocketAddr>,
     #[command(flatten)]
     shards: ShardArgs,
     /// How log lines are written
@@ -128,6 +131,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let kafka = kafka_listeners(&args, certificate.clone())?;
     let addresses = kafka.iter().map(|it| Ok(format!("{:?} {}", it.name, it.socket.local_addr()?)));
     let listening = addresses.collect::<std::io::Result<Vec<_>>>()?.join(", ");
+    let http = args.http_listen.map(|address| bind(address, "--http-listen")).transpose()?;
+    let (tls, requires_login) = (certificate.clone(), args.security.authenticate);
+    let http = http.map(|socket| guichet_sqs::Listener { socket, tls, requires_login });
     let port = args.security.tls_listen.port();
     let config = Config {
         id,
@@ -142,7 +148,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
 
     let shards = config.shards.get();
-    let running = Running::start(config, listeners, kafka).await?;
+    let running = Running::start(config, listeners, kafka, http).await?;
     info!(%id, version = env!("CARGO_PKG_VERSION"), listening, shards, "started");
     signals.next().await;
     info!("handing leadership over; a second signal stops at once");
@@ -178,12 +184,13 @@ fn kafka_listeners(args: &Args, certificate: Option<ServerTls>) -> anyhow::Resul
     Ok(listeners)
 }
 
-/// A broker with its Kafka listeners.
+/// A broker with its front ends.
 pub struct Running {
     pub broker: Broker,
     kafka: JoinHandle<Connections>,
+    sqs: JoinHandle<()>,
     /// Dropping it closes the listeners.
-    listening: oneshot::Sender<()>,
+    listening: DropGuard,
 }
 
 impl Running {
@@ -191,18 +198,20 @@ impl Running {
         config: Config,
         listeners: Listeners,
         kafka: Vec<Listener>,
+        http: Option<guichet_sqs::Listener>,
     ) -> anyhow::Result<Self> {
         let broker = guichet_service::start(config, listeners).await?;
-        let (listening, closed) = oneshot::channel();
-        let closing = async { closed.await.unwrap_or_default() };
+        let closed = CancellationToken::new();
+        let closing = || closed.clone().cancelled_owned();
+        let sqs = tokio::spawn(guichet_sqs::serve(http, broker.clone(), closing()));
         let kafka =
-            tokio::spawn(guichet_kafka::serve(kafka, broker.clone(), Limits::default(), closing));
-        Ok(Self { broker, kafka, listening })
+            tokio::spawn(guichet_kafka::serve(kafka, broker.clone(), Limits::default(), closing()));
+        Ok(Self { broker, kafka, sqs, listening: closed.drop_guard() })
     }
 
     pub async fn stop(self) {
         drop(self.listening);
-        let connections = self.kafka.await;
+        let (connections, _) = tokio::join!(self.kafka, self.sqs);
         // Connections that the broker's own end cuts must not count as workers that failed.
         tokio::join!(biased; self.broker.stop(), async { drop(connections) });
     }

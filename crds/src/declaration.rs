@@ -146,7 +146,7 @@ impl ShareGroupSpec {
 }
 
 impl BrokerUser {
-    /// The request holds only salted hashes of the password.
+    /// The request holds only salted hashes of the password, and no SQS secret.
     pub fn declaration(&self, password: &str, salt: &[u8]) -> DeclareUserRequest {
         let names = |topics: &[TopicPattern]| topics.iter().map(ToString::to_string).collect();
         let patterns = |all: &Option<Vec<NamePattern>>| {
@@ -170,6 +170,7 @@ impl BrokerUser {
             transactional_ids: patterns(&self.spec.transactional_ids),
             create: patterns(&self.spec.create),
             admin: self.spec.admin,
+            sqs_secret: None,
             quota: quota.filter(|quota| *quota != UserQuota::default()),
         }
     }

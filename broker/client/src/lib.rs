@@ -17,7 +17,7 @@ pub use connection::Connection;
 use guichet_model::Offset;
 use kacrab_protocol::generated::ErrorCode as KafkaError;
 use kacrab_protocol::{KafkaString, ProtocolError};
-pub use producer::{Producer, partition_for_key};
+pub use producer::Producer;
 pub use share_consumer::{Delivery, ShareConsumer, Verdict};
 
 #[derive(Debug, thiserror::Error)]

@@ -9,7 +9,9 @@ use guichet_model::{FeatureLevel, LogId, ReplicaId};
 use crate::settings::{ClusterSettings, Role, StartFrom};
 use crate::state::Untrackings;
 use crate::stored::{self, DecodeError, Nothing, topic_id, tracking::Backfill as StoredBackfill};
-use crate::{Backfill, Broker, Group, Metadata, Placement, Tenant, Tenants, Topic, Tracking, User};
+use crate::{
+    Backfill, Broker, Group, Metadata, MoveTasks, Placement, Tenant, Tenants, Topic, Tracking, User,
+};
 
 impl Metadata {
     pub fn encode(&self) -> Bytes {
@@ -28,6 +30,8 @@ impl Metadata {
                 untrackings_unknown_through: self.untrackings.unknown_through,
                 untrackings: BTreeMap::clone(&self.untrackings.by_group),
                 users: self.users.values().map(store_user).collect(),
+                receipt_key: self.receipt_key().cloned(),
+                move_tasks: self.move_tasks.0.clone(),
                 tenants: self.tenants.iter().map(|tenant| tenant.as_ref().into()).collect(),
                 level: if level == FeatureLevel::V1 { 0 } else { level.number() },
             },
@@ -55,6 +59,8 @@ impl Metadata {
             },
             users: Arc::new(users.map(|user| (user.name.clone(), Arc::new(user))).collect()),
             tenants: Arc::new(tenants),
+            receipt_key: checkpoint.receipt_key.map(Arc::new),
+            move_tasks: Arc::new(MoveTasks(checkpoint.move_tasks)),
             topics: Default::default(),
             settings,
         };
@@ -169,6 +175,7 @@ fn store_group(group: &Arc<Group>) -> stored::Group {
         id: group.id.to_string(),
         settings: group.overrides.clone(),
         owner: group.owner.clone(),
+        sqs: group.sqs.as_deref().cloned(),
         declared_topics: group.declared_topics.iter().cloned().collect(),
         subscribed_topics: group.subscribed_topics.iter().cloned().collect(),
         tenant_prefixes: group.tenant_prefixes.iter().cloned().collect(),
@@ -200,6 +207,7 @@ fn load_group(group: stored::Group, cluster: &ClusterSettings) -> Group {
         lost_with_topics: group.lost_with_topics,
         id: group.id.into(),
         owner: group.owner,
+        sqs: group.sqs.map(Arc::new),
         declared_topics: group.declared_topics.into_iter().collect(),
         subscribed_topics: group.subscribed_topics.into_iter().collect(),
         tenant_prefixes: group.tenant_prefixes.into_iter().collect(),
@@ -217,6 +225,7 @@ fn store_user(user: &Arc<User>) -> stored::User {
         credentials: user.credentials.clone(),
         rights: Some(user.declared_rights.clone().into()),
         quota: user.quota.if_any(),
+        sqs_secret: user.sqs_secret.clone(),
         generation: user.generation,
     }
 }
@@ -228,6 +237,7 @@ fn load_user(user: stored::User) -> User {
         credentials: user.credentials,
         declared_rights: user.rights.unwrap_or_default().into(),
         quota: user.quota.unwrap_or_default(),
+        sqs_secret: user.sqs_secret,
         generation: user.generation,
         ..User::default()
     }

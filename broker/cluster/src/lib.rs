@@ -19,9 +19,14 @@ pub use plan::{
     GroupDeclaration, Move, NewTopic, Ownership, Surroundings, TopicDeclaration, TopicLosses,
     UserDeclaration,
 };
+pub use plan::{QueueDefinition, RedrivePolicy, SQS_MESSAGE_BYTES};
 pub use settings::{BrokerSettings, GroupSettings, TopicSettings};
 pub use state::{
-    Address, Backfill, Broker, BrokerSpec, Delta, Group, Metadata, OffsetsTopic, Owner, Placement,
-    Purpose, Replication, Rights, Tenant, Tenants, Topic, Tracking, User, Users,
+    Address, Backfill, Broker, BrokerSpec, Delta, Group, Metadata, MoveTasks, OffsetsTopic, Owner,
+    Placement, Purpose, Replication, Rights, Tenant, Tenants, Topic, Tracking, User, Users,
 };
-pub use stored::{Credential, DecodeError, TenantQuota, UserQuota};
+pub use stored::move_task::Status as MoveStatus;
+pub use stored::{
+    Credential, DecodeError, MoveTask, ReceiptKey, SqsAttributes, SqsQueue, SqsSecret, TenantQuota,
+    UserQuota,
+};

@@ -19,3 +19,6 @@ pub const MAX_TOPIC_NAME_BYTES: usize = 249;
 /// Of a group id, a user, an owner, a rack or an address.
 pub const MAX_NAME_BYTES: usize = 1_024;
 pub const MAX_SETTING_BYTES: usize = 64 * 1024;
+/// SQS move tasks. Past the first, the oldest that has ended is forgotten.
+pub const MAX_MOVE_TASKS: usize = 1_000;
+pub const MAX_RUNNING_MOVE_TASKS: usize = 100;

@@ -195,3 +195,15 @@ impl UserQuota {
         (self != Self::default()).then_some(self)
     }
 }
+
+impl fmt::Debug for SqsSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SqsSecret").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for ReceiptKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReceiptKey").finish_non_exhaustive()
+    }
+}

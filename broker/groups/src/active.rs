@@ -163,7 +163,7 @@ impl ActiveCoordinator<'_> {
     pub(crate) fn check_not_declared(&self, group_id: &str) -> Result<(), Refusal> {
         if self.kind(group_id) == Some(Kind::Share) && self.catalog.is_declared(group_id) {
             return Err(ErrorCode::InvalidGroupId.because(format!(
-                "Group {group_id} is declared by a ShareGroup, so only a share consumer can join it. \
+                "Group {group_id} is declared by a ShareGroup or as an SQS queue, so only a share consumer can join it. \
                  Use a client that has one, or give this consumer another group id."
             )));
         }

@@ -47,6 +47,7 @@ impl FeatureLevel {
                 "A topic may have a compression.type, a min.insync.replicas above 2 and a max.message.bytes above 16 MiB, and a cluster may give times in minutes or hours.",
                 "Lag monitors can read __consumer_offsets, and no topic of that name can be created.",
                 "Producers can use transactions, and a BrokerUser can have transactionalIds and create.",
+                "Brokers with an HTTP port serve the SQS API, and store each user's SQS secret.",
                 "A cluster can have tenants, and a tenant or a BrokerUser can have a quota.",
             ],
             _ => &[],

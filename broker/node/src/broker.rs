@@ -18,7 +18,7 @@ use crate::shards::Signal;
 use crate::storage::Storage;
 use crate::{
     Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process, Queues,
-    Readiness, Room, Shards, StartError, Transactions, cluster, control, groups, queues,
+    Readiness, Receipts, Room, Shards, StartError, Transactions, cluster, control, groups, queues,
     transactions,
 };
 
@@ -41,6 +41,7 @@ pub struct Parts {
     pub groups: Arc<Groups>,
     pub transactions: Arc<Transactions>,
     pub queues: Arc<Queues>,
+    pub receipts: Arc<Receipts>,
     pub room: Arc<Room>,
     pub membership: Arc<Membership>,
     pub control: Arc<Control>,
@@ -77,6 +78,7 @@ impl Parts {
             groups: groups.clone(),
         });
         let queues = Queues::new(&reader, &cluster, &peers, &planner, &partitions);
+        let receipts = Arc::new(Receipts::new(&queues));
         let room = Arc::new(Room::new(&process));
         let storage = Arc::new(Storage {
             process: process.clone(),
@@ -108,6 +110,7 @@ impl Parts {
             groups,
             transactions,
             queues,
+            receipts,
             room,
             membership,
             control,
@@ -164,6 +167,7 @@ impl Broker {
             .add_service(groups::service(Arc::clone(&self.groups)))
             .add_service(transactions::service(Arc::clone(&self.transactions)))
             .add_service(queues::service(Arc::clone(&self.queues)))
+            .add_service(queues::receipts_service(Arc::clone(&self.receipts)))
             .add_service(control::service(Arc::clone(&self.control)))
     }
 

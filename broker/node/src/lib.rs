@@ -6,7 +6,7 @@
 //! - [`Shards`] has the locks, and carries out what was decided under them.
 //! - [`Cluster`] reads and writes the metadata, and knows who leads. [`Readiness`], [`Peers`] and
 //!   [`Planner`] build on it.
-//! - [`Partitions`], [`Groups`], [`Transactions`] and [`Queues`] are what front ends call.
+//! - [`Partitions`], [`Groups`], [`Transactions`], [`Queues`] and [`Receipts`] are what front ends call.
 //! - [`Room`] and the rest of `storage` look after the disk, and [`Membership`] and the rest of
 //!   `hosting` after the replicas.
 
@@ -41,8 +41,8 @@ pub use hosting::Membership;
 pub use partitions::{AbortedTransaction, Acks, Fetched, Partitions, Read};
 pub use process::{ClientTls, Config, Denials, Meters, Process, StartError};
 pub use queues::{
-    PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, ShareFetch, ShareReply,
-    ShareRequest,
+    PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, Receipts, Receive, Received,
+    ShareFetch, ShareReply, ShareRequest, partition_of,
 };
 pub use shards::Shards;
 pub use storage::Room;

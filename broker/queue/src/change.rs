@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use guichet_model::{Offset, TopicPartition};
 
-use crate::{Failure, Holes, KeyHash, Lane, Offsets};
+use crate::{DurableLock, Failure, Holes, KeyHash, Lane, Offsets};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Command {
@@ -78,6 +78,8 @@ pub enum Outcome {
     Aborted,
     /// Level 2. The offset ends a transaction, and has no job.
     Marker,
+    /// Level 2. Held under a receipt, and so still open.
+    Locked(DurableLock),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use guichet_model::{CowMap, Offset, TopicPartition};
 
+use crate::durable_locks::DurableLocks;
 use crate::open::{Open, Tries};
 use crate::ranges::{RangeMap, RangeSet};
 use crate::{Cause, Holes, Letter, Offsets, Outcome, Redriven, Settlement, Unreadable, width};
@@ -20,6 +21,7 @@ pub struct Ledger {
     /// Only redriven records are unsettled below this.
     pub(crate) start: Offset,
     pub(crate) open: Open,
+    pub(crate) durable_locks: DurableLocks,
     pub(crate) archiving: RangeMap<Failure>,
     /// Each is also in `open` or `archiving`.
     pub(crate) redriven: CowMap<Offset, Redriven>,
@@ -136,6 +138,11 @@ impl Ledger {
         self.archiving.iter()
     }
 
+    /// When the record first went out under a receipt, if that delivery has ended.
+    pub fn first_locked_ms(&self, offset: Offset) -> Option<i64> {
+        self.durable_locks.first_locked_ms(offset)
+    }
+
     pub fn is_archiving(&self, offset: Offset) -> bool {
         self.archiving.contains(offset)
     }
@@ -167,7 +174,18 @@ impl Ledger {
     }
 
     fn record(&mut self, offsets: Offsets, outcome: Outcome) {
+        match outcome {
+            Outcome::Locked(_) => {}
+            Outcome::Retry { .. } | Outcome::Unused { .. } => {
+                self.durable_locks.release(offsets.clone());
+            }
+            _ => self.durable_locks.forget(offsets.clone()),
+        }
         let total = match outcome {
+            Outcome::Locked(lock) => {
+                let held = &mut self.durable_locks.held;
+                return self.open.within(offsets).for_each(|(part, _)| held.insert(part, lock));
+            }
             Outcome::Retry { deliveries, due_ms, closes } => {
                 self.totals.retried += width(&offsets);
                 return self.open.insert(offsets, Tries { deliveries, due_ms, closes });

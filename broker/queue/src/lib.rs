@@ -16,6 +16,7 @@ mod acknowledgement;
 mod change;
 mod delay_queue;
 mod dispatcher;
+mod durable_locks;
 mod expiries;
 mod format;
 mod held;
@@ -45,9 +46,10 @@ pub use acknowledgement::{AcknowledgementBatch, Acknowledgements, Verdict};
 pub use change::{Cause, Change, Command, Letter, Outcome, Redriven, Settlement, Unreadable};
 pub use dispatcher::{
     Acknowledged, Acquired, Batch, Delivery, Dispatcher, Exception, FetchLimits, HoldUp, LogView,
-    Lookup, MAX_KEYS_AHEAD, QueueSnapshot, STEPS_PER_CALL, SkippedSlice, State, StateCounts,
-    Survey, SurveyedRecord,
+    Lookup, MAX_DURABLE_LOCK_MS, MAX_KEYS_AHEAD, QueueSnapshot, Receipt, ReceiptFault,
+    STEPS_PER_CALL, SkippedSlice, State, StateCounts, Survey, SurveyedRecord,
 };
+pub use durable_locks::DurableLock;
 pub use format::FormatError;
 pub use held::HeldRecords;
 pub use holes::Holes;
@@ -60,7 +62,7 @@ pub use marked::Marked;
 pub use offset_set::OffsetSet;
 pub use pace::Pace;
 pub use paged::{PAGE_BYTES, PageId, Paged, Paging};
-pub use policy::{Backoff, MAX_KEYS, MAX_RETRY_RANGES, Policy};
+pub use policy::{Backoff, MAX_KEYS, MAX_RETRY_RANGES, NO_DELIVERY_LIMIT, Policy};
 pub use ready::{MAX_TENANT_LANES, TenantCount};
 pub use sessions::{
     CLOSING_EPOCH, Closed, ConnectionId, Departure, FetchProgress, MAX_SESSION_PARTITIONS,

@@ -15,7 +15,8 @@ pub struct Holder {
 
 #[derive(Clone, Debug)]
 pub struct Lock {
-    pub holder: Holder,
+    /// `None` for a durable lock, which is held by whoever has the receipt.
+    pub holder: Option<Holder>,
     /// This one included.
     pub deliveries: u16,
     pub closes: u8,
@@ -30,11 +31,17 @@ pub struct Locks {
     /// The deadline and end of each entry of `by_end`.
     deadlines: BTreeSet<(u64, Offset)>,
     records: u64,
+    durable_records: u64,
 }
 
 impl Locks {
     pub fn record_count(&self) -> u64 {
         self.records
+    }
+
+    /// The records whose locks end with this leader.
+    pub fn transient_count(&self) -> u64 {
+        self.records - self.durable_records
     }
 
     pub fn within(&self, bounds: Offsets) -> impl Iterator<Item = (Offsets, &Lock)> {
@@ -49,7 +56,9 @@ impl Locks {
         is_wanted: impl Fn(&Holder) -> bool,
         bounds: Offsets,
     ) -> impl Iterator<Item = Offsets> {
-        self.within(bounds).filter(move |(_, lock)| is_wanted(&lock.holder)).map(|(part, _)| part)
+        self.within(bounds)
+            .filter(move |(_, lock)| lock.holder.as_ref().is_some_and(&is_wanted))
+            .map(|(part, _)| part)
     }
 
     /// The lock that ends first, and when.
@@ -66,6 +75,7 @@ impl Locks {
     pub fn insert(&mut self, offsets: Offsets, lock: Lock) {
         if !offsets.is_empty() {
             self.records += width(&offsets);
+            self.durable_records += if lock.holder.is_none() { width(&offsets) } else { 0 };
             self.deadlines.insert((lock.deadline_ms, offsets.end));
             self.by_end.insert(offsets.end, (offsets.start, lock));
         }
@@ -81,6 +91,7 @@ impl Locks {
         let (_, lock) = self.by_end.remove(&end)?;
         self.deadlines.remove(&(lock.deadline_ms, end));
         self.records -= width(&(start..end));
+        self.durable_records -= if lock.holder.is_none() { width(&(start..end)) } else { 0 };
         self.insert(start..part.start, lock.clone());
         self.insert(part.end..end, lock.clone());
         Some((part, lock))

@@ -4,6 +4,8 @@ use guichet_model::{FeatureLevel, Offset};
 pub const MAX_RETRY_RANGES: usize = 2_000_000;
 /// So does each key, on the leader.
 pub const MAX_KEYS: usize = 2_000_000;
+/// Counts of deliveries stop here.
+pub const NO_DELIVERY_LIMIT: u16 = u16::MAX;
 
 /// A group's settings, as far as they steer one partition. The default is Kafka's.
 ///
@@ -12,6 +14,8 @@ pub const MAX_KEYS: usize = 2_000_000;
 pub struct Policy {
     pub lock_ms: u64,
     pub delivery_limit: u16,
+    /// Records that have failed often go out with fewer others.
+    pub isolates: bool,
     /// How often a record may be left unacknowledged by a clean close, without that being a try.
     pub free_closes: u8,
     /// Counts the records that workers hold, however far apart they lie.
@@ -36,6 +40,7 @@ impl Default for Policy {
         Self {
             lock_ms: 30_000,
             delivery_limit: 5,
+            isolates: true,
             free_closes: 0,
             max_in_flight: 2_000,
             renewable: true,
@@ -67,7 +72,9 @@ impl Policy {
     /// fewer others, and alone on its last try. Up to a limit of 10 the thresholds are Kafka's.
     pub(crate) fn isolation(&self, deliveries: u16) -> Isolation {
         let suspect_from = self.delivery_limit.div_ceil(2).clamp(2, 5);
-        if self.delivery_limit > 2 && deliveries >= self.delivery_limit - 1 {
+        if !self.isolates {
+            Isolation::None
+        } else if self.delivery_limit > 2 && deliveries >= self.delivery_limit - 1 {
             Isolation::Alone
         } else if deliveries >= suspect_from {
             Isolation::Suspects { halvings: u32::from(deliveries - suspect_from) + 1 }

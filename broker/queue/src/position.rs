@@ -93,6 +93,7 @@ impl Ledger {
     fn restart_at(&mut self, epoch: u64, start: Offset) {
         self.totals.skipped += self.open_below(start);
         self.open = Open::default();
+        self.durable_locks.forget(EVERYTHING);
         self.renew_from(start);
         self.forget_redriven(EVERYTHING);
         self.start = self.archiving.first_from(self.start).unwrap_or(start);
@@ -101,6 +102,7 @@ impl Ledger {
 
     fn renew_from(&mut self, start: Offset) {
         self.open.insert(start..Offset::MAX, Tries::default());
+        self.durable_locks.forget(start..Offset::MAX);
         self.archiving.remove(start..Offset::MAX);
         self.abandoned.remove(start..Offset::MAX);
     }

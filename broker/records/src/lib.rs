@@ -11,6 +11,7 @@ mod header;
 mod marker;
 mod opened;
 mod part;
+mod partitioner;
 mod record;
 mod turn;
 mod validate;
@@ -22,6 +23,7 @@ pub use compression::{Compression, MAX_DECOMPRESSED_BYTES, MAX_STORED_BYTES};
 pub use dedup::{DEDUP_ID_HEADER, DedupId, DedupIds, MAX_DEDUP_ID_BYTES};
 pub use header::{HEADER_BYTES, Header, NO_TIMESTAMP, place, stamp_log_append_time};
 pub use opened::{Opened, RecordIndex};
+pub use partitioner::partition_for_key;
 pub use record::{Headers, Record, RecordHeader, Records};
 pub use validate::{OWN_HEADER_PREFIX, Rules, Validated, culprits, validate, validate_if_cheap};
 

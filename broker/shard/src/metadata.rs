@@ -124,6 +124,7 @@ fn gained_topics(then: &Group, now: &Group) -> Option<Vec<TopicId>> {
     let is_only_gain = now.tracked.len() > then.tracked.len()
         && now.settings == then.settings
         && now.has_declared_defaults() == then.has_declared_defaults()
+        && now.sqs.is_some() == then.sqs.is_some()
         && then.tracked.iter().all(|(topic, tracking)| now.tracked.get(topic) == Some(tracking));
     let gained = now.tracked.keys().filter(|topic| !then.tracked.contains_key(topic));
     is_only_gain.then(|| gained.copied().collect())

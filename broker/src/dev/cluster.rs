@@ -35,11 +35,12 @@ pub struct LocalCluster {
 }
 
 impl LocalCluster {
-    /// Starts `count` brokers, or as many as `home` had, or one.
+    /// Starts `count` brokers, or as many as `home` had, or one. The first gets `http`.
     pub async fn start(
         home: Home,
         count: Option<u16>,
         first_port: u16,
+        mut http: Option<TcpListener>,
         shards: ShardArgs,
     ) -> anyhow::Result<Self> {
         let known_ports = home.peer_ports()?;
@@ -77,7 +78,12 @@ impl LocalCluster {
                 supported_level: FeatureLevel::LATEST,
                 shards: shards.count(),
             };
-            Running::start(config, listeners, vec![Listener::plaintext(kafka)])
+            let http = http.take().map(|socket| guichet_sqs::Listener {
+                socket,
+                tls: None,
+                requires_login: false,
+            });
+            Running::start(config, listeners, vec![Listener::plaintext(kafka)], http)
         });
         let brokers = try_join_all(starts).await?.into_iter().map(Some).collect();
         let peer_addresses = peer_addresses.iter().map(ToString::to_string).collect();
@@ -162,7 +168,7 @@ impl LocalCluster {
     }
 }
 
-fn bind(port: u16) -> std::io::Result<TcpListener> {
+pub fn bind(port: u16) -> std::io::Result<TcpListener> {
     listen((Ipv4Addr::LOCALHOST, port).into())
 }
 

@@ -4,6 +4,7 @@ mod cluster;
 mod endpoint;
 mod home;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -18,6 +19,7 @@ pub use endpoint::Endpoint;
 pub use home::Home;
 
 pub const DEFAULT_PORT: u16 = 9092;
+const DEFAULT_HTTP_PORT: u16 = 9095;
 const MAX_BROKERS: u16 = 32;
 
 #[derive(clap::Args)]
@@ -31,6 +33,9 @@ pub struct Args {
     /// The Kafka port of the first broker, or 0 for any. The others take free ports
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
+    /// The port of the SQS API, or 0 for any [default: 9095, or any if that is busy]
+    #[arg(long, value_name = "PORT")]
+    http_port: Option<u16>,
     /// Keep the data here, and resume from it [default: a temporary directory, removed at the end]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -52,23 +57,35 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => Home::temporary()?,
     };
 
-    let cluster = LocalCluster::start(home, brokers, args.port, args.shards).await?;
+    let http = match args.http_port {
+        Some(port) => cluster::bind(port).with_context(|| {
+            format!("cannot listen on port {port}; choose another with --http-port")
+        })?,
+        None => cluster::bind(DEFAULT_HTTP_PORT).or_else(|_| cluster::bind(0))?,
+    };
+    let http_address = http.local_addr()?;
+    let cluster = LocalCluster::start(home, brokers, args.port, Some(http), args.shards).await?;
     let outcome = tokio::select! {
         () = signals.next() => Ok(()),
-        failed = serve(&cluster, &manifests) => failed,
+        failed = serve(&cluster, &manifests, http_address) => failed,
     };
     cluster.stop().await;
     outcome
 }
 
 /// Returns only with an error.
-async fn serve(cluster: &LocalCluster, manifests: &Manifests) -> anyhow::Result<()> {
+async fn serve(
+    cluster: &LocalCluster,
+    manifests: &Manifests,
+    http: SocketAddr,
+) -> anyhow::Result<()> {
     cluster.declare(manifests).await?;
     let address = cluster.kafka_addresses()[0];
     let _file = cluster.endpoint().publish(address.port()).inspect_err(|error| {
         tracing::warn!("other commands will not find this cluster by themselves: {error:#}");
     });
-    say(format_args!("ready: {address}"))?;
+    // In one write, as a script may close the pipe after the first line.
+    say(format_args!("ready: {address}\nhttp: http://{http}"))?;
     std::future::pending().await
 }
 

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStringExt;
 use anyhow::{Context, ensure};
 use guichet_admin::AdminClient;
 use guichet_admin::proto::{DescribeRequest, NewProducerRequest, PartitionName, SendRequest};
-use guichet_client::partition_for_key;
 use guichet_model::FeatureLevel;
+use guichet_records::partition_for_key;
 use guichet_records::{BatchBuilder, NewRecord, Producer, RecordHeader};
 use serde_json::json;
 

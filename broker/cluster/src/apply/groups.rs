@@ -18,7 +18,7 @@ impl Metadata {
             let tenant = self.check_reach(ownership.owner.as_ref(), &group.id)?;
             group.tenant_prefixes = tenant.map(|it| it.prefixes.clone()).unwrap_or_default();
             ownership.check(group.owner.as_ref(), &format!("group {}", group.id))?;
-            group.owner = ownership.owner;
+            (group.owner, group.sqs) = (ownership.owner, None);
             group.declared_topics = change.declared_topics.into_iter().collect();
             group.subscribed_topics.retain(|name| !group.declared_topics.contains(name));
         }
@@ -108,7 +108,7 @@ impl Metadata {
         }
     }
 
-    fn track_declared(&self, group: &mut Group, unix_ms: i64) {
+    pub(super) fn track_declared(&self, group: &mut Group, unix_ms: i64) {
         for topic in group.declared_topics.iter().filter_map(|name| self.topic(name)) {
             let tracking = self.tracking(group, topic, unix_ms);
             group.tracked.entry(topic.id).or_insert(tracking);
@@ -129,17 +129,17 @@ impl Metadata {
         }
     }
 
-    fn note_untracking(&mut self, group: &str) {
+    pub(super) fn note_untracking(&mut self, group: &str) {
         if self.level() >= FeatureLevel::V2 {
             self.untrackings.note(group, self.index);
         }
     }
 
-    fn resolve_settings(&self, group: &mut Group) {
+    pub(super) fn resolve_settings(&self, group: &mut Group) {
         group.settings = self.settings.for_group(group.role(), &group.overrides);
     }
 
-    fn group_or_new(&self, id: &str) -> Result<Group, Refusal> {
+    pub(super) fn group_or_new(&self, id: &str) -> Result<Group, Refusal> {
         if let Some(group) = self.group(id) {
             return Ok(Group::clone(group));
         }
@@ -148,6 +148,7 @@ impl Metadata {
         Ok(Group {
             id: id.into(),
             owner: None,
+            sqs: None,
             was_declared: false,
             lost_with_topics: 0,
             declared_topics: BTreeSet::new(),
@@ -159,7 +160,7 @@ impl Metadata {
         })
     }
 
-    fn store_group(&mut self, mut group: Group) {
+    pub(super) fn store_group(&mut self, mut group: Group) {
         let is_tracked =
             |name: &String| self.topic(name).is_some_and(|it| group.tracked.contains_key(&it.id));
         group.subscribed_topics.retain(is_tracked);

@@ -5,6 +5,7 @@ mod dead_letters;
 mod groups;
 mod level;
 mod moves;
+mod queues;
 mod tenants;
 mod topics;
 mod users;
@@ -40,6 +41,10 @@ impl Metadata {
             Kind::DeclareUser(declaration) => self.declare_user(declaration)?,
             Kind::ReleaseUser(release) => self.release_user(&release),
             Kind::DeclareTenants(declaration) => self.declare_tenants(declaration),
+            Kind::PutQueue(put) => self.put_queue(put)?,
+            Kind::DropQueue(drop) => self.drop_queue(drop)?,
+            Kind::OfferReceiptKey(key) => _ = self.receipt_key.get_or_insert(Arc::new(key)),
+            Kind::PutMoveTask(task) => Arc::make_mut(&mut self.move_tasks).put(task)?,
             Kind::Place(place) => self.place(&place.moves)?,
             Kind::MoveFinished(finished) => self.finish_move(finished),
             Kind::ReplaceReplica(lost) => self.replace_replica(lost),

@@ -8,7 +8,8 @@ use crate::{Metadata, User, stored};
 
 impl Metadata {
     pub(super) fn declare_user(&mut self, declaration: stored::DeclareUser) -> Result<(), Refusal> {
-        let stored::DeclareUser { name, ownership, credentials, rights, quota } = declaration;
+        let stored::DeclareUser { name, ownership, credentials, rights, quota, sqs_secret } =
+            declaration;
         let ownership = ownership.unwrap_or_default();
         match self.users.get(name.as_str()) {
             Some(user) => ownership.check(Some(&user.owner), &format!("user {name}"))?,
@@ -21,6 +22,7 @@ impl Metadata {
             declared_rights: rights.unwrap_or_default().into(),
             quota: quota.unwrap_or_default(),
             generation: self.index,
+            sqs_secret,
             ..User::default()
         };
         let user = user.confined(&self.tenants);

@@ -6,7 +6,7 @@ use super::names::check_length;
 use super::{Ownership, check_group_id, check_topic_name};
 use crate::limits::MAX_NAMES_PER_USER;
 use crate::stored::{self, command::Kind};
-use crate::{Command, Credential, Metadata, OffsetsTopic, Rights, UserQuota};
+use crate::{Command, Credential, Metadata, OffsetsTopic, Rights, SqsSecret, UserQuota};
 
 /// All that a `BrokerUser` says.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,8 @@ pub struct UserDeclaration {
     pub credentials: BTreeMap<String, Credential>,
     pub rights: Rights,
     pub quota: UserQuota,
+    /// Left out below feature level 2, which has no SQS.
+    pub sqs_secret: Option<SqsSecret>,
 }
 
 impl Metadata {
@@ -23,7 +25,9 @@ impl Metadata {
         &self,
         declaration: UserDeclaration,
     ) -> Result<Option<Command>, Refusal> {
-        let UserDeclaration { name, ownership, credentials, rights, quota } = declaration;
+        let UserDeclaration { name, ownership, credentials, rights, quota, sqs_secret } =
+            declaration;
+        let sqs_secret = sqs_secret.filter(|_| self.check_sqs_level().is_ok());
         check_length(ErrorCode::InvalidRequest, "a user's name", &name)?;
         if name.contains(|c: char| c == '/' || c.is_control()) {
             return Err(invalid("a user's name cannot have a slash or control characters".into()));
@@ -41,10 +45,17 @@ impl Metadata {
                 && user.credentials == credentials
                 && user.declared_rights == rights
                 && user.quota == quota
+                && user.sqs_secret == sqs_secret
         });
         let (rights, quota) = (Some(rights.into()), quota.if_any());
-        let declaration =
-            stored::DeclareUser { name, ownership: Some(ownership), credentials, rights, quota };
+        let declaration = stored::DeclareUser {
+            name,
+            ownership: Some(ownership),
+            credentials,
+            rights,
+            quota,
+            sqs_secret,
+        };
         Ok((!unchanged).then_some(Command(Kind::DeclareUser(declaration))))
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use guichet_model::{CowMap, ErrorCode, Refusal, TopicId};
 
 use super::Owner;
+use crate::SqsQueue;
 use crate::settings::{GroupSettings, Overrides, Role, StartFrom};
 
 /// What the metadata knows of a group. Members and offsets are the coordinator's business.
@@ -12,6 +13,8 @@ pub struct Group {
     pub id: Arc<str>,
     /// The `ShareGroup` that declares it.
     pub owner: Option<Owner>,
+    /// SQS's CreateQueue made it, and no `ShareGroup` has declared it since.
+    pub sqs: Option<Arc<SqsQueue>>,
     /// Its `ShareGroup` was deleted with `Retain`.
     pub was_declared: bool,
     /// The records that it had not settled, or had lost, in topics that have been deleted.
@@ -57,7 +60,7 @@ pub enum Backfill {
 impl Group {
     /// Whether it has Guichet's safe defaults rather than Kafka's.
     pub fn has_declared_defaults(&self) -> bool {
-        self.owner.is_some() || self.was_declared
+        self.owner.is_some() || self.was_declared || self.sqs.is_some()
     }
 
     pub(crate) fn role(&self) -> Role<'_> {
@@ -66,11 +69,18 @@ impl Group {
 
     /// Settings alone do not say what kind of group this is.
     pub fn is_share_group(&self) -> bool {
-        self.owner.is_some() || !self.tracked.is_empty() || self.lost_with_topics > 0
+        self.owner.is_some()
+            || self.sqs.is_some()
+            || !self.tracked.is_empty()
+            || self.lost_with_topics > 0
     }
 
     /// Whether a tracked topic counts towards its backlog, and may have its retention held back.
     pub fn answers_for(&self, topic_name: &str) -> bool {
+        // Its maker may be able to read topics of others, which must not grow without end.
+        if self.sqs.is_some() {
+            return self.declared_topics.contains(topic_name);
+        }
         self.owner.is_none()
             || self.declared_topics.contains(topic_name)
             || self.subscribed_topics.contains(topic_name)
@@ -86,8 +96,12 @@ impl Group {
     /// The refusal for dropping its record of what is settled in a topic that it declares, or in
     /// any. It would start over at once, and so repeat or skip all its work.
     pub(crate) fn check_undeclared(&self, topic: Option<&str>) -> Result<(), Refusal> {
-        let declares = |_: &&Owner| topic.is_none_or(|name| self.declared_topics.contains(name));
-        let Some(owner) = self.owner.as_ref().filter(declares) else { return Ok(()) };
+        let declares = topic.is_none_or(|name| self.declared_topics.contains(name));
+        if declares && self.sqs.is_some() {
+            let cause = format!("group {} is an SQS queue: use DeleteQueue or PurgeQueue", self.id);
+            return Err(ErrorCode::PolicyViolation.because(cause));
+        }
+        let Some(owner) = self.owner.as_ref().filter(|_| declares) else { return Ok(()) };
         let (id, owner) = (&self.id, &owner.name);
         Err(ErrorCode::PolicyViolation.because(format!(
             "group {id} is declared by {owner}: delete that ShareGroup resource or, without the operator, first run `guichet undeclare group {id}`"

@@ -3,6 +3,7 @@
 mod broker;
 mod delta;
 mod group;
+mod move_tasks;
 mod offsets_topic;
 mod placement;
 mod tenant;
@@ -20,6 +21,7 @@ pub use broker::{Address, Broker, BrokerSpec};
 pub use delta::Delta;
 pub(crate) use group::Groups;
 pub use group::{Backfill, Group, Tracking};
+pub use move_tasks::MoveTasks;
 pub use offsets_topic::OffsetsTopic;
 pub use placement::Placement;
 pub use tenant::{Tenant, Tenants};
@@ -29,6 +31,7 @@ pub(crate) use untrackings::Untrackings;
 pub use user::{Rights, User, Users};
 
 use crate::settings::{BrokerSettings, ClusterSettings, GroupSettings, Overrides};
+use crate::stored::ReceiptKey;
 
 /// The voters of the metadata and of each coordinator, and the default for a topic, in a cluster
 /// that has as many brokers.
@@ -47,6 +50,8 @@ pub struct Metadata {
     pub(crate) groups: Groups,
     pub(crate) users: Arc<Users>,
     pub(crate) tenants: Arc<Tenants>,
+    pub(crate) receipt_key: Option<Arc<ReceiptKey>>,
+    pub(crate) move_tasks: Arc<MoveTasks>,
     pub(crate) next_log: u64,
     /// Kept from level 2.
     pub(crate) untrackings: Untrackings,
@@ -193,6 +198,21 @@ impl Metadata {
     /// The same allocation for as long as no user changes.
     pub fn users(&self) -> &Arc<Users> {
         &self.users
+    }
+
+    /// Absent until the first SQS receive.
+    pub fn receipt_key(&self) -> Option<&ReceiptKey> {
+        self.receipt_key.as_deref()
+    }
+
+    pub fn move_tasks(&self) -> &MoveTasks {
+        &self.move_tasks
+    }
+
+    /// The topics whose records are a share group's jobs.
+    pub fn queue_topics<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Arc<Topic>> {
+        let tracked = group.tracked.keys().filter_map(|&id| self.topic_by_id(id));
+        tracked.filter(|topic| group.answers_for(&topic.name))
     }
 
     /// The same allocation for as long as no tenant changes.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use guichet_model::CowMap;
 
 use super::{OffsetsTopic, Owner, Tenants};
-use crate::stored::{Credential, UserQuota};
+use crate::stored::{Credential, SqsSecret, UserQuota};
 
 pub type Users = CowMap<Arc<str>, Arc<User>>;
 
@@ -24,6 +24,8 @@ pub struct User {
     /// False while its tenant is not among the cluster's. It then has no rights, and cannot log in.
     pub is_admitted: bool,
     pub quota: UserQuota,
+    /// Its access key id is its name.
+    pub sqs_secret: Option<SqsSecret>,
     /// The index of the command that last changed it.
     pub generation: u64,
 }

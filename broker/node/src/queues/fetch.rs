@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use guichet_model::{LogId, Refusal, TopicPartition};
-use guichet_queue::Worker;
+use guichet_queue::{Holder, Worker};
 use guichet_replication::Moment;
 use guichet_shard::fetches::{Candidate, Fetch, Fetches, Outcome, Place, Scan, Wait, Wake};
 use guichet_shard::not_leader;
@@ -31,11 +31,24 @@ const SCAN_AGAIN: Duration = Duration::from_millis(100);
 const FIRST_CANDIDATES: usize = 4;
 const MAX_CANDIDATES: usize = 64;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// For a member of the group.
+    Deliver,
+    /// For a worker that gets receipts.
+    LockDurably,
+    /// Takes nothing, and ends once it could.
+    Watch,
+}
+
 /// Dropping it frees the records that it has not put in a reply, with no try counted.
 pub(super) struct RunningFetch<'a> {
     queues: &'a Queues,
     fetch: Fetch,
     wants: Wants,
+    purpose: Purpose,
+    /// What a watch has found.
+    seen: u64,
     arrived: Moment,
     grants: Vec<Grant>,
     /// For the grants, if the group has a limit.
@@ -78,6 +91,7 @@ impl<'a> RunningFetch<'a> {
         worker: &Worker,
         next_epoch: i32,
         wants: Wants,
+        purpose: Purpose,
         arrived: Moment,
     ) -> Option<Self> {
         let fetch =
@@ -87,6 +101,8 @@ impl<'a> RunningFetch<'a> {
             queues,
             fetch,
             wants,
+            purpose,
+            seen: 0,
             arrived,
             grants,
             permit: None,
@@ -106,7 +122,7 @@ impl<'a> RunningFetch<'a> {
         let mut is_last_scan = false;
         loop {
             self.scan().await;
-            if is_last_scan || !self.grants.is_empty() {
+            if is_last_scan || !self.grants.is_empty() || self.seen > 0 {
                 break;
             }
             let deadline = began
@@ -143,7 +159,10 @@ impl<'a> RunningFetch<'a> {
     pub async fn deliver(&mut self, replies: &mut BTreeMap<TopicPartition, PartitionReply>) {
         let mut confirmed = Vec::new();
         for grant in &mut self.grants {
-            confirmed.push((&mut grant.confirmed).await.is_ok());
+            confirmed.push(match &mut grant.confirmed {
+                Some(confirmed) => confirmed.await.is_ok(),
+                None => false,
+            });
         }
         let sent = self.grants.iter().zip(&confirmed).filter(|(_, confirmed)| **confirmed);
         let records = sent.map(|(grant, _)| grant.delivery.records).sum();
@@ -163,6 +182,24 @@ impl<'a> RunningFetch<'a> {
         }
     }
 
+    /// A session that lasts for one fetch has no memory of whose turn it is.
+    pub fn start_at(&mut self, partition: TopicPartition) {
+        self.fetch.woken_for = Some(partition);
+    }
+
+    pub fn seen(&self) -> u64 {
+        self.seen
+    }
+
+    /// Leaves it to the caller to send the records or to free them.
+    pub fn take_grants(&mut self) -> (Holder, Vec<Grant>) {
+        let records = self.grants.iter().map(|grant| grant.delivery.records).sum();
+        if self.permit.take().is_some_and(|permit| !permit.spend(records)) {
+            self.give_back();
+        }
+        (self.fetch.holder(), std::mem::take(&mut self.grants))
+    }
+
     async fn scan(&mut self) {
         self.loading.clear();
         self.cut_short_at = None;
@@ -178,6 +215,11 @@ impl<'a> RunningFetch<'a> {
         });
         self.refusals = unchecked.map_or_else(Vec::new, |partitions| self.check_led(&partitions));
         if self.wants.min_bytes > 1 && !self.has_min_bytes(cursor.clone()).await {
+            return;
+        }
+        if self.purpose == Purpose::Watch {
+            let permitted = permit.as_ref().map_or(u64::MAX, FetchPermit::records);
+            self.seen = self.count_deliverable(cursor).await.min(permitted);
             return;
         }
         let (mut records, mut bytes) = (0, 0);
@@ -203,6 +245,7 @@ impl<'a> RunningFetch<'a> {
                 is_contended,
                 ready_partitions,
                 permitted: permit.as_ref().map(FetchPermit::records),
+                is_durable: self.purpose == Purpose::LockDurably,
             };
             let (id, holder) = (self.queue_id(log), self.fetch.holder());
             match self
@@ -229,6 +272,18 @@ impl<'a> RunningFetch<'a> {
             }
         }
         self.permit = permit.and_then(FetchPermit::filled);
+    }
+
+    /// Counts no further than it wants.
+    async fn count_deliverable(&mut self, mut cursor: Cursor) -> u64 {
+        let mut records = 0;
+        while records < self.wants.max_records
+            && let Some(Candidate { log, .. }) = self.next_candidate(&mut cursor).await
+        {
+            let (id, shard) = (self.queue_id(log), self.queues.shards.partition(log));
+            records += shard.with(|it, now| it.queues().deliverable_now(&id, now));
+        }
+        records
     }
 
     async fn has_min_bytes(&mut self, mut cursor: Cursor) -> bool {

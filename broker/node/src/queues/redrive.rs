@@ -124,7 +124,7 @@ impl Step {
             may_stop_short = reads_log_of;
             match letter {
                 None => step.foreign += 1,
-                Some(DeadLetter { origin, offset, redrives, original }) => {
+                Some(DeadLetter { origin, offset, redrives, original, .. }) => {
                     if let Some(origin) = still_read(metadata, &origin) {
                         without_copy += usize::from(original.is_none());
                         let batch = original.map(|it| alone(offset, it, from, metadata.level()));

@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::Queues;
-use super::fetch::RunningFetch;
+use super::fetch::{Purpose, RunningFetch};
 
 /// A ShareFetch or a ShareAcknowledge.
 #[derive(Debug)]
@@ -113,7 +113,7 @@ pub(super) async fn share(queues: &Queues, request: ShareRequest) -> Result<Shar
     if fetch.wants.max_records > 0
         && fetch.wants.max_bytes > 0
         && let Some(mut running) =
-            RunningFetch::begin(queues, worker, next_epoch, fetch.wants, arrived)
+            RunningFetch::begin(queues, worker, next_epoch, fetch.wants, Purpose::Deliver, arrived)
     {
         running.gather(began, fetch.max_wait.min(longest_wait)).await;
         // The setting may have changed, or only become known here, while the fetch waited.

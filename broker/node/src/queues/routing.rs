@@ -178,7 +178,7 @@ pub(super) fn log_of(queues: &Queues, partition: TopicPartition) -> Result<LogId
 }
 
 /// A broken connection shows as any of these.
-fn is_passing(status: &Status) -> bool {
+pub(super) fn is_passing(status: &Status) -> bool {
     matches!(status.code(), Code::Unavailable | Code::Unknown | Code::Cancelled | Code::Internal)
 }
 
@@ -220,7 +220,7 @@ pub(super) fn partition_by_name(
     named_partition(metadata, &name.topic, name.partition)
 }
 
-pub(crate) fn partition_of(sent: Option<&SharePartition>) -> Result<TopicPartition, Status> {
+pub fn partition_of(sent: Option<&SharePartition>) -> Result<TopicPartition, Status> {
     let read = |sent: &SharePartition| {
         let topic = TopicId(Uuid::from_slice(&sent.topic_id).ok()?);
         Some(TopicPartition { topic, partition: sent.partition })

@@ -93,7 +93,7 @@ impl Dispatcher {
         let unix_ms = |uptime_ms: u64| now.unix_ms + (uptime_ms as i64 - now.uptime_ms as i64);
         for (offsets, lock) in self.locks.within(bounds.clone()).take(limit) {
             let (since_ms, until_ms) = (unix_ms(lock.since_ms), unix_ms(lock.deadline_ms));
-            let holder = lock.holder.member.clone();
+            let holder = lock.holder.as_ref().map_or_else(|| "sqs".into(), |it| it.member.clone());
             note(offsets, State::Acquired { holder, since_ms, until_ms }, lock.deliveries);
         }
         for (offsets, failure) in ledger.archiving.within(bounds.clone()).take(limit) {

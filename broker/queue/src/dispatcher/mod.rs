@@ -7,6 +7,7 @@ mod delivery;
 mod expire;
 mod inspect;
 mod paging;
+mod receipts;
 mod schedule;
 mod settle;
 mod snapshot;
@@ -20,6 +21,7 @@ pub use self::admit::{MAX_KEYS_AHEAD, Survey, SurveyedRecord};
 use self::decisions::Decisions;
 pub use self::delivery::{Acquired, Batch, Delivery};
 pub use self::inspect::{Exception, HoldUp, State};
+pub use self::receipts::{MAX_DURABLE_LOCK_MS, Receipt, ReceiptFault};
 pub use self::settle::{Acknowledged, SkippedSlice};
 pub use self::snapshot::{QueueSnapshot, StateCounts};
 use crate::delay_queue::DelayQueue;
@@ -129,6 +131,7 @@ impl Dispatcher {
             unreadable: Unreadable { count: 0, end: ledger.unreadable_end },
             garbage: None,
         };
+        dispatcher.restore_durable_locks(ledger, now);
         dispatcher.admit_anew(ledger, KeptTurns::None, now);
         Self { garbage: None, ..dispatcher }
     }
@@ -184,7 +187,12 @@ impl Dispatcher {
 
     /// Whether leadership could move now without any work being done twice.
     pub fn is_idle(&self) -> bool {
-        self.locks.record_count() == 0 && self.committing.is_empty()
+        self.locks.transient_count() == 0 && self.committing.is_empty()
+    }
+
+    /// Whether records in the log could go out in a moment, once they have been looked at.
+    pub fn is_admitting(&self, ledger: &Ledger, log: LogView) -> bool {
+        self.catch_up.is_some() || self.wanted_survey(ledger, log).is_some()
     }
 
     /// How many records workers hold.
@@ -239,6 +247,9 @@ impl Dispatcher {
     }
 
     fn follow(&mut self, ledger: &Ledger, Settlement { offsets, outcome }: &Settlement, now: Now) {
+        if let Outcome::Locked(_) = outcome {
+            return;
+        }
         self.committing.remove(offsets.clone());
         if let Outcome::Retry { .. } | Outcome::Unused { .. } = outcome {
             return self.put_back(ledger, offsets.clone(), now);

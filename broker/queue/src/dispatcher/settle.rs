@@ -6,7 +6,8 @@ use super::{Dispatcher, STEPS_PER_CALL, open_in_log};
 use crate::locks::Lock;
 use crate::ranges::RangeSet;
 use crate::{
-    Acknowledgements, Cause, Departure, Failure, Ledger, Offsets, Outcome, Verdict, width,
+    Acknowledgements, Cause, Departure, Failure, Ledger, NO_DELIVERY_LIMIT, Offsets, Outcome,
+    Verdict, width,
 };
 
 /// The work that a worker has finished. Renewals are no part of it.
@@ -194,14 +195,17 @@ impl Dispatcher {
         self.decide(part, outcome);
     }
 
-    fn released(&self, first: Offset, lock: &Lock, now: Now) -> Outcome {
+    pub(super) fn released(&self, first: Offset, lock: &Lock, now: Now) -> Outcome {
         let Lock { deliveries, closes, .. } = *lock;
-        if deliveries >= self.policy.delivery_limit {
+        let limit = self.policy.delivery_limit;
+        if deliveries >= limit && limit != NO_DELIVERY_LIMIT {
             return self.given_up(deliveries, Cause::Exhausted);
         }
         // No time at all, rather than now: the next leader's clock may be behind.
         let due_ms = match self.policy.backoff.delay_ms(deliveries, first) {
             0 => 0,
+            // The worker has chosen the delay itself, as the time of its lock.
+            _ if lock.holder.is_none() => 0,
             delay_ms => now.plus_ms(delay_ms).unix_ms,
         };
         Outcome::Retry { deliveries, due_ms, closes }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use guichet_admin::proto;
-use guichet_cluster::{Credential, Metadata, Rights, User, UserDeclaration, UserQuota};
+use guichet_cluster::{Credential, Metadata, Rights, SqsSecret, User, UserDeclaration, UserQuota};
 use guichet_security::scram::{ITERATIONS, Mechanism};
 use tonic::Status;
 
@@ -12,6 +12,7 @@ use super::health::describe_owner;
 use super::service::ownership;
 
 const SALT_BYTES: RangeInclusive<usize> = 16..=128;
+const SQS_SECRET_BYTES: RangeInclusive<usize> = 16..=256;
 /// What Kafka allows.
 const ALLOWED_ITERATIONS: RangeInclusive<u32> = ITERATIONS..=16_384;
 
@@ -29,12 +30,19 @@ pub(super) fn declaration(request: proto::DeclareUserRequest) -> Result<UserDecl
     if request.credentials.is_empty() {
         return Err(Status::invalid_argument("a user needs a credential"));
     }
+    if request.sqs_secret.as_ref().is_some_and(|it| !SQS_SECRET_BYTES.contains(&it.len())) {
+        let (least, most) = SQS_SECRET_BYTES.into_inner();
+        return Err(Status::invalid_argument(format!(
+            "an SQS secret needs {least} to {most} characters"
+        )));
+    }
     let quota = request.quota.unwrap_or_default();
     Ok(UserDeclaration {
         name: request.name,
         ownership: ownership(request.owner, request.replaces_owner_uid),
         credentials: request.credentials.into_iter().map(credential).collect::<Result<_, _>>()?,
         rights,
+        sqs_secret: request.sqs_secret.map(|text| SqsSecret { text }),
         quota: UserQuota {
             produce_bytes_per_second: quota.produce_bytes_per_second,
             consume_bytes_per_second: quota.consume_bytes_per_second,

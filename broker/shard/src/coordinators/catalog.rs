@@ -47,7 +47,7 @@ impl Catalog for MetadataCatalog<'_> {
     }
 
     fn is_declared(&self, group_id: &str) -> bool {
-        self.0.group(group_id).is_some_and(|group| group.owner.is_some())
+        self.0.group(group_id).is_some_and(|group| group.owner.is_some() || group.sqs.is_some())
     }
 
     fn settings(&self, group_id: &str) -> Settings {

@@ -17,7 +17,7 @@ pub fn destination<'a>(
 ) -> Result<Destination<'a>, String> {
     let Some(name) = &group.settings.dead_letter_topic else { return Ok(Destination::Nowhere) };
     let declared = group.has_declared_defaults();
-    if leads_back(metadata, group, name) {
+    if leads_back(metadata, &group.id, name) {
         return Err(format!(
             "dead letters sent to {name} would come back to this group; choose another topic"
         ));
@@ -38,13 +38,13 @@ pub fn destination<'a>(
 }
 
 /// Whether the group reads the topic, or one that its letters could be dead-lettered on to.
-fn leads_back(metadata: &Metadata, group: &Group, first: &str) -> bool {
+pub fn leads_back(metadata: &Metadata, group: &str, first: &str) -> bool {
     let (mut seen, mut unvisited) = (BTreeSet::from([first]), vec![first]);
     while let Some(name) = unvisited.pop() {
         let readers =
             metadata.topic(name).into_iter().flat_map(|it| metadata.groups_tracking(it.id));
         for (reader, _) in readers {
-            if reader.id == group.id {
+            if *reader.id == *group {
                 return true;
             }
             let next = reader.settings.dead_letter_topic.as_deref();

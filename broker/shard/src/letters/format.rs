@@ -90,6 +90,7 @@ pub struct DeadLetter<'a> {
     pub origin: Origin,
     pub offset: Offset,
     pub redrives: u16,
+    pub deliveries: u16,
     /// The record as it was.
     pub original: Option<CopiedRecord<'a>>,
 }
@@ -112,9 +113,10 @@ pub fn read<'a>(letter: &Record<'a>) -> Option<DeadLetter<'a>> {
     };
     let offset = text(OFFSET)?.parse().ok().filter(|offset| (0..Offset::MAX).contains(offset))?;
     let redrives = text(REDRIVE_COUNT).and_then(|it| it.parse().ok()).unwrap_or(0);
+    let deliveries = text(DELIVERY_COUNT).and_then(|it| it.parse().ok()).unwrap_or(0);
     let original = (text(TIMESTAMP).and_then(|it| it.parse().ok()))
         .map(|timestamp| CopiedRecord { first_headers: own, ..of(letter, &[], timestamp) });
-    Some(DeadLetter { origin, offset, redrives, original })
+    Some(DeadLetter { origin, offset, redrives, deliveries, original })
 }
 
 #[cfg(test)]

@@ -5,4 +5,4 @@ mod destination;
 pub mod format;
 
 pub use batch::{BATCH_RECORDS, Failures, LEVEL_1_LETTER_BYTES, Letters};
-pub use destination::{Destination, destination};
+pub use destination::{Destination, destination, leads_back};

@@ -45,6 +45,8 @@ pub struct Demand {
     pub ready_partitions: usize,
     /// How many records its group's limits let it have, if it knows of any.
     pub permitted: Option<u64>,
+    /// Its worker has no session. Nothing is known of its pace, and the commit of its locks proves the leadership.
+    pub is_durable: bool,
 }
 
 pub enum Acquisition {
@@ -68,7 +70,7 @@ pub struct Grant {
     pub is_last: bool,
     /// A leader that was deposed, and does not know it yet, might hand out what its successor has
     /// had accepted. So records go out only once it is known to have led after the fetch arrived.
-    pub confirmed: oneshot::Receiver<()>,
+    pub confirmed: Option<oneshot::Receiver<()>>,
     /// For each batch of the delivery.
     record_index: Vec<Option<Arc<RecordIndex>>>,
 }
@@ -90,7 +92,7 @@ impl Queues<'_> {
         };
         let (partition, lock_ms) = (queue.partition, queue.dispatcher.policy().lock_ms);
         let mut most = if wants.exact { wants.max_records } else { u64::MAX };
-        if queue.paced {
+        if queue.paced && !demand.is_durable {
             most = most.min(demand.pace.allowance(lock_ms, queue.commit_ms));
         }
         most = most.min(queue.limit.most_records(demand));
@@ -100,14 +102,18 @@ impl Queues<'_> {
         }
         // The busy workers count too, as they will be back. So shares shrink towards the end of a
         // backlog, and all finish together.
-        let sharers = if queue.paced || demand.is_contended { demand.readers.max(1) } else { 1 };
+        let is_shared = (queue.paced || demand.is_contended) && !demand.is_durable;
+        let sharers = if is_shared { demand.readers.max(1) } else { 1 };
         let limits = FetchLimits {
             records: wants.max_records - records,
             most_records: queue.dispatcher.deliverable().div_ceil(sharers).min(most - records),
             bytes: wants.max_bytes.saturating_sub(bytes),
             first: records == 0,
             urgency: demand.urgency,
-            mixed_records: demand.pace.mixed_allowance(queue.commit_ms).saturating_sub(records),
+            mixed_records: match demand.is_durable {
+                true => wants.max_records - records,
+                false => demand.pace.mixed_allowance(queue.commit_ms).saturating_sub(records),
+            },
         };
         // Under key order a delivery has a few records each of many batches.
         let is_ordered = queue.dispatcher.policy().key_order;
@@ -143,7 +149,8 @@ impl Queues<'_> {
             || bytes + delivery.bytes >= wants.max_bytes;
         self.cache.note_used(id.log);
         self.decompress_if_wasteful(id.log, &delivery);
-        let confirmed = self.logs.when_confirmed_since(id.log, demand.arrived);
+        let confirmed =
+            (!demand.is_durable).then(|| self.logs.when_confirmed_since(id.log, demand.arrived));
         Acquisition::Granted(Grant {
             partition,
             log: id.log,

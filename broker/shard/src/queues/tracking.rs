@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use guichet_cluster::settings::{IsolationLevel, Ordering, StartFrom, UndeclaredGroups};
 use guichet_cluster::{Backfill, Group, Metadata, Tracking};
 use guichet_model::{FeatureLevel, LogId, Now, Refusal};
-use guichet_queue::{Backoff, Change, Command, Dispatcher, Ledger, Policy};
+use guichet_queue::{Backoff, Change, Command, Dispatcher, Ledger, NO_DELIVERY_LIMIT, Policy};
 
 use super::table::set_membership;
 use super::{Queue, QueueId, Queues};
@@ -152,7 +152,11 @@ fn policy(metadata: &Metadata, group: &Group) -> Policy {
     let spares_closes = group.has_declared_defaults() && metadata.level() >= FeatureLevel::V2;
     Policy {
         lock_ms: settings.lock_duration_ms,
-        delivery_limit: settings.delivery_limit,
+        delivery_limit: match settings.dead_letter_topic {
+            None if group.sqs.is_some() => NO_DELIVERY_LIMIT,
+            _ => settings.delivery_limit,
+        },
+        isolates: group.sqs.is_none(),
         free_closes: if spares_closes { FREE_CLOSES } else { 0 },
         max_in_flight: settings.max_in_flight as u64,
         renewable: settings.renew_enabled,

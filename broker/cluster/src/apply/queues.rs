@@ -1,0 +1,51 @@
+//! The queues that SQS clients make: a share group and its topic, in one step.
+
+use std::sync::Arc;
+
+use guichet_model::{ErrorCode, Refusal};
+
+use crate::{Group, Metadata, stored};
+
+impl Metadata {
+    pub(super) fn put_queue(&mut self, put: stored::PutQueue) -> Result<(), Refusal> {
+        let mut group = self.group_or_new(&put.name)?;
+        let queue = put.queue.unwrap_or_default();
+        check_revision(&group, queue.revision)?;
+        if let Some(creation) = put.new_topic {
+            self.create_topic(creation)?;
+        } else if let settings @ Some(_) = put.topic_settings {
+            let id = queue.made_topic;
+            self.alter_topic(stored::AlterTopic { id, settings, ..Default::default() })?;
+        }
+        let unix_ms = queue.modified_unix_ms;
+        group.sqs = Some(Arc::new(stored::SqsQueue { revision: self.index, ..queue }));
+        group.declared_topics = [put.name].into();
+        put.group_settings.unwrap_or_default().apply_to(&mut group.overrides);
+        self.resolve_settings(&mut group);
+        self.track_declared(&mut group, unix_ms);
+        self.store_group(group);
+        Ok(())
+    }
+
+    pub(super) fn drop_queue(&mut self, drop: stored::DropQueue) -> Result<(), Refusal> {
+        let Some(group) = self.group(&drop.name).cloned() else { return Ok(()) };
+        check_revision(&group, drop.revision)?;
+        if let Some(topic) = drop.topic {
+            self.drop_topic(topic)?;
+        }
+        self.note_untracking(&group.id);
+        self.groups.remove(&group.id);
+        Arc::make_mut(&mut self.move_tasks).forget(&group.id);
+        Ok(())
+    }
+}
+
+/// Revision 0 stands for a name that no share group has.
+fn check_revision(group: &Group, expected: u64) -> Result<(), Refusal> {
+    let revision = group.sqs.as_ref().map(|queue| queue.revision);
+    match revision.or((!group.is_share_group()).then_some(0)) == Some(expected) {
+        true => Ok(()),
+        false => Err(ErrorCode::DuplicateResource
+            .because(format!("the queue {} was changed by another request", group.id))),
+    }
+}

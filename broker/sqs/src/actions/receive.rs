@@ -1,0 +1,104 @@
+//! ReceiveMessage.
+
+use std::time::Duration;
+
+use guichet_node::{Receive, Received, partition_of};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until};
+
+use super::attributes::{MAX_VISIBILITY_S, MAX_WAIT_S};
+use super::{Call, within};
+use crate::Error;
+use crate::error::unsupported;
+use crate::handle::Handles;
+use crate::message::{Delivery, Message, Selection};
+use crate::queue::Queue;
+
+const MAX_MESSAGES: u32 = 10;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase", deny_unknown_fields)]
+pub struct Request {
+    queue_url: String,
+    attribute_names: Option<Vec<String>>,
+    message_system_attribute_names: Option<Vec<String>>,
+    message_attribute_names: Option<Vec<String>>,
+    max_number_of_messages: Option<i64>,
+    visibility_timeout: Option<i64>,
+    wait_time_seconds: Option<i64>,
+    receive_request_attempt_id: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Reply {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    messages: Vec<Message>,
+}
+
+pub async fn receive(call: Call<'_>, request: Request) -> Result<Reply, Error> {
+    let caller = call.caller;
+    let queue = Queue::at_url(caller, &request.queue_url).await?;
+    queue.check_consumes(caller)?;
+    let definition = queue.definition();
+    // On a standard queue it means nothing to AWS either.
+    if request.receive_request_attempt_id.is_some() && definition.is_fifo {
+        return Err(unsupported("ReceiveRequestAttemptId"));
+    }
+    let count = within("MaxNumberOfMessages", request.max_number_of_messages, 1, MAX_MESSAGES)?;
+    let visibility_s =
+        within("VisibilityTimeout", request.visibility_timeout, 0, MAX_VISIBILITY_S)?
+            .unwrap_or(definition.attributes.visibility_s);
+    let wait_s = within("WaitTimeSeconds", request.wait_time_seconds, 0, MAX_WAIT_S)?
+        .unwrap_or(definition.attributes.wait_s);
+    let of_system = [request.attribute_names, request.message_system_attribute_names];
+    let wanted_of_system = &Selection::new(of_system.into_iter().flatten().flatten().collect())?;
+    let wanted = &Selection::new(request.message_attribute_names.unwrap_or_default())?;
+    let (name, is_fifo) = (queue.group.id.clone(), definition.is_fifo);
+    // A long poll must not keep an old version of the metadata alive.
+    drop((queue, definition));
+
+    let handles = Handles::of(caller, &name).await?;
+    let lock_ms = u64::from(visibility_s) * 1_000;
+    let receive = Receive::new(&caller.broker.receipts, name.clone(), count.unwrap_or(1), lock_ms);
+    let receive = if wait_s > 0 { receive.behind_others() } else { receive };
+    let received = poll(call, &name, receive, Duration::from_secs(wait_s.into())).await?;
+    let messages = received.map(|record, receipt, first_ms| {
+        let delivery = Delivery {
+            partition: partition_of(receipt.partition.as_ref()).ok()?,
+            is_fifo,
+            receipt_handle: handles.write(receipt),
+            deliveries: receipt.deliveries,
+            first_ms,
+            wanted,
+            wanted_of_system,
+        };
+        Some(Message::of(record, delivery))
+    });
+    Ok(Reply { messages: messages.into_iter().flatten().collect() })
+}
+
+async fn poll(
+    call: Call<'_>,
+    name: &str,
+    mut receive: Receive,
+    wait: Duration,
+) -> Result<Received, Error> {
+    let (Call { server, caller, .. }, deadline) = (call, Instant::now() + wait);
+    loop {
+        server.memory.until_room_for_reply(caller.user_name().unwrap_or_default()).await;
+        let received = receive.take().await?;
+        if !received.is_empty() || Instant::now() >= deadline {
+            return Ok(received);
+        }
+        tokio::select! {
+            biased;
+            () = receive.until_work() => {}
+            () = sleep_until(deadline) => return Ok(received),
+            () = server.closing.cancelled() => return Ok(received),
+        }
+        // The user's rights, or the group's topics, may have changed meanwhile.
+        caller.check_unchanged()?;
+        Queue::named(caller, name).await?.check_consumes(caller)?;
+    }
+}
