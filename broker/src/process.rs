@@ -3,10 +3,13 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::Context;
+use guichet_node::AUDIT_TARGET;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::{FilterExt, Targets};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{EnvFilter, fmt};
 
 pub fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
@@ -25,16 +28,23 @@ pub enum LogFormat {
 }
 
 /// Readies the process to host brokers. It logs from `level` up, unless `GUICHET_LOG` says otherwise.
+/// The audit log is on from the level `INFO`, and `GUICHET_LOG` has no say in that.
 pub fn prepare(level: LevelFilter, format: LogFormat) -> anyhow::Result<()> {
     let filter =
         EnvFilter::builder().with_env_var("GUICHET_LOG").with_default_directive(level.into());
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env().context("GUICHET_LOG is not a log filter")?)
-        .with_writer(io::stderr);
-    match format {
-        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).init(),
-    }
+    let filter = filter.from_env().context("GUICHET_LOG is not a log filter")?;
+    let logs = fmt::layer().with_writer(io::stderr);
+    let logs = match format {
+        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => logs.json().flatten_event(true).boxed(),
+    };
+    let all_but_audit =
+        Targets::new().with_default(LevelFilter::TRACE).with_target(AUDIT_TARGET, LevelFilter::OFF);
+    let audit = fmt::layer().without_time().with_level(false).with_target(false).with_ansi(false);
+    tracing_subscriber::registry()
+        .with(logs.with_filter(filter.and(all_but_audit)))
+        .with(audit.with_writer(io::stderr).with_filter(Targets::new().with_target(AUDIT_TARGET, level)))
+        .init();
 
     // A broker that has lost one task must not go on confirming writes, whatever the build profile.
     let report = std::panic::take_hook();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use guichet_cluster::{Metadata, Rights, User};
+use guichet_cluster::{Metadata, OffsetsTopic, Rights, User};
 use guichet_model::{ErrorCode, Refusal};
 use guichet_node::Denials;
 
@@ -81,13 +81,13 @@ impl Access {
             Need::Consume(_) => "read this topic in this group",
             Need::Manage => "create, alter or delete this topic",
         };
-        self.require(self.allows(need, topic), ErrorCode::TopicAuthorizationFailed, what)
+        self.require(self.allows(need, topic), ErrorCode::TopicAuthorizationFailed, topic, what)
     }
 
     /// To join it, read through it or describe it.
     pub(crate) fn check_group(&self, group: &str) -> Result<(), Refusal> {
         let allowed = self.rights().may_join(group);
-        self.require(allowed, ErrorCode::GroupAuthorizationFailed, "use this group")
+        self.require(allowed, ErrorCode::GroupAuthorizationFailed, group, "use this group")
     }
 
     /// To read a topic through a share group. Its records may then be copied to the group's
@@ -107,7 +107,7 @@ impl Access {
             });
         let what =
             "read this topic in this group, as it may not write to the group's dead-letter topic";
-        self.require(allowed, ErrorCode::TopicAuthorizationFailed, what)
+        self.require(allowed, ErrorCode::TopicAuthorizationFailed, topic, what)
     }
 
     /// Of a group as a change of its settings would leave it.
@@ -121,15 +121,15 @@ impl Access {
         let code = ErrorCode::TopicAuthorizationFailed;
         // Writing is not enough: to be named changes a topic's retention, and may create it.
         let what = format!("send dead letters to {name}, which its `create` does not cover");
-        self.require(self.allows(Need::Manage, name), code, &what)?;
+        self.require(self.allows(Need::Manage, name), code, &group.id, &what)?;
         let mut sources = group.tracked.keys().filter_map(|&id| metadata.topic_by_id(id));
         let what = "take the dead letters of a group that has topics which it may not read";
-        self.require(sources.all(|it| self.allows(Need::Read, &it.name)), code, what)
+        self.require(sources.all(|it| self.allows(Need::Read, &it.name)), code, &group.id, what)
     }
 
     pub fn check_transactional_id(&self, id: &str) -> Result<(), Refusal> {
         let code = ErrorCode::TransactionalIdAuthorizationFailed;
-        self.require(self.rights().may_transact(id), code, "use this transactional id")
+        self.require(self.rights().may_transact(id), code, id, "use this transactional id")
     }
 
     pub(crate) fn check_reads_all_offsets(&self) -> Result<(), Refusal> {
@@ -137,42 +137,43 @@ impl Access {
         self.require(
             self.rights().may_read_all_offsets(),
             ErrorCode::TopicAuthorizationFailed,
+            OffsetsTopic::NAME,
             what,
         )
     }
 
     pub(crate) fn check_produces(&self) -> Result<(), Refusal> {
         let allowed = self.rights().may_write_some();
-        self.require(allowed, ErrorCode::ClusterAuthorizationFailed, "write to any topic")
+        self.require(allowed, ErrorCode::ClusterAuthorizationFailed, "", "write to any topic")
     }
 
     pub(crate) fn check_manages_group(&self, group: &str) -> Result<(), Refusal> {
         let allowed = self.rights().may_manage_group(group);
-        self.require(allowed, ErrorCode::GroupAuthorizationFailed, "alter or delete this group")
+        self.require(allowed, ErrorCode::GroupAuthorizationFailed, group, "alter or delete this group")
     }
 
     pub(crate) fn check_places_replicas(&self) -> Result<(), Refusal> {
         let what = "choose the brokers of a partition; leave the assignments out";
-        self.require(self.rights().admin, ErrorCode::ClusterAuthorizationFailed, what)
+        self.require(self.rights().admin, ErrorCode::ClusterAuthorizationFailed, "", what)
     }
 
     pub(crate) fn check_manages_cluster(&self) -> Result<(), Refusal> {
         let what = "administer the cluster";
-        self.require(self.rights().admin, ErrorCode::ClusterAuthorizationFailed, what)
+        self.require(self.rights().admin, ErrorCode::ClusterAuthorizationFailed, "", what)
     }
 
-    fn require(&self, allowed: bool, code: ErrorCode, what: &str) -> Result<(), Refusal> {
+    /// Only the audit log is told the `target`.
+    fn require(&self, allowed: bool, code: ErrorCode, target: &str, what: &str) -> Result<(), Refusal> {
         if allowed {
             return Ok(());
-        }
-        if let Self::User(_, denials) = self {
-            denials.note();
         }
         let refusal = code.because(match self.user() {
             Some(user) => format!("user {} may not {what}", user.name),
             None => format!("only a user may {what}"),
         });
-        tracing::debug!("denied: {refusal}");
+        if let Self::User(_, denials) = self {
+            denials.note(target, &refusal);
+        }
         Err(refusal)
     }
 

@@ -1,8 +1,10 @@
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use guichet_node::Broker;
+use guichet_model::{ErrorCode, Refusal};
+use guichet_node::{Act, Actor, AuditEvent, Broker};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -38,6 +40,27 @@ impl Context {
     /// that they have, and turn to another broker only when it closes.
     pub(crate) fn send_away(&self) {
         self.is_sent_away.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn actor(&self) -> Actor {
+        Actor {
+            via: "kafka",
+            user: self.access.user().map(|user| Arc::clone(&user.name)),
+            host: Some(self.host),
+            client: Some(Arc::clone(&self.client_id)),
+        }
+    }
+
+    /// See [`guichet_node::Audit::begin`].
+    pub(crate) fn begin(&self, event: AuditEvent, target: impl Display, detail: impl Display) -> Act<'_> {
+        self.broker.audit.begin(&self.actor(), event, target, detail)
+    }
+
+    /// Audits a refusal that is due to a quota or a policy. [`Access`] does so for rights.
+    pub(crate) fn note_policy(&self, target: &str, refusal: &Refusal) {
+        if matches!(refusal.code, ErrorCode::PolicyViolation | ErrorCode::TopicDeletionDisabled) {
+            self.broker.audit.refused(&self.actor(), target, refusal);
+        }
     }
 
     /// The client's address as Kafka shows it in a group's description.

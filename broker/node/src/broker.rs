@@ -17,7 +17,7 @@ use crate::partitions::Reader;
 use crate::shards::Signal;
 use crate::storage::Storage;
 use crate::{
-    Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process, Queues,
+    Audit, Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process, Queues,
     Readiness, Room, Shards, StartError, Transactions, cluster, control, groups, queues,
     transactions,
 };
@@ -32,6 +32,7 @@ pub struct Broker(Arc<Parts>);
 /// The crate's header says what each is for.
 pub struct Parts {
     pub process: Arc<Process>,
+    pub audit: Arc<Audit>,
     pub shards: Arc<Shards>,
     pub cluster: Arc<Cluster>,
     pub readiness: Arc<Readiness>,
@@ -98,6 +99,7 @@ impl Parts {
             membership: membership.clone(),
         });
         Self {
+            audit: Arc::new(Audit::new(&process)),
             process,
             shards,
             cluster,
@@ -143,6 +145,7 @@ impl Broker {
         });
         broker.process.spawn(control::keep_rebalancing(Arc::clone(&broker.control)));
         broker.process.spawn(transactions::keep_ending_orphans(Arc::clone(&broker.transactions)));
+        broker.spawn(|it| async move { it.audit.keep_reporting().await });
         broker.storage.start();
         Ok(broker)
     }
@@ -187,6 +190,7 @@ impl Broker {
     /// Ends every task and thread at once. The data directory is free when the last clone is dropped.
     pub async fn stop(&self) {
         self.process.end_tasks().await;
+        self.audit.close();
         for log in self.shards.logs() {
             drop(self.shards.of(log).with(|shard, now| shard.stop_replica(log, now)));
         }

@@ -6,10 +6,12 @@
 //! - [`Shards`] has the locks, and carries out what was decided under them.
 //! - [`Cluster`] reads and writes the metadata, and knows who leads. [`Readiness`], [`Peers`] and
 //!   [`Planner`] build on it.
-//! - [`Partitions`], [`Groups`], [`Transactions`] and [`Queues`] are what front ends call.
+//! - [`Partitions`], [`Groups`], [`Transactions`] and [`Queues`] are what front ends call. They also
+//!   ask [`Quotas`] what a user may take, and tell [`Audit`] who did what.
 //! - [`Room`] and the rest of `storage` look after the disk, and [`Membership`] and the rest of
 //!   `hosting` after the replicas.
 
+mod audit;
 mod broker;
 mod cluster;
 mod control;
@@ -27,6 +29,7 @@ pub mod proto {
     tonic::include_proto!("guichet.node.v1");
 }
 
+pub use audit::{AUDIT_TARGET, Act, Actor, Audit, AuditEvent, Denials};
 pub use broker::{Broker, Parts};
 pub use cluster::{Changes, Cluster, Peers, Planner, Readiness, Unready, View};
 pub use control::Control;
@@ -39,7 +42,7 @@ pub use guichet_shard::queues::Wants;
 pub use guichet_shard::room::Measurement;
 pub use hosting::Membership;
 pub use partitions::{AbortedTransaction, Acks, Fetched, Partitions, Read};
-pub use process::{ClientTls, Config, Denials, Meters, Process, StartError};
+pub use process::{ClientTls, Config, Meters, Process, StartError};
 pub use queues::{
     PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, ShareFetch, ShareReply,
     ShareRequest,

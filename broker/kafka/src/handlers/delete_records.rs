@@ -1,5 +1,6 @@
 use futures::{StreamExt, stream};
 use guichet_model::{ErrorCode, Offset, Refusal};
+use guichet_node::AuditEvent;
 use kacrab_protocol::generated::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
@@ -22,7 +23,7 @@ pub(crate) async fn handle(
     context: Context,
     request: DeleteRecordsRequestData,
 ) -> DeleteRecordsResponseData {
-    let (broker, metadata) = (&context.broker, context.broker.metadata());
+    let (context, metadata) = (&context, context.broker.metadata());
     let deadline = Instant::now() + millis(request.timeout_ms.max(MIN_TIMEOUT_MS));
     let mut deletions = Vec::new();
     for topic in &request.topics {
@@ -30,12 +31,19 @@ pub(crate) async fn handle(
             let named = Named::ByName(&topic.name);
             let found =
                 named.find(&metadata, wanted.partition_index, &context.access, Need::Manage);
-            deletions.push((wanted.partition_index, found.map(|(_, id)| id), wanted.offset));
+            let found = found.map(|(topic, id)| (topic.name.clone(), id));
+            deletions.push((wanted.partition_index, found, wanted.offset));
         }
     }
-    let answers = stream::iter(deletions).map(|(partition_index, id, offset)| async move {
+    let answers = stream::iter(deletions).map(|(partition_index, found, offset)| async move {
         let deleted = async {
-            broker.partitions.delete_records(id?, (offset != ALL).then_some(offset)).await
+            let ((topic, id), below) = (found?, (offset != ALL).then_some(offset));
+            let records = below.map_or("all records".into(), |it| format!("below offset {it}"));
+            let detail = format!("partition {partition_index}, {records}");
+            let act = context.begin(AuditEvent::DeleteRecords, topic, detail);
+            let deleted = context.broker.partitions.delete_records(id, below).await;
+            act.end(&deleted);
+            deleted
         };
         let start = timeout_at(deadline, deleted).await.unwrap_or_else(|_| Err(timed_out()));
         DeleteRecordsPartitionResult {

@@ -1,10 +1,12 @@
-//! The memory that all connections share.
+//! The memory that all connections share, and the part of it that one tenant may take.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures::future::select_all;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::frames::BUFFERED_REQUEST_BYTES;
@@ -17,6 +19,8 @@ use crate::limits::LARGE_BATCH;
 /// alone. So heartbeats and acknowledgements never queue for memory.
 const UNMETERED_BYTES: usize = 4096;
 const LARGE_READS: usize = 2;
+/// So many tenants must fill their shares before they hold up anybody else.
+const SHARES: usize = 4;
 
 pub(crate) struct Budgets {
     limits: Limits,
@@ -24,10 +28,14 @@ pub(crate) struct Budgets {
     /// the first have arrived whole before they ask, so no sender can stall in it.
     produces: [(usize, Arc<Pool>); 4],
     others: Arc<Pool>,
-    unsent_reply_bytes: AtomicUsize,
+    /// Signed, since the changes of a share may arrive out of order.
+    unsent_reply_bytes: AtomicIsize,
     /// Replies have begun or ceased to overflow.
     overflow_changed: Notify,
     large_reads: Arc<Pool>,
+    /// What this is a share of.
+    whole: Option<Arc<Budgets>>,
+    shares: Mutex<BTreeMap<Arc<str>, Weak<Budgets>>>,
 }
 
 impl Budgets {
@@ -42,10 +50,33 @@ impl Budgets {
                 (usize::MAX, Pool::new(bytes)),
             ],
             others: Pool::new(limits.other_request_bytes),
-            unsent_reply_bytes: AtomicUsize::new(0),
+            unsent_reply_bytes: AtomicIsize::new(0),
             overflow_changed: Notify::new(),
             large_reads: Pool::new(LARGE_READS),
+            whole: None,
+            shares: Mutex::default(),
         }
+    }
+
+    /// The same for all of the tenant's connections.
+    pub(super) fn share_of(self: &Arc<Self>, tenant: &str) -> Arc<Self> {
+        let mut shares = self.shares.lock();
+        if let Some(share) = shares.get(tenant).and_then(Weak::upgrade) {
+            return share;
+        }
+        let share = Arc::new(Self {
+            limits: Limits { reply_bytes: self.limits.reply_bytes / SHARES, ..self.limits },
+            produces: self.produces.each_ref().map(|(largest, pool)| (*largest, pool.share(SHARES))),
+            others: self.others.share(SHARES),
+            unsent_reply_bytes: AtomicIsize::new(0),
+            overflow_changed: Notify::new(),
+            large_reads: self.large_reads.share(SHARES),
+            whole: Some(Arc::clone(self)),
+            shares: Mutex::default(),
+        });
+        shares.retain(|_, share| share.strong_count() > 0);
+        shares.insert(tenant.into(), Arc::downgrade(&share));
+        share
     }
 
     pub(super) fn stall(&self) -> Duration {
@@ -72,16 +103,16 @@ impl Budgets {
 
     /// A large reply counts only in part, or its one reader would hold up every fetch.
     pub(crate) fn hold_reply(&self, bytes: usize) -> UnsentReply<'_> {
-        let bytes = bytes.min(LARGE_BATCH);
-        let before = self.unsent_reply_bytes.fetch_add(bytes, Ordering::Relaxed);
-        self.note_change(before, before + bytes);
+        let bytes = bytes.min(LARGE_BATCH) as isize;
+        self.add_unsent(bytes);
         UnsentReply { budgets: self, bytes }
     }
 
     /// A quarter of what is free, since several replies are built before any is counted.
     pub(crate) fn reply_allowance(&self) -> usize {
-        let unsent = self.unsent_reply_bytes.load(Ordering::Relaxed);
-        (self.limits.reply_bytes.saturating_sub(unsent) / 4).max(1)
+        let unsent = self.unsent_reply_bytes.load(Ordering::Relaxed).max(0) as usize;
+        let own = (self.limits.reply_bytes.saturating_sub(unsent) / 4).max(1);
+        self.whole.as_ref().map_or(own, |whole| own.min(whole.reply_allowance()))
     }
 
     /// For a read that brings one batch far beyond its allowance, until that is sent.
@@ -93,28 +124,43 @@ impl Budgets {
     }
 
     pub(super) async fn until_replies_overflow(&self) {
-        self.until_unsent(|unsent| self.overflows(unsent)).await;
-    }
-
-    pub(super) async fn until_replies_fit(&self) {
-        self.until_unsent(|unsent| !self.overflows(unsent)).await;
-    }
-
-    /// Replies of one batch each add up too.
-    fn overflows(&self, unsent: usize) -> bool {
-        unsent > 2 * self.limits.reply_bytes
-    }
-
-    fn note_change(&self, before: usize, after: usize) {
-        if self.overflows(before) != self.overflows(after) {
-            self.overflow_changed.notify_waiters();
+        match &self.whole {
+            None => self.until_overflow_is(true).await,
+            Some(whole) => tokio::select! {
+                () = self.until_overflow_is(true) => {}
+                () = whole.until_overflow_is(true) => {}
+            },
         }
     }
 
-    async fn until_unsent(&self, holds: impl Fn(usize) -> bool) {
+    pub(super) async fn until_replies_fit(&self) {
+        self.until_overflow_is(false).await;
+        if let Some(whole) = &self.whole {
+            whole.until_overflow_is(false).await;
+        }
+    }
+
+    /// Replies of one batch each add up too.
+    fn most_unsent(&self) -> isize {
+        2 * self.limits.reply_bytes as isize
+    }
+
+    fn add_unsent(&self, bytes: isize) {
+        let before = self.unsent_reply_bytes.fetch_add(bytes, Ordering::Relaxed);
+        let (after, most) = (before + bytes, self.most_unsent());
+        if (before > most) != (after > most) {
+            self.overflow_changed.notify_waiters();
+        }
+        // Past its share, a tenant's own fetches wait and its slow readers are closed.
+        if let Some(whole) = &self.whole {
+            whole.add_unsent(after.min(most) - before.min(most));
+        }
+    }
+
+    async fn until_overflow_is(&self, wanted: bool) {
         loop {
             let changed = self.overflow_changed.notified();
-            if holds(self.unsent_reply_bytes.load(Ordering::Relaxed)) {
+            if (self.unsent_reply_bytes.load(Ordering::Relaxed) > self.most_unsent()) == wanted {
                 return;
             }
             changed.await;
@@ -124,13 +170,12 @@ impl Budgets {
 
 pub(crate) struct UnsentReply<'a> {
     budgets: &'a Budgets,
-    bytes: usize,
+    bytes: isize,
 }
 
 impl Drop for UnsentReply<'_> {
     fn drop(&mut self) {
-        let before = self.budgets.unsent_reply_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
-        self.budgets.note_change(before, before - self.bytes);
+        self.budgets.add_unsent(-self.bytes);
     }
 }
 
@@ -139,6 +184,20 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
+
+    #[test]
+    fn the_stalled_readers_of_a_tenant_hold_up_only_that_tenant() {
+        let whole = Arc::new(Budgets::new(Limits::default()));
+        let (noisy, quiet) = (whole.share_of("noisy"), whole.share_of("quiet"));
+        let fits = |budgets: &Budgets| budgets.until_replies_fit().now_or_never().is_some();
+        let before = (quiet.reply_allowance(), whole.reply_allowance());
+        let unsent = [(); 500].map(|()| noisy.hold_reply(1 << 20));
+        assert_eq!([&whole.share_of("noisy"), &quiet, &whole].map(|it| fits(it)), [false, true, true]);
+        assert!(noisy.until_replies_overflow().now_or_never().is_some());
+        assert_eq!((noisy.reply_allowance(), quiet.reply_allowance()), (1, before.0));
+        drop(unsent);
+        assert_eq!((noisy.reply_allowance(), whole.reply_allowance()), before);
+    }
 
     #[test]
     fn the_replies_of_both_large_reads_hold_up_no_fetch() {

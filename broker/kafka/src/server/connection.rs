@@ -8,6 +8,7 @@ use futures::future::ready;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt};
 use guichet_cluster::Users;
+use guichet_node::{Actor, Denials};
 use guichet_security::{HandshakeError, Stream};
 use kacrab_protocol::generated::ApiKey;
 use tokio::io::AsyncWriteExt;
@@ -43,13 +44,14 @@ pub(super) async fn run(
     let ended =
         authenticate_and_serve(socket, guard, login_permit, &mut context, user_changes).await;
     handlers::disconnected(&context);
-    if let Err(Fault::Login(_)) = ended {
-        context.broker.process.meters.note_failed_login();
-    }
     let (host, client_id) = (context.host, &*context.client_id);
     let user = context.access.user().map(|user| &*user.name);
     match ended {
         Ok(()) | Err(Fault::Tls(HandshakeError::Silent)) => {}
+        Err(Fault::Login(fault)) => {
+            let actor = Actor { user: fault.user(), ..context.actor() };
+            context.broker.audit.failed_login(&actor, fault);
+        }
         Err(Fault::Io(error)) => debug!(%host, client_id, user, %error, "lost a Kafka connection"),
         Err(fault @ Fault::UsersInDoubt) => debug!(%host, "closing a Kafka connection: {fault}"),
         Err(fault) => warn!(%host, client_id, user, "closing a Kafka connection: {fault}"),
@@ -83,7 +85,8 @@ async fn authenticate_and_serve(
         let login = timeout_at(deadline, log_in(&mut stream, context)).await;
         let user = login.map_err(|_| LoginFault::TimedOut)??;
         drop(login_permit);
-        context.access = Access::User(Arc::clone(&user), context.broker.process.meters.denials());
+        let actor = Actor { user: Some(Arc::clone(&user.name)), ..context.actor() };
+        context.access = Access::User(Arc::clone(&user), Denials::new(&context.broker.audit, actor));
         tokio::select! {
             biased;
             fault = until_revoked(user, user_changes, context.broker.clone()) => Err(fault),

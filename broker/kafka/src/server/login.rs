@@ -48,6 +48,16 @@ pub(super) enum LoginFault {
     Proof(Arc<str>, ScramError),
 }
 
+impl LoginFault {
+    /// The user that it claimed to be, if there is one of that name.
+    pub(super) fn user(&self) -> Option<Arc<str>> {
+        match self {
+            Self::Proof(user, _) => Some(Arc::clone(user)),
+            _ => None,
+        }
+    }
+}
+
 /// The caller sets the deadline.
 pub(super) async fn log_in(stream: &mut Stream, context: &mut Context) -> Result<Arc<User>, Fault> {
     let mut login = Login { stream, context, is_raw: false, correlation_id: 0 };

@@ -8,6 +8,8 @@ use tokio::sync::{oneshot, watch};
 
 pub(super) struct Pool {
     capacity: usize,
+    /// The pool that this one is a share of. A request needs room in both, and here first.
+    whole: Option<Arc<Pool>>,
     queue: Mutex<WaitQueue>,
     is_wanted: watch::Sender<bool>,
 }
@@ -27,17 +29,28 @@ pub(crate) struct Reservation {
     bytes: usize,
     place: Option<(u64, oneshot::Receiver<()>)>,
     is_forfeit: bool,
+    asked_bytes: usize,
+    of_whole: Option<Box<Reservation>>,
 }
 
 impl Pool {
     pub(super) fn new(capacity: usize) -> Arc<Self> {
+        Self::within(None, capacity)
+    }
+
+    /// One of so many equal parts, which may be handed out more often than that.
+    pub(super) fn share(self: &Arc<Self>, parts: usize) -> Arc<Self> {
+        Self::within(Some(Arc::clone(self)), self.capacity.div_ceil(parts))
+    }
+
+    fn within(whole: Option<Arc<Self>>, capacity: usize) -> Arc<Self> {
         let queue = Mutex::new(WaitQueue { free: capacity, ..WaitQueue::default() });
-        Arc::new(Self { capacity, queue, is_wanted: watch::Sender::new(false) })
+        Arc::new(Self { capacity, whole, queue, is_wanted: watch::Sender::new(false) })
     }
 
     /// A request that is larger than the pool has all of it.
-    pub(super) fn reserve(self: &Arc<Self>, bytes: usize) -> Reservation {
-        let bytes = bytes.min(self.capacity);
+    pub(super) fn reserve(self: &Arc<Self>, asked_bytes: usize) -> Reservation {
+        let bytes = asked_bytes.min(self.capacity);
         let mut queue = self.queue.lock();
         let place = if queue.waiting.is_empty() && bytes <= queue.free {
             queue.free -= bytes;
@@ -49,12 +62,21 @@ impl Pool {
             self.serve(&mut queue);
             Some((ticket, granted))
         };
-        Reservation { pool: Arc::clone(self), bytes, place, is_forfeit: false }
+        Reservation { pool: Arc::clone(self), bytes, place, is_forfeit: false, asked_bytes, of_whole: None }
     }
 
     /// Returns while a request waits.
     pub(super) async fn until_wanted(&self) {
-        let _ = self.is_wanted.subscribe().wait_for(|is_wanted| *is_wanted).await;
+        let wanted = async |pool: &Self| {
+            let _ = pool.is_wanted.subscribe().wait_for(|is_wanted| *is_wanted).await;
+        };
+        match &self.whole {
+            None => wanted(self).await,
+            Some(whole) => tokio::select! {
+                () = wanted(self) => {}
+                () = wanted(whole) => {}
+            },
+        }
     }
 
     fn serve(&self, queue: &mut WaitQueue) {
@@ -76,6 +98,14 @@ impl Pool {
 impl Reservation {
     /// Dropping the future keeps the place in the queue.
     pub(super) async fn until_granted(&mut self) {
+        self.until_first().await;
+        if let Some(whole) = &self.pool.whole {
+            let reserve = || Box::new(whole.reserve(self.asked_bytes));
+            self.of_whole.get_or_insert_with(reserve).until_first().await;
+        }
+    }
+
+    async fn until_first(&mut self) {
         if let Some((_, granted)) = &mut self.place {
             let _ = granted.await;
             self.place = None;
@@ -90,6 +120,7 @@ impl Reservation {
     /// each would take as long to find out, so every other time it goes to the newest of them.
     pub(super) fn forfeit(mut self) {
         self.is_forfeit = true;
+        self.of_whole.iter_mut().for_each(|it| it.is_forfeit = true);
     }
 }
 
@@ -129,6 +160,17 @@ mod tests {
         let granted_unawares = pool.reserve(10);
         drop((oversized, granted_unawares));
         assert_eq!(pool.queue.lock().free, 10);
+    }
+
+    #[test]
+    fn those_who_wait_for_a_share_are_in_nobody_elses_way() {
+        let pool = Pool::new(8);
+        let (noisy, quiet) = (pool.share(4), pool.share(4));
+        let [mut first, mut second] = [2, 2].map(|bytes| noisy.reserve(bytes));
+        let (mut other, mut rest, mut over) = (quiet.reserve(2), pool.reserve(4), pool.share(4).reserve(1));
+        assert_eq!(granted([&mut first, &mut second, &mut other, &mut rest, &mut over]), [true, false, true, true, false]);
+        drop((first, second, other, rest, over));
+        assert_eq!([&pool, &noisy].map(|it| it.queue.lock().free), [8, 2]);
     }
 
     #[test]

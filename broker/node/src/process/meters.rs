@@ -2,7 +2,6 @@
 
 use std::fmt::Debug;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
@@ -54,12 +53,12 @@ impl Meters {
         Open(self.connections.clone())
     }
 
-    pub fn note_failed_login(&self) {
+    pub(crate) fn note_failed_login(&self) {
         self.failed_logins.inc();
     }
 
-    pub fn denials(&self) -> Denials {
-        Denials::new(&self.denied_requests)
+    pub(crate) fn note_denied_request(&self) {
+        self.denied_requests.inc();
     }
 
     pub(crate) fn note_sync(&self, took: Duration) {
@@ -88,31 +87,6 @@ impl Meters {
             "Requests that lacked a right",
             self.denied_requests.clone(),
         );
-    }
-}
-
-/// Each request has a clone of its own, which counts once however much of the request is denied.
-#[derive(Debug)]
-pub struct Denials {
-    requests: Counter,
-    has_counted: AtomicBool,
-}
-
-impl Denials {
-    fn new(requests: &Counter) -> Self {
-        Self { requests: requests.clone(), has_counted: AtomicBool::new(false) }
-    }
-
-    pub fn note(&self) {
-        if !self.has_counted.swap(true, Ordering::Relaxed) {
-            self.requests.inc();
-        }
-    }
-}
-
-impl Clone for Denials {
-    fn clone(&self) -> Self {
-        Self::new(&self.requests)
     }
 }
 

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 pub use config::{ClientTls, Config, StartError};
-pub use meters::{Denials, Meters};
+pub use meters::Meters;
 
 pub struct Process {
     pub config: Config,

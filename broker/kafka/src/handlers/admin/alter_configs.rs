@@ -3,6 +3,7 @@
 use guichet_cluster::settings::{Edit, Overrides, Resource};
 use guichet_cluster::{Command, Metadata};
 use guichet_model::{ErrorCode, Refusal};
+use guichet_node::AuditEvent;
 use kacrab_protocol::generated::{
     AlterConfigsRequestData, AlterConfigsResponseData, IncrementalAlterConfigsRequestData,
     IncrementalAlterConfigsResponseData, alter_configs_request, alter_configs_response,
@@ -10,7 +11,7 @@ use kacrab_protocol::generated::{
 };
 
 use super::Repeated;
-use super::resources::{check_change, check_may_alter, resource};
+use super::resources::{check_change, check_may_alter, resource, what_changes};
 use crate::Context;
 use crate::convert::{Outcome, optional};
 
@@ -69,6 +70,7 @@ async fn alter(
     let changes = context.broker.planner.changes(validate_only).await;
     let mut outcomes = Vec::new();
     for (position, key @ (kind, name)) in keys.into_iter().enumerate() {
+        let mut act = None;
         let altering = changes.make(|metadata, _| {
             check_may_alter(&context.access, kind, name)?;
             repeated.check(&key)?;
@@ -76,10 +78,20 @@ async fn alter(
             let change = plan(metadata, resource, position)?;
             if let Some(change) = &change {
                 check_change(&context.access, metadata, resource, change)?;
+                if !validate_only {
+                    let (target, detail) = what_changes(metadata, resource, change);
+                    act = Some(context.begin(AuditEvent::AlterSettings, target, detail));
+                }
             }
             Ok(change)
         });
-        outcomes.push(altering.await.map(drop));
+        let outcome = altering.await.map(drop);
+        match (act, &outcome) {
+            (Some(act), _) => act.end(&outcome),
+            (None, Err(refusal)) => context.note_policy(name, refusal),
+            (None, Ok(())) => {}
+        }
+        outcomes.push(outcome);
     }
     changes.publish().await;
     outcomes

@@ -1,6 +1,6 @@
 use guichet_cluster::settings::Resource;
 use guichet_model::{LogId, Refusal};
-use guichet_node::Changes;
+use guichet_node::{AuditEvent, Changes};
 use kacrab_protocol::generated::create_partitions_request::CreatePartitionsTopic;
 use kacrab_protocol::generated::create_partitions_response::CreatePartitionsTopicResult;
 use kacrab_protocol::generated::{CreatePartitionsRequestData, CreatePartitionsResponseData};
@@ -19,7 +19,12 @@ pub(crate) async fn handle(
     let changes = context.broker.planner.changes(request.validate_only).await;
     let (mut results, mut logs) = (Vec::new(), Vec::new());
     for asked in &request.topics {
+        let act = (!request.validate_only).then(|| {
+            let detail = format!("to {} partitions", asked.count);
+            context.begin(AuditEvent::AddPartitions, asked.name.as_str(), detail)
+        });
         let grown = grow(&context, &changes, &repeated, asked).await;
+        act.into_iter().for_each(|act| act.end(&grown));
         results.push(CreatePartitionsTopicResult {
             name: asked.name.clone(),
             error_code: grown.error_code(),

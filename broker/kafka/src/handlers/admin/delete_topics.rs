@@ -1,6 +1,6 @@
 use futures::future::join_all;
 use guichet_model::{ErrorCode, Refusal, TopicId};
-use guichet_node::Changes;
+use guichet_node::{AuditEvent, Changes};
 use kacrab_protocol::generated::delete_topics_response::DeletableTopicResult;
 use kacrab_protocol::generated::{DeleteTopicsRequestData, DeleteTopicsResponseData};
 
@@ -54,7 +54,7 @@ async fn delete(
     name.map_or(Ok(()), |name| context.access.check_topic(Need::Manage, name))?;
     repeated.check(&asked)?;
     let lost = context.broker.queues.topic_losses(name.unwrap_or_default()).await;
-    let mut deleted = Default::default();
+    let (mut deleted, mut act) = (Default::default(), None);
     let deleting = changes.make(|metadata, _| {
         let topic = match asked {
             (Some(name), id) if id.0.is_nil() => metadata.topic(name).ok_or_else(|| {
@@ -67,13 +67,11 @@ async fn delete(
         // An id that was unknown above may be known by now.
         context.access.check_topic(Need::Manage, &topic.name)?;
         deleted = (topic.name.to_string(), topic.id);
+        act = Some(context.begin(AuditEvent::DeleteTopic, &topic.name, ""));
         metadata.plan_topic_deletion(topic, lost)
     });
-    // Before version 5, the answer has no room for the cause.
-    deleting.await.inspect_err(|refusal| {
-        if refusal.code == ErrorCode::PolicyViolation {
-            tracing::warn!("a client may not delete a topic: {}", refusal.message);
-        }
-    })?;
+    let outcome = deleting.await;
+    act.into_iter().for_each(|act| act.end(&outcome));
+    outcome?;
     Ok(deleted)
 }

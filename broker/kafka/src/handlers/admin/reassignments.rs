@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use guichet_cluster::{Command, Metadata, Move, Placement};
 use guichet_model::{ErrorCode, Refusal, ReplicaId};
+use guichet_node::AuditEvent;
 use kacrab_protocol::generated::alter_partition_reassignments_request::ReassignablePartition;
 use kacrab_protocol::generated::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
@@ -24,7 +25,7 @@ pub(crate) async fn alter(
     context: Context,
     request: AlterPartitionReassignmentsRequestData,
 ) -> AlterPartitionReassignmentsResponseData {
-    let mut responses = Vec::new();
+    let (mut responses, mut acts) = (Vec::new(), Vec::new());
     let placing = context.broker.planner.change(|metadata, _| {
         context.access.check_manages_cluster()?;
         let mut moves = Vec::new();
@@ -37,6 +38,11 @@ pub(crate) async fn alter(
                     request.allow_replication_factor_change,
                 );
                 let (error_code, error_message) = (planned.error_code(), planned.error_message());
+                if planned.is_ok() {
+                    let to = asked.replicas.as_ref().map_or("back".into(), |it| format!("to {it:?}"));
+                    let detail = format!("partition {} {to}", asked.partition_index);
+                    acts.push(context.begin(AuditEvent::MoveReplicas, topic.name.as_str(), detail));
+                }
                 moves.extend(planned);
                 ReassignablePartitionResponse {
                     partition_index: asked.partition_index,
@@ -54,6 +60,7 @@ pub(crate) async fn alter(
         Ok(Command::place(moves))
     });
     let placed = placing.await;
+    acts.into_iter().for_each(|act| act.end(&placed));
     AlterPartitionReassignmentsResponseData {
         allow_replication_factor_change: request.allow_replication_factor_change,
         error_code: placed.error_code(),

@@ -29,6 +29,25 @@ pub fn check_may_alter(access: &Access, kind: i8, name: &str) -> Result<(), Refu
     }
 }
 
+/// For the audit log: the resource, and each setting that the change gives another value.
+pub fn what_changes(metadata: &Metadata, resource: Resource<'_>, change: &Command) -> (String, String) {
+    let (target, scope) = match resource {
+        Resource::Topic(name) => (format!("topic {name}"), Scope::Topic),
+        Resource::Group(id) => (format!("group {id}"), Scope::Group),
+        Resource::Cluster | Resource::Broker => ("cluster".into(), Scope::Broker),
+    };
+    let mut changed = metadata.clone();
+    // If this fails, so does the change.
+    let _ = changed.apply(metadata.index() + 1, change.clone());
+    let (Ok(before), Ok(after)) = (metadata.layers(resource), changed.layers(resource)) else {
+        return (target, String::new());
+    };
+    let values = scope.settings().map(|it| (&it.name, before.value(it), after.value(it)));
+    let changes = values.filter(|(_, old, new)| old != new);
+    let changes = changes.map(|(name, old, new)| format!("{name}: {old} -> {new}"));
+    (target, Vec::from_iter(changes).join(", "))
+}
+
 /// What `create` does not allow even on the user's own topics and groups.
 pub fn check_change(
     access: &Access,

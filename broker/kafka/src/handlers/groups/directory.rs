@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use guichet_groups::Summary;
+use guichet_node::AuditEvent;
 use kacrab_protocol::KafkaString;
 use kacrab_protocol::generated::delete_groups_response::DeletableGroupResult;
 use kacrab_protocol::generated::list_groups_response::ListedGroup;
@@ -47,11 +48,16 @@ pub(crate) async fn delete(
     context: Context,
     request: DeleteGroupsRequestData,
 ) -> DeleteGroupsResponseData {
-    let Context { broker, access, .. } = &context;
+    let context @ Context { broker, access, .. } = &context;
     broker.cluster.catch_up().await;
     let delete = |group_id: KafkaString| async move {
         let error_code = match access.check_manages_group(group_id.as_str()) {
-            Ok(()) => broker.groups.delete_group(group_id.as_str()).await.error_code(),
+            Ok(()) => {
+                let act = context.begin(AuditEvent::DeleteGroup, group_id.as_str(), "");
+                let deleted = broker.groups.delete_group(group_id.as_str()).await;
+                act.end(&deleted);
+                deleted.error_code()
+            }
             denied => denied.error_code(),
         };
         DeletableGroupResult { group_id, error_code, ..Default::default() }

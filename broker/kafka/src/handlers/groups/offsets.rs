@@ -4,6 +4,7 @@ use futures::TryFutureExt;
 use guichet_cluster::Metadata;
 use guichet_groups::offsets::{Commit, Committed, Outcomes};
 use guichet_model::{ErrorCode, Refusal, TopicId, TopicPartition};
+use guichet_node::AuditEvent;
 use kacrab_protocol::generated::offset_commit_request::OffsetCommitRequestTopic;
 use kacrab_protocol::generated::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -157,7 +158,14 @@ pub(crate) async fn delete(
             let prepared = groups.prepare(id, |groups| groups.prepare_delete_offsets(id));
             let delete =
                 |()| groups.read_group(id, |groups| groups.delete_offsets(id, &partitions));
-            prepared.and_then(delete).await
+            let topics = Vec::from_iter(request.topics.iter().map(|it| it.name.as_str()));
+            let act = context.begin(AuditEvent::DeleteOffsets, id, topics.join(", "));
+            let outcomes = prepared.and_then(delete).await;
+            match &outcomes {
+                Ok(each) if each.iter().all(Result::is_err) => act.cancel(),
+                _ => act.end(&outcomes),
+            }
+            outcomes
         }
     };
     if outcomes.is_err() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use guichet_cluster::{Command, Metadata};
 use guichet_model::{ErrorCode, Offset, Refusal};
-use guichet_node::{Broker, QueuePosition, ShareGroupCheck};
+use guichet_node::{AuditEvent, Broker, QueuePosition, ShareGroupCheck};
 use kacrab_protocol::generated::*;
 use kacrab_protocol::{KafkaString, KafkaUuid};
 use tokio::time::timeout;
@@ -162,7 +162,7 @@ pub(crate) async fn alter(
         let (name, metadata) = (&topic.topic_name, broker.metadata());
         let allowed = context.access.check_queue(&metadata, group, name.as_str());
         let resets = stream::iter(asked)
-            .map(|(index, offset)| reset(broker, allowed.clone(), group, name, index, offset));
+            .map(|(index, offset)| reset(&context, allowed.clone(), group, name, index, offset));
         responses.push(AlterShareGroupOffsetsResponseTopic {
             topic_name: topic.topic_name.clone(),
             topic_id: visible_uuid(&context, &metadata, name),
@@ -174,7 +174,7 @@ pub(crate) async fn alter(
 }
 
 async fn reset(
-    broker: &Broker,
+    context: &Context,
     allowed: Result<(), Refusal>,
     group: &str,
     topic: &KafkaString,
@@ -182,7 +182,14 @@ async fn reset(
     offset: Offset,
 ) -> AlterShareGroupOffsetsResponsePartition {
     let outcome = match allowed {
-        Ok(()) => broker.queues.seek(group, topic.as_str(), partition_index, offset).await,
+        Ok(()) => {
+            let topic = topic.as_str();
+            let detail = format!("{topic}-{partition_index} to offset {offset}");
+            let act = context.begin(AuditEvent::Rewind, group, detail);
+            let moved = context.broker.queues.seek(group, topic, partition_index, offset).await;
+            act.end(&moved);
+            moved
+        }
         denied => denied,
     };
     let (error_code, error_message) = (outcome.error_code(), outcome.error_message());
@@ -214,10 +221,18 @@ pub(crate) async fn delete(
         let outcomes: Vec<_> =
             request.topics.iter().map(|topic| tracked(&topic.topic_name)).collect();
         let ids = outcomes.iter().flatten().copied();
-        broker
-            .cluster
-            .propose_metadata(Command::untrack_topics(group, ids, broker.process.now().unix_ms))
-            .await?;
+        let mut acts = Vec::new();
+        for (topic, outcome) in request.topics.iter().zip(&outcomes) {
+            let topic = topic.topic_name.as_str();
+            match outcome {
+                Ok(_) => acts.push(context.begin(AuditEvent::DeleteOffsets, group, topic)),
+                Err(refusal) => context.note_policy(group, refusal),
+            }
+        }
+        let command = Command::untrack_topics(group, ids, broker.process.now().unix_ms);
+        let untracked = broker.cluster.propose_metadata(command).await;
+        acts.into_iter().for_each(|act| act.end(&untracked));
+        untracked?;
         let responses = request.topics.iter().zip(outcomes).map(|(topic, outcome)| {
             DeleteShareGroupOffsetsResponseTopic {
                 topic_name: topic.topic_name.clone(),

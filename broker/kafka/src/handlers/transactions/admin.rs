@@ -7,7 +7,7 @@ use guichet_cluster::{Metadata, OffsetsTopic};
 use guichet_groups::consumer::Pattern;
 use guichet_groups::transactions::{Participant, State, Transaction};
 use guichet_model::{ErrorCode, ProducerEpoch, Refusal};
-use guichet_node::ProducerSummary;
+use guichet_node::{AuditEvent, ProducerSummary};
 use kacrab_protocol::KafkaString;
 use kacrab_protocol::generated::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
@@ -213,7 +213,7 @@ pub(crate) async fn abort(
 }
 
 async fn abort_in(
-    Context { broker, access, .. }: &Context,
+    context @ Context { broker, access, .. }: &Context,
     marker: &WritableTxnMarker,
     topic: &KafkaString,
     partition: i32,
@@ -224,5 +224,9 @@ async fn abort_in(
     }
     let id = Named::ByName(topic).find(&broker.metadata(), partition, access, Need::Write)?.1;
     let producer = ProducerEpoch { id: marker.producer_id, epoch: marker.producer_epoch };
-    broker.transactions.abort_in(id, producer).await
+    let detail = format!("partition {partition}, producer {}", producer.id);
+    let act = context.begin(AuditEvent::AbortTransaction, topic.as_str(), detail);
+    let aborted = broker.transactions.abort_in(id, producer).await;
+    act.end(&aborted);
+    aborted
 }
