@@ -43,7 +43,11 @@ pub fn prepare(level: LevelFilter, format: LogFormat) -> anyhow::Result<()> {
     let audit = fmt::layer().without_time().with_level(false).with_target(false).with_ansi(false);
     tracing_subscriber::registry()
         .with(logs.with_filter(filter.and(all_but_audit)))
-        .with(audit.with_writer(io::stderr).with_filter(Targets::new().with_target(AUDIT_TARGET, level)))
+        .with(
+            audit
+                .with_writer(io::stderr)
+                .with_filter(Targets::new().with_target(AUDIT_TARGET, level)),
+        )
         .init();
 
     // A broker that has lost one task must not go on confirming writes, whatever the build profile.

@@ -149,7 +149,12 @@ impl Access {
 
     pub(crate) fn check_manages_group(&self, group: &str) -> Result<(), Refusal> {
         let allowed = self.rights().may_manage_group(group);
-        self.require(allowed, ErrorCode::GroupAuthorizationFailed, group, "alter or delete this group")
+        self.require(
+            allowed,
+            ErrorCode::GroupAuthorizationFailed,
+            group,
+            "alter or delete this group",
+        )
     }
 
     pub(crate) fn check_places_replicas(&self) -> Result<(), Refusal> {
@@ -163,7 +168,13 @@ impl Access {
     }
 
     /// Only the audit log is told the `target`.
-    fn require(&self, allowed: bool, code: ErrorCode, target: &str, what: &str) -> Result<(), Refusal> {
+    fn require(
+        &self,
+        allowed: bool,
+        code: ErrorCode,
+        target: &str,
+        what: &str,
+    ) -> Result<(), Refusal> {
         if allowed {
             return Ok(());
         }

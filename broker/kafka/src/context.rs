@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use guichet_model::{ErrorCode, Refusal};
-use guichet_node::{Act, Actor, AuditEvent, Broker};
+use guichet_node::{Act, Actor, AuditEvent, Broker, Throttle};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -26,7 +26,9 @@ pub struct Context {
     pub access: Access,
     /// Whether ApiVersions named Kafka's Java client. Unset if it named no software.
     pub is_java: Arc<OnceLock<bool>>,
+    /// Its tenant's share, if its user has a tenant.
     pub(crate) budgets: Arc<Budgets>,
+    pub(crate) throttle: Arc<Throttle>,
     /// The turn that the reply that is being made has taken. It lasts until that is written.
     pub(crate) large_read: Arc<Mutex<Option<Reservation>>>,
     /// Ends once the latest Produce of a transaction has proposed its batches.
@@ -52,7 +54,12 @@ impl Context {
     }
 
     /// See [`guichet_node::Audit::begin`].
-    pub(crate) fn begin(&self, event: AuditEvent, target: impl Display, detail: impl Display) -> Act<'_> {
+    pub(crate) fn begin(
+        &self,
+        event: AuditEvent,
+        target: impl Display,
+        detail: impl Display,
+    ) -> Act<'_> {
         self.broker.audit.begin(&self.actor(), event, target, detail)
     }
 
@@ -69,8 +76,9 @@ impl Context {
     }
 
     /// How many bytes of records a reply may hold when the client asked for `max_bytes`: fewer
-    /// while slow readers fill the broker's memory. One batch may always go out.
+    /// while slow readers fill the broker's memory, or under a quota. One batch may always go out.
     pub fn reply_allowance(&self, max_bytes: i32) -> usize {
-        usize::try_from(max_bytes).unwrap_or(0).min(self.budgets.reply_allowance())
+        let allowance = self.budgets.reply_allowance().min(self.throttle.reply_bytes());
+        usize::try_from(max_bytes).unwrap_or(0).min(allowance)
     }
 }

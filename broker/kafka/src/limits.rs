@@ -42,7 +42,7 @@ pub struct Limits {
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            connections: 10_000,
+            connections: guichet_node::MAX_CONNECTIONS,
             produce_bytes: 16 * MIB,
             other_request_bytes: 16 * MIB,
             reply_bytes: 32 * MIB,

@@ -17,9 +17,9 @@ use crate::partitions::Reader;
 use crate::shards::Signal;
 use crate::storage::Storage;
 use crate::{
-    Audit, Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process, Queues,
-    Readiness, Room, Shards, StartError, Transactions, cluster, control, groups, queues,
-    transactions,
+    Audit, Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process,
+    Queues, Quotas, Readiness, Room, Shards, StartError, Transactions, cluster, control, groups,
+    queues, quotas, transactions,
 };
 
 /// What the changes of leader themselves may take, once held records have been waited for.
@@ -38,6 +38,7 @@ pub struct Parts {
     pub readiness: Arc<Readiness>,
     pub peers: Arc<Peers>,
     pub planner: Arc<Planner>,
+    pub quotas: Arc<Quotas>,
     pub partitions: Arc<Partitions>,
     pub groups: Arc<Groups>,
     pub transactions: Arc<Transactions>,
@@ -64,7 +65,8 @@ impl Parts {
         let peers = Arc::new(Peers::new(&cluster));
         let planner = Arc::new(Planner::new(&cluster, &peers));
         let reader = Arc::new(Reader { process: process.clone(), shards: shards.clone() });
-        let partitions = Arc::new(Partitions::new(&reader, &cluster));
+        let quotas = Arc::new(Quotas::new(&process, &cluster));
+        let partitions = Arc::new(Partitions::new(&reader, &cluster, &quotas));
         let groups = Arc::new(Groups {
             process: process.clone(),
             shards: shards.clone(),
@@ -106,6 +108,7 @@ impl Parts {
             readiness,
             peers,
             planner,
+            quotas,
             partitions,
             groups,
             transactions,
@@ -146,6 +149,9 @@ impl Broker {
         broker.process.spawn(control::keep_rebalancing(Arc::clone(&broker.control)));
         broker.process.spawn(transactions::keep_ending_orphans(Arc::clone(&broker.transactions)));
         broker.spawn(|it| async move { it.audit.keep_reporting().await });
+        broker.spawn(|it| {
+            quotas::keep_measuring(it.quotas.clone(), it.peers.clone(), it.shards.clone())
+        });
         broker.storage.start();
         Ok(broker)
     }

@@ -20,6 +20,7 @@ mod hosting;
 mod partitions;
 mod process;
 mod queues;
+mod quotas;
 mod shards;
 mod storage;
 mod transactions;
@@ -44,9 +45,10 @@ pub use hosting::Membership;
 pub use partitions::{AbortedTransaction, Acks, Fetched, Partitions, Read};
 pub use process::{ClientTls, Config, Meters, Process, StartError};
 pub use queues::{
-    PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, ShareFetch, ShareReply,
-    ShareRequest,
+    FORWARDED, PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, ShareFetch,
+    ShareReply, ShareRequest,
 };
+pub use quotas::{Admission, Flow, MAX_CONNECTIONS, Quotas, TenantCounts, Throttle};
 pub use shards::Shards;
 pub use storage::Room;
 pub use transactions::{TransactionalWriter, Transactions};

@@ -8,11 +8,12 @@ use futures::FutureExt;
 use guichet_node::{Broker, Config, StartError};
 use guichet_replication::shell::{Admit, Machine, Token};
 use tokio::net::TcpListener;
-use tonic::service::{InterceptorLayer, Routes};
+use tonic::Request;
+use tonic::service::{Interceptor, InterceptorLayer, Routes};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
-use crate::admin::{admin_service, queues_service};
+use crate::admin::{actor, admin_service, queues_service};
 use crate::probes;
 
 /// How often the token and the certificates are read.
@@ -50,11 +51,16 @@ pub fn routes(broker: &Broker) -> Routes {
 }
 
 fn serve(broker: &Broker, listeners: Listeners, token: Token) {
+    let (audit, mut admit) = (Arc::clone(&broker.audit), Admit(token));
+    let admit = move |request: Request<()>| {
+        let actor = actor(&request);
+        admit.call(request).inspect_err(|status| _ = audit.failed_login(&actor, status.message()))
+    };
     let grpc = Server::builder()
         .http2_keepalive_interval(Some(Duration::from_secs(10)))
         // At the default of 16 KiB, a large append costs a system call for each frame.
         .max_frame_size(1 << 20)
-        .layer(InterceptorLayer::new(Admit(token)))
+        .layer(InterceptorLayer::new(admit))
         .add_routes(routes(broker));
     // Each connection is a task of its own, so only a graceful shutdown ends them all.
     let incoming = TcpIncoming::from(listeners.grpc).with_nodelay(Some(true));

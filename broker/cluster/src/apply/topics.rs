@@ -28,7 +28,12 @@ impl Metadata {
         within(MAX_PARTITIONS, self.partition_count() + count, "partitions in a cluster")
     }
 
-    fn check_new_partitions(&self, new: &stored::NewPartitions) -> Result<(), Refusal> {
+    fn check_new_partitions(
+        &self,
+        topic: &str,
+        new: &stored::NewPartitions,
+    ) -> Result<(), Refusal> {
+        self.check_partition_quota(topic, new.assignments.len())?;
         self.check_room_for_partitions(new.assignments.len())?;
         self.check_brokers_exist(&new.assignments)
     }
@@ -47,7 +52,7 @@ impl Metadata {
         let new = creation.partitions.unwrap_or_default();
         self.check_reach(creation.owner.as_ref(), &creation.name)?;
         self.check_room_for_topic(&creation.name)?;
-        self.check_new_partitions(&new)?;
+        self.check_new_partitions(&creation.name, &new)?;
 
         let partitions = self.new_logs(&new.assignments, new.pinned);
         self.topics.insert(Topic {
@@ -80,7 +85,7 @@ impl Metadata {
                 let message = format!("the topic now has {} partitions", topic.partitions.len());
                 return Err(ErrorCode::InvalidPartitions.because(message));
             }
-            self.check_new_partitions(new)?;
+            self.check_new_partitions(&topic.name, new)?;
         }
 
         let mut topic = self.topics.remove(id);

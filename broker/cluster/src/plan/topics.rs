@@ -81,6 +81,7 @@ impl Metadata {
                 new.replication_factor.map_or(Replication::Rising(factor), Replication::Fixed);
             (replication, self.placed_partitions(0, count, factor, around)?)
         };
+        self.check_partition_quota(&new.name, partitions.assignments.len())?;
         Ok(Command(Kind::CreateTopic(stored::CreateTopic {
             id: Some(around.fresh_id.into()),
             name: new.name,
@@ -117,6 +118,7 @@ impl Metadata {
                 return Err(ErrorCode::InvalidReplicaAssignment.because(message));
             }
         };
+        self.check_partition_quota(name, total - first)?;
         Ok(Command(Kind::AlterTopic(stored::AlterTopic {
             id: Some(topic.id.0.into()),
             partitions: Some(partitions),
@@ -173,6 +175,9 @@ impl Metadata {
         let first = topic.partitions.len();
         let added =
             (partitions > first).then(|| self.placed_partitions(first, partitions, factor, around));
+        if partitions > first {
+            self.check_partition_quota(&name, partitions - first)?;
+        }
         let inherited = self.inherited_settings(topic, &settings);
         let mut settings = keeping_throttles(settings, &topic.overrides);
         settings.extend(inherited.clone());

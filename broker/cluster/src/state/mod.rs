@@ -6,6 +6,7 @@ mod group;
 mod offsets_topic;
 mod placement;
 mod tenant;
+mod tenant_usage;
 mod topic;
 mod untrackings;
 mod user;

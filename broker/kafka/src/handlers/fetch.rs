@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use guichet_cluster::settings::IsolationLevel;
 use guichet_model::{ErrorCode, Refusal, TopicPartition};
-use guichet_node::{Bounds, Fetched, Read};
+use guichet_node::{Bounds, Fetched, Flow, Read};
 use guichet_records::Header;
 use kacrab_protocol::generated::fetch_request::FetchPartition;
 use kacrab_protocol::generated::fetch_response::{
@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::partitions::{Endpoint, Named, Redirects, check_leader_epoch};
 use super::produce::is_zstd;
 use super::readable::{Readable, isolation};
+use super::throttle_time_ms;
 use crate::Context;
 use crate::access::Need;
 use crate::convert::{Outcome, millis};
@@ -35,6 +36,8 @@ const ENOUGH_BESIDE_WORKERS: usize = 512 << 10;
 /// read. Its reader would otherwise keep the cores and the disk busy without a break.
 const REST_PER_READ: u32 = 3;
 const MAX_REST: Duration = Duration::from_millis(20);
+/// A client that ignores its throttle time, and asks for no wait, would otherwise spin.
+const MIN_QUOTA_WAIT: Duration = Duration::from_millis(500);
 
 pub(crate) async fn handle(context: Context, request: FetchRequestData) -> FetchResponseData {
     // 0 asks for a new session and -1 for none. Any other continues one.
@@ -44,8 +47,10 @@ pub(crate) async fn handle(context: Context, request: FetchRequestData) -> Fetch
     }
     let deadline = Instant::now() + millis(request.max_wait_ms).min(MAX_POLL_WAIT);
     let min_bytes = usize::try_from(request.min_bytes).unwrap_or(0);
+    let longest = deadline.saturating_duration_since(Instant::now()).max(MIN_QUOTA_WAIT);
+    let is_over_quota = !context.throttle.wait(Flow::Consume, longest).await.is_zero();
     loop {
-        let mut pass = Pass::new(&context, &request);
+        let mut pass = Pass { is_over_quota, ..Pass::new(&context, &request) };
         let (began, share_requests) = (Instant::now(), context.broker.queues.request_count());
         pass.read_all().await;
         let is_enough = pass.bytes >= min_bytes || pass.is_final || pass.reads.is_empty();
@@ -84,6 +89,8 @@ struct Pass<'a> {
     room: usize,
     /// Waiting cannot improve on this: there is an error, or more records than fit.
     is_final: bool,
+    /// The reply is to have no records.
+    is_over_quota: bool,
     changed: Arc<Notify>,
     /// Held once the reply has a large batch.
     large_read: Option<Reservation>,
@@ -100,6 +107,7 @@ impl<'a> Pass<'a> {
             bytes: 0,
             room,
             is_final: false,
+            is_over_quota: false,
             changed: Arc::default(),
             large_read: None,
         }
@@ -136,7 +144,7 @@ impl<'a> Pass<'a> {
         check_leader_epoch(wanted.current_leader_epoch, bounds.leader_epoch)?;
         // The first batch of a reply goes out whatever its size, or it would block its reader.
         let is_first = self.bytes == 0;
-        if self.room == 0 && !is_first {
+        if self.is_over_quota || (self.room == 0 && !is_first) {
             return Ok(self.leave_for_next_reply(bounds));
         }
 
@@ -195,7 +203,7 @@ impl<'a> Pass<'a> {
     }
 
     fn respond(self) -> FetchResponseData {
-        let Self { context, request, reads, large_read, .. } = self;
+        let Self { context, request, reads, bytes, large_read, .. } = self;
         *context.large_read.lock() = large_read;
         let mut redirects = Redirects::default();
         let mut reads = reads.into_iter();
@@ -231,7 +239,8 @@ impl<'a> Pass<'a> {
                 ..Default::default()
             })
             .collect();
-        FetchResponseData { responses, node_endpoints, ..Default::default() }
+        let throttle_time_ms = throttle_time_ms(context.throttle.charge(Flow::Consume, bytes));
+        FetchResponseData { responses, node_endpoints, throttle_time_ms, ..Default::default() }
     }
 }
 

@@ -136,7 +136,7 @@ fn is_unknown(metadata: &Metadata, access: &Access, wanted: &MetadataRequestTopi
 /// Brings the missing topics into this broker's metadata, as far as can be. Returns why some could
 /// not be created.
 async fn find_or_create(
-    Context { broker, access, .. }: &Context,
+    context @ Context { broker, access, .. }: &Context,
     wanted: &[MetadataRequestTopic],
     may_create: bool,
 ) -> Vec<(KafkaString, ErrorCode)> {
@@ -157,14 +157,13 @@ async fn find_or_create(
     });
     let legal = missing.filter(|name| check_topic_name(name.as_str()).is_ok());
     let creations: Vec<_> =
-        legal.take(MAX_CREATIONS).map(|name| create(broker, access, name.clone())).collect();
+        legal.take(MAX_CREATIONS).map(|name| create(context, name.clone())).collect();
     join_all(creations).await.into_iter().flatten().collect()
 }
 
 /// Waits for the leaders too, which spares the client a pause before its next try.
 async fn create(
-    broker: &Broker,
-    access: &Access,
+    context @ Context { broker, access, .. }: &Context,
     name: KafkaString,
 ) -> Option<(KafkaString, ErrorCode)> {
     if let Err(refusal) = access.check_topic(Need::Manage, name.as_str()) {
@@ -174,7 +173,10 @@ async fn create(
         let new = NewTopic { name: name.to_string(), ..Default::default() };
         let topic = match broker.planner.create_topic(new).await {
             Ok(topic) => topic,
-            Err(refusal) => return Some(refusal.code),
+            Err(refusal) => {
+                context.note_policy(name.as_str(), &refusal);
+                return Some(refusal.code);
+            }
         };
         while topic.partitions.iter().any(|it| broker.cluster.leader(it.log).is_none()) {
             sleep(Duration::from_millis(10)).await;

@@ -27,7 +27,13 @@ pub(crate) mod groups;
 // Administration.
 pub(crate) mod admin;
 
+use std::time::Duration;
+
 use crate::Context;
+
+fn throttle_time_ms(delay: Duration) -> i32 {
+    delay.as_millis().try_into().unwrap_or(i32::MAX)
+}
 
 /// Runs once for each connection that ends, after its last handler has returned or been dropped.
 pub(crate) fn disconnected(context: &Context) {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use futures::future::Either;
 use guichet_model::{ErrorCode, Refusal, TopicPartition};
-use guichet_node::{Acks, Appended};
+use guichet_node::{Acks, Appended, Flow};
 use guichet_records::{Compression, Header, culprits, validate, validate_if_cheap};
 use kacrab_protocol::generated::produce_response::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
@@ -13,6 +13,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::time::{Instant, timeout_at};
 
 use super::partitions::{Endpoint, Named, Redirects};
+use super::throttle_time_ms;
 use super::transactions::abortable_as_before;
 use super::transactions::produce::{Enrolments, Turn, enrol};
 use crate::Context;
@@ -92,6 +93,11 @@ fn store(
             };
             let knows_abortable = context.version >= FIRST_WITH_ABORTABLE;
             let outcome = outcome.map_err(|it| abortable_as_before(it, knows_abortable));
+            if let (Err(refusal), Some(id), true) = (&outcome, id, all_stored)
+                && let Some(topic) = context.broker.metadata().topic_by_id(id.topic)
+            {
+                context.note_policy(&topic.name, refusal);
+            }
             all_stored &= outcome.is_ok();
             let mut response = respond(index, &outcome, &faulty);
             if let (Err(refusal), Some(id), FIRST_WITH_REDIRECTS..) =
@@ -118,6 +124,7 @@ fn store(
         Reply::Send(ProduceResponse(ProduceResponseData {
             responses,
             node_endpoints,
+            throttle_time_ms: throttle_time_ms(context.throttle.delay(Flow::Produce)),
             ..Default::default()
         }))
     }

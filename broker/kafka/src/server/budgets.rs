@@ -66,7 +66,10 @@ impl Budgets {
         }
         let share = Arc::new(Self {
             limits: Limits { reply_bytes: self.limits.reply_bytes / SHARES, ..self.limits },
-            produces: self.produces.each_ref().map(|(largest, pool)| (*largest, pool.share(SHARES))),
+            produces: self
+                .produces
+                .each_ref()
+                .map(|(largest, pool)| (*largest, pool.share(SHARES))),
             others: self.others.share(SHARES),
             unsent_reply_bytes: AtomicIsize::new(0),
             overflow_changed: Notify::new(),
@@ -192,7 +195,10 @@ mod tests {
         let fits = |budgets: &Budgets| budgets.until_replies_fit().now_or_never().is_some();
         let before = (quiet.reply_allowance(), whole.reply_allowance());
         let unsent = [(); 500].map(|()| noisy.hold_reply(1 << 20));
-        assert_eq!([&whole.share_of("noisy"), &quiet, &whole].map(|it| fits(it)), [false, true, true]);
+        assert_eq!(
+            [&whole.share_of("noisy"), &quiet, &whole].map(|it| fits(it)),
+            [false, true, true]
+        );
         assert!(noisy.until_replies_overflow().now_or_never().is_some());
         assert_eq!((noisy.reply_allowance(), quiet.reply_allowance()), (1, before.0));
         drop(unsent);

@@ -19,7 +19,7 @@ use tracing::{debug, warn};
 
 use super::budgets::Budgets;
 use super::frames::{Frame, Frames};
-use super::login::{LoginFault, log_in};
+use super::login::{FAILURE_DELAY, LoginFault, log_in};
 use super::memory::Reservation;
 use super::progress::{GRACE, Progress};
 use super::revocation::{refresh, until_revoked};
@@ -50,8 +50,11 @@ pub(super) async fn run(
         Ok(()) | Err(Fault::Tls(HandshakeError::Silent)) => {}
         Err(Fault::Login(fault)) => {
             let actor = Actor { user: fault.user(), ..context.actor() };
-            context.broker.audit.failed_login(&actor, fault);
+            if context.broker.audit.failed_login(&actor, &fault) {
+                warn!(%host, client_id, "closing a Kafka connection: {fault}");
+            }
         }
+        Err(Fault::OverQuota(cause)) => context.broker.audit.refused(&context.actor(), "", cause),
         Err(Fault::Io(error)) => debug!(%host, client_id, user, %error, "lost a Kafka connection"),
         Err(fault @ Fault::UsersInDoubt) => debug!(%host, "closing a Kafka connection: {fault}"),
         Err(fault) => warn!(%host, client_id, user, "closing a Kafka connection: {fault}"),
@@ -86,7 +89,20 @@ async fn authenticate_and_serve(
         let user = login.map_err(|_| LoginFault::TimedOut)??;
         drop(login_permit);
         let actor = Actor { user: Some(Arc::clone(&user.name)), ..context.actor() };
-        context.access = Access::User(Arc::clone(&user), Denials::new(&context.broker.audit, actor));
+        context.access =
+            Access::User(Arc::clone(&user), Denials::new(&context.broker.audit, actor));
+        // An error in the login would end most clients for good, whereas they retry after this.
+        let _admission = match context.broker.quotas.admit(&user) {
+            Ok(admission) => admission,
+            Err(refusal) => {
+                sleep(FAILURE_DELAY).await;
+                return Err(Fault::OverQuota(refusal));
+            }
+        };
+        context.throttle = Arc::new(context.broker.quotas.throttle(&user));
+        if let Some(tenant) = &user.tenant {
+            context.budgets = context.budgets.share_of(tenant);
+        }
         tokio::select! {
             biased;
             fault = until_revoked(user, user_changes, context.broker.clone()) => Err(fault),
@@ -99,8 +115,8 @@ async fn authenticate_and_serve(
 }
 
 async fn serve_requests(stream: &mut Stream, context: &mut Context) -> Result<(), Fault> {
-    let budgets = context.budgets.clone();
-    let mut frames = Frames::new(stream, &budgets);
+    let (budgets, throttle) = (context.budgets.clone(), context.throttle.clone());
+    let mut frames = Frames::new(stream, &budgets, &throttle);
     let mut replies = Replies { budgets: &budgets, pipelined: FuturesOrdered::new() };
     loop {
         let has_room = replies.pipelined.len() < MAX_PIPELINED;

@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
+use guichet_node::{Flow, Throttle};
 use guichet_security::Stream;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -12,7 +13,7 @@ use super::Fault;
 use super::budgets::Budgets;
 use super::memory::Reservation;
 use super::progress::Progress;
-use crate::apis::{self, Api};
+use crate::apis::{self, Api, Pace};
 use crate::limits::RECORDS;
 
 const SIZE_BYTES: usize = 4;
@@ -45,6 +46,7 @@ struct PartialFrame {
 pub(super) struct Frames<'a> {
     stream: &'a mut Stream,
     budgets: &'a Budgets,
+    throttle: &'a Throttle,
     buffer: BytesMut,
     begun: Option<PartialFrame>,
     /// Runs while the client owes the rest of a request.
@@ -52,8 +54,12 @@ pub(super) struct Frames<'a> {
 }
 
 impl<'a> Frames<'a> {
-    pub(super) fn new(stream: &'a mut Stream, budgets: &'a Budgets) -> Self {
-        Self { stream, budgets, buffer: BytesMut::new(), begun: None, deadline: None }
+    pub(super) fn new(
+        stream: &'a mut Stream,
+        budgets: &'a Budgets,
+        throttle: &'a Throttle,
+    ) -> Self {
+        Self { stream, budgets, throttle, buffer: BytesMut::new(), begun: None, deadline: None }
     }
 
     /// For writing, between reads.
@@ -91,9 +97,14 @@ impl<'a> Frames<'a> {
         if !self.fill(SIZE_BYTES + size.min(BUFFERED_REQUEST_BYTES)).await? {
             return Ok(None);
         }
-        self.buffer.advance(SIZE_BYTES);
-        // The wait for memory is not the client's doing.
+        // The waits for a quota and for memory are not the client's doing.
         self.deadline = None;
+        // This is Kafka's muting. A produce that waits here has taken no memory yet.
+        if api.pace == Pace::Pipelined {
+            self.throttle.wait(Flow::Produce, Duration::MAX).await;
+            self.throttle.charge(Flow::Produce, size);
+        }
+        self.buffer.advance(SIZE_BYTES);
         Ok(Some(PartialFrame {
             api,
             size,

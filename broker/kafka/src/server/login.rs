@@ -27,7 +27,7 @@ use crate::limits::BEFORE_LOGIN;
 use crate::{Context, codec};
 
 /// Slows down guessing, as Kafka's `connection.failed.authentication.delay.ms` does.
-const FAILURE_DELAY: Duration = Duration::from_millis(100);
+pub(super) const FAILURE_DELAY: Duration = Duration::from_millis(100);
 
 /// None of these quotes the client, which may have put its password in the wrong place.
 #[derive(Debug, thiserror::Error)]

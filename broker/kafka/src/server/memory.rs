@@ -62,7 +62,14 @@ impl Pool {
             self.serve(&mut queue);
             Some((ticket, granted))
         };
-        Reservation { pool: Arc::clone(self), bytes, place, is_forfeit: false, asked_bytes, of_whole: None }
+        Reservation {
+            pool: Arc::clone(self),
+            bytes,
+            place,
+            is_forfeit: false,
+            asked_bytes,
+            of_whole: None,
+        }
     }
 
     /// Returns while a request waits.
@@ -167,8 +174,12 @@ mod tests {
         let pool = Pool::new(8);
         let (noisy, quiet) = (pool.share(4), pool.share(4));
         let [mut first, mut second] = [2, 2].map(|bytes| noisy.reserve(bytes));
-        let (mut other, mut rest, mut over) = (quiet.reserve(2), pool.reserve(4), pool.share(4).reserve(1));
-        assert_eq!(granted([&mut first, &mut second, &mut other, &mut rest, &mut over]), [true, false, true, true, false]);
+        let (mut other, mut rest, mut over) =
+            (quiet.reserve(2), pool.reserve(4), pool.share(4).reserve(1));
+        assert_eq!(
+            granted([&mut first, &mut second, &mut other, &mut rest, &mut over]),
+            [true, false, true, true, false]
+        );
         drop((first, second, other, rest, over));
         assert_eq!([&pool, &noisy].map(|it| it.queue.lock().free), [8, 2]);
     }

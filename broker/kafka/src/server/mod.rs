@@ -16,6 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use guichet_model::Refusal;
 use guichet_node::Broker;
 use guichet_security::HandshakeError;
 use kacrab_protocol::ProtocolError;
@@ -62,6 +63,8 @@ enum Fault {
     Login(#[from] LoginFault),
     #[error("its user has a new password, or has lost a right")]
     UserChanged,
+    #[error(transparent)]
+    OverQuota(Refusal),
     #[error("its user was deleted")]
     UserDeleted,
     #[error("a request of {0} bytes is impossible: is this a plaintext Kafka client?")]
@@ -164,6 +167,7 @@ pub async fn serve(
             access: Access::Unauthenticated,
             is_java: Arc::default(),
             budgets: budgets.clone(),
+            throttle: Arc::default(),
             large_read: Arc::default(),
             last_transactional_produce: Arc::default(),
             is_sent_away: Arc::default(),

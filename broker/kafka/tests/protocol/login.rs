@@ -49,7 +49,7 @@ async fn a_stranger_gets_no_answer_from_any_other_api() {
     for request in try_every_version(&broker).await {
         let key = ApiKey::from_i16(i16::from_be_bytes([request[0], request[1]])).unwrap();
         if !matches!(key, ApiKey::ApiVersions | ApiKey::SaslHandshake) {
-            assert_eq!(answer_to(&broker, &framed(&request)).await, [], "{key:?}");
+            assert_eq!(answer_to(&broker, &framed(&request)).await, b"", "{key:?}");
         }
         if key != ApiKey::SaslAuthenticate {
             let answer = answer_to(&broker, &[&handshake[..], &framed(&request)].concat()).await;
@@ -62,14 +62,14 @@ async fn a_stranger_gets_no_answer_from_any_other_api() {
 async fn a_large_request_is_refused_by_its_size_alone() {
     let broker = patient_broker().await;
     for size in [8 * 1024 + 1, u32::MAX] {
-        assert_eq!(answer_to(&broker, &size.to_be_bytes()).await, []);
+        assert_eq!(answer_to(&broker, &size.to_be_bytes()).await, b"");
     }
 }
 
 #[tokio::test]
 async fn a_stranger_cannot_stay() {
     let limits = Limits { login: Duration::from_millis(50), ..Limits::default() };
-    assert_eq!(answer_to(&TestBroker::with_limits(limits).await, &[]).await, []);
+    assert_eq!(answer_to(&TestBroker::with_limits(limits).await, &[]).await, b"");
 }
 
 #[tokio::test]
@@ -81,7 +81,7 @@ async fn strangers_have_a_limit_of_their_own() {
     for _ in 0..2 {
         present.push(broker.connect_as_stranger().await);
     }
-    assert_eq!(answer_to(&broker, &[]).await, []);
+    assert_eq!(answer_to(&broker, &[]).await, b"");
     present.push(broker.connect().await);
     for connection in &mut present {
         connection.send(&ApiVersionsRequestData::default()).await.unwrap();

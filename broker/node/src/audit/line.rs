@@ -14,6 +14,8 @@ const MAX_TEXT_BYTES: usize = 1_024;
 #[derive(Serialize)]
 pub(super) struct Line {
     timestamp: String,
+    /// As the other JSON lines have it.
+    level: &'static str,
     audit: AuditEvent,
     broker: u16,
     #[serde(skip_serializing_if = "str::is_empty")]
@@ -37,6 +39,7 @@ impl Line {
         let time = jiff::Timestamp::from_millisecond(unix_ms).unwrap_or_default();
         Self {
             timestamp: format!("{time:.3}"),
+            level: "INFO",
             audit,
             broker: broker.0,
             via: actor.via,
@@ -91,9 +94,9 @@ mod tests {
         let line = line.about(text, &"€".repeat(9_000), false);
         assert!(line.bytes().all(|it| (b' '..=b'~').contains(&it)), "{line}");
         let expected = serde_json::json!({
-            "timestamp": "1970-01-01T00:00:01.500Z", "audit": "delete-topic", "broker": 2,
-            "via": "kafka", "user": null, "host": null, "client": text, "target": text,
-            "detail": "€".repeat(341) + "...",
+            "timestamp": "1970-01-01T00:00:01.500Z", "level": "INFO", "audit": "delete-topic",
+            "broker": 2, "via": "kafka", "user": null, "host": null, "client": text,
+            "target": text, "detail": "€".repeat(341) + "...",
         });
         assert_eq!(serde_json::from_str::<serde_json::Value>(&line).unwrap(), expected);
     }

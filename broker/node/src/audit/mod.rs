@@ -74,10 +74,10 @@ impl Audit {
         }
     }
 
-    /// It is counted in the metrics too.
-    pub fn failed_login(&self, actor: &Actor, cause: impl Display) {
+    /// It is counted in the metrics too. Returns whether its line was written.
+    pub fn failed_login(&self, actor: &Actor, cause: impl Display) -> bool {
         self.process.meters.note_failed_login();
-        self.write(actor, AuditEvent::FailedLogin, "", &cause, false);
+        self.write(actor, AuditEvent::FailedLogin, "", &cause, false)
     }
 
     /// For a request that lacked a right. It is counted in the metrics too.
@@ -115,15 +115,17 @@ impl Audit {
         target: &str,
         detail: &dyn Display,
         unconfirmed: bool,
-    ) {
+    ) -> bool {
         let now = self.process.now();
         self.report_left_out(now.uptime_ms);
         if !self.limiter.lock().admit(Source::of(event, actor), now.uptime_ms) {
             self.left_out.fetch_add(1, Ordering::Relaxed);
-            return self.has_left_out.notify_one();
+            self.has_left_out.notify_one();
+            return false;
         }
         let line = Line::new(now.unix_ms, self.process.id(), event, actor);
         tracing::info!(target: AUDIT_TARGET, "{}", line.about(target, detail, unconfirmed));
+        true
     }
 
     fn report_left_out(&self, uptime_ms: u64) {

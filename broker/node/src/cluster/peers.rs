@@ -15,8 +15,8 @@ use tonic::{Response, Status};
 use super::{Cluster, View};
 use crate::proto::control_client::ControlClient;
 use crate::proto::{
-    ElectRequest, Position, PositionsReply, PositionsRequest, ReachRequest, SizesRequest,
-    StateRequest,
+    ElectRequest, Position, PositionsReply, PositionsRequest, ReachRequest, SizesReply,
+    SizesRequest, StateRequest,
 };
 
 /// A peer that takes longer is about to be counted as silent anyway.
@@ -53,6 +53,25 @@ impl Peers {
             *largest = bytes.max(*largest);
         }
         sizes
+    }
+
+    /// Of the partitions under a storage quota, those whose leaders answer.
+    pub(crate) async fn tenant_sizes(&self) -> BTreeMap<LogId, u64> {
+        let replies =
+            self.ask_all(|mut peer| async move { peer.tenant_sizes(SizesRequest {}).await }).await;
+        let replies = replies.into_iter().map(|(_, reply)| reply).chain([self.led_tenant_sizes()]);
+        replies.flat_map(|it| it.bytes_by_log).map(|(log, bytes)| (LogId(log), bytes)).collect()
+    }
+
+    pub(crate) fn led_tenant_sizes(&self) -> SizesReply {
+        let (shards, metadata) = (&self.cluster.shards, self.cluster.metadata());
+        let limited = metadata.logs_under_storage_quotas().flat_map(|(_, logs)| logs);
+        let mut led = Vec::new();
+        for (shard, logs) in shards.log_slices(limited) {
+            shard.look(|it| led.extend(logs.into_iter().filter(|log| it.logs.leads(*log))));
+        }
+        let size = |log: LogId| Some((log.0, shards.shell.disks.reader(log)?.1.size_bytes()));
+        SizesReply { bytes_by_log: led.into_iter().filter_map(size).collect() }
     }
 
     /// Whether it worked shows in who leads afterwards.

@@ -84,6 +84,10 @@ impl control_server::Control for Service {
         Ok(Response::new(SizesReply { bytes_by_log: sizes.collect() }))
     }
 
+    async fn tenant_sizes(&self, _: Request<SizesRequest>) -> Result<Response<SizesReply>, Status> {
+        Ok(Response::new(self.0.peers.led_tenant_sizes()))
+    }
+
     async fn elect(&self, request: Request<ElectRequest>) -> Result<Response<ElectReply>, Status> {
         self.0.peers.hand_to_preferred(request.into_inner().logs.into_iter().map(LogId));
         Ok(Response::new(ElectReply {}))

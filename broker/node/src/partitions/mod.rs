@@ -23,7 +23,7 @@ use guichet_shard::{PartitionEntry, Shard, not_leader};
 use tokio::sync::{Mutex, Notify};
 
 use crate::shards::ShardRef;
-use crate::{Cluster, Process, Shards};
+use crate::{Cluster, Process, Quotas, Shards};
 pub use committed::AbortedTransaction;
 use in_sync::MinInSync;
 pub(crate) use reader::Reader;
@@ -68,16 +68,18 @@ pub struct Partitions {
     shards: Arc<Shards>,
     cluster: Arc<Cluster>,
     reader: Arc<Reader>,
+    quotas: Arc<Quotas>,
     producer_ids: Mutex<Range<i64>>,
 }
 
 impl Partitions {
-    pub(crate) fn new(reader: &Arc<Reader>, cluster: &Arc<Cluster>) -> Self {
+    pub(crate) fn new(reader: &Arc<Reader>, cluster: &Arc<Cluster>, quotas: &Arc<Quotas>) -> Self {
         Self {
             process: Arc::clone(&reader.process),
             shards: Arc::clone(&reader.shards),
             cluster: Arc::clone(cluster),
             reader: Arc::clone(reader),
+            quotas: Arc::clone(quotas),
             producer_ids: Mutex::default(),
         }
     }
@@ -176,6 +178,10 @@ impl Partitions {
             }
             _ => min_in_sync.as_ref().and_then(MinInSync::obstacle),
         };
+        let tenant = topic.and_then(|it| metadata.tenants().owning(&it.name));
+        let obstacle =
+            tenant.and_then(|it| self.quotas.check_storage(it, writer).err()).or(obstacle);
+        let bytes = validated.batch.bytes().len();
         let prepared = PreparedBatch::new(validated, writer);
         let prepared = match enrolment.transpose() {
             Ok(enrolment) => Ok(prepared.enrolled(enrolment).hindered_by(obstacle)),
@@ -185,6 +191,9 @@ impl Partitions {
         let proposed = prepared.and_then(|prepared| {
             self.shard_of(id).with(|it, now| it.machines.produce(&mut it.logs, id, prepared, now))
         });
+        if let (Some(tenant), Ok(_)) = (tenant, &proposed) {
+            self.quotas.note_written(&metadata, tenant, bytes);
+        }
         let growth = growth.filter(|_| proposed.is_ok());
         async move {
             let (appended, applied) = proposed?;

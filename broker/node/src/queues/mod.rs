@@ -43,8 +43,8 @@ use crate::{Cluster, Partitions, Peers, Planner, Process, Shards};
 pub use figures::QueuePosition;
 pub use requests::{PartitionReply, ShareFetch, ShareReply, ShareRequest};
 pub use rewind::PreviewRewind;
-pub use routing::QueueCall;
 pub(crate) use routing::partition_of;
+pub use routing::{FORWARDED, QueueCall};
 pub(crate) use service::service;
 use tenant_names::TenantNames;
 

@@ -20,7 +20,7 @@ use crate::proto::SharePartition;
 use crate::proto::shares_client::SharesClient;
 
 /// Marks a call that must not be passed on again. Its value is the sender's metadata index.
-const FORWARDED: &str = "guichet-forwarded";
+pub const FORWARDED: &str = "guichet-forwarded";
 /// Long enough to ride out an election, and shorter than an admin client waits.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(6);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(25);

@@ -1,5 +1,6 @@
 //! The admin API, which the operator and the command line call.
 
+mod audit;
 mod health;
 mod queues;
 mod recovery;
@@ -8,6 +9,7 @@ mod share_groups;
 mod tenants;
 mod users;
 
+pub(crate) use audit::actor;
 pub(crate) use health::describe_cluster;
 pub(crate) use queues::queues_service;
 pub(crate) use service::admin_service;

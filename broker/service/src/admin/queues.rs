@@ -2,13 +2,15 @@
 
 use guichet_admin::proto::queues_server::{Queues, QueuesServer};
 use guichet_admin::proto::{
-    DescribeQueuesRequest, GroupsQueues, ListStuckRequest, NewProducerRequest, PeekRequest,
-    PeekedRecords, Producer, RedriveProgress, RedriveRequest, RewindRequest, Rewound, SendRequest,
-    Sent, SkipRequest, Skipped, StuckRecords,
+    DescribeQueuesRequest, GroupsQueues, ListStuckRequest, NewProducerRequest, PartitionName,
+    PeekRequest, PeekedRecords, Producer, RedriveProgress, RedriveRequest, RewindRequest, Rewound,
+    SendRequest, Sent, SkipRequest, Skipped, StuckRecords,
 };
-use guichet_node::{Broker, PreviewRewind};
+use guichet_node::{AuditEvent, Broker, FORWARDED, PreviewRewind, QueueCall};
 use guichet_replication::shell::MAX_PEER_MESSAGE_BYTES;
 use tonic::{Request, Response, Status};
+
+use super::audit;
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -17,6 +19,27 @@ pub(crate) fn queues_service(broker: Broker) -> QueuesServer<impl Queues> {
 }
 
 struct Service(Broker);
+
+impl Service {
+    /// The broker that the caller reached writes the line, and not the leader that it passes the call to.
+    async fn audited<R: QueueCall>(
+        &self,
+        event: AuditEvent,
+        group: String,
+        detail: String,
+        request: Request<R>,
+    ) -> Answer<R::Answer> {
+        let act = (!request.metadata().contains_key(FORWARDED))
+            .then(|| self.0.audit.begin(&audit::actor(&request), event, group, detail));
+        let answer = self.0.queues.call(request).await;
+        act.into_iter().for_each(|act| audit::end(act, &answer));
+        answer.map(Response::new)
+    }
+}
+
+fn name(partition: &Option<PartitionName>) -> String {
+    partition.as_ref().map(|it| format!("{}-{}", it.topic, it.partition)).unwrap_or_default()
+}
 
 #[tonic::async_trait]
 impl Queues for Service {
@@ -51,11 +74,21 @@ impl Queues for Service {
     }
 
     async fn skip(&self, request: Request<SkipRequest>) -> Answer<Skipped> {
-        self.0.queues.call(request).await.map(Response::new)
+        let SkipRequest { group_id, partition, offsets, .. } = request.get_ref();
+        let offsets = Vec::from_iter(offsets.iter().map(|it| it.start..it.end));
+        let detail = format!("{}, offsets {offsets:?}", name(partition));
+        self.audited(AuditEvent::Skip, group_id.clone(), detail, request).await
     }
 
     async fn rewind(&self, request: Request<RewindRequest>) -> Answer<Rewound> {
-        self.0.queues.call(request).await.map(Response::new)
+        let asked = request.get_ref();
+        let to = match (asked.to_offset, asked.to_unix_ms) {
+            (Some(offset), _) => format!("offset {offset}"),
+            (_, Some(unix_ms)) => format!("Unix time {unix_ms} ms"),
+            _ => "its skipped records".into(),
+        };
+        let detail = format!("{} to {to}", name(&asked.partition));
+        self.audited(AuditEvent::Rewind, asked.group_id.clone(), detail, request).await
     }
 
     async fn preview_rewind(&self, request: Request<RewindRequest>) -> Answer<Rewound> {
@@ -63,6 +96,8 @@ impl Queues for Service {
     }
 
     async fn redrive(&self, request: Request<RedriveRequest>) -> Answer<RedriveProgress> {
-        self.0.queues.call(request).await.map(Response::new)
+        let RedriveRequest { group_id, partition, from_offset, .. } = request.get_ref();
+        let detail = format!("letters of partition {partition} from offset {from_offset}");
+        self.audited(AuditEvent::Redrive, group_id.clone(), detail, request).await
     }
 }

@@ -9,9 +9,10 @@ use guichet_cluster::{
     BrokerSpec, Command, GroupDeclaration, Metadata, Owner, Ownership, TopicDeclaration,
 };
 use guichet_model::{BrokerId, ErrorCode, FeatureLevel, Refusal};
-use guichet_node::{Broker, Measurement};
+use guichet_node::{Actor, AuditEvent, Broker, Measurement};
 use tonic::{Request, Response, Status};
 
+use super::audit::{self, What, actor, actor_for};
 use super::health::{describe_cluster, describe_placements, describe_topic, number};
 use super::{recovery, share_groups, tenants, users};
 
@@ -42,9 +43,13 @@ impl Service {
 
     async fn change(
         &self,
+        actor: Actor,
+        what: What,
         plan: impl FnOnce(&Metadata) -> Result<Option<Command>, Refusal>,
     ) -> Answer<Done> {
-        self.member()?.planner.change(|metadata, _| plan(metadata)).await.map_err(status)?;
+        audit::change(self.member()?, &actor, what, |metadata, _| plan(metadata))
+            .await
+            .map_err(status)?;
         Ok(Response::new(Done {}))
     }
 }
@@ -103,23 +108,29 @@ impl Admin for Service {
         &self,
         request: Request<proto::DeclareBrokersRequest>,
     ) -> Answer<Done> {
-        let brokers = specs(request.into_inner().brokers)?;
-        self.change(|metadata| metadata.plan_brokers(brokers)).await
+        let (actor, brokers) = (actor(&request), specs(request.into_inner().brokers)?);
+        let ids = Vec::from_iter(brokers.iter().map(|it| it.id.0));
+        let what = (AuditEvent::Declare, "brokers".into(), format!("{ids:?}"));
+        self.change(actor, what, |metadata| metadata.plan_brokers(brokers)).await
     }
 
     async fn declare_settings(
         &self,
         request: Request<proto::DeclareSettingsRequest>,
     ) -> Answer<Done> {
-        self.change(|metadata| metadata.plan_declared_settings(request.into_inner().settings)).await
+        let (actor, settings) = (actor(&request), request.into_inner().settings);
+        let what = (AuditEvent::AlterSettings, "cluster".into(), format!("{settings:?}"));
+        self.change(actor, what, |metadata| metadata.plan_declared_settings(settings)).await
     }
 
     async fn declare_tenants(
         &self,
         request: Request<proto::DeclareTenantsRequest>,
     ) -> Answer<Done> {
-        let tenants = tenants::declaration(request.into_inner());
-        self.change(|metadata| metadata.plan_tenants(tenants)).await
+        let (actor, tenants) = (actor(&request), tenants::declaration(request.into_inner()));
+        let names = Vec::from_iter(tenants.iter().map(|it| &*it.namespace));
+        let what = (AuditEvent::Declare, "tenants".into(), names.join(", "));
+        self.change(actor, what, |metadata| metadata.plan_tenants(tenants)).await
     }
 
     async fn describe_cluster(
@@ -154,9 +165,19 @@ impl Admin for Service {
     }
 
     async fn raise_level(&self, request: Request<proto::RaiseLevelRequest>) -> Answer<Done> {
-        let proto::RaiseLevelRequest { level, dry_run } = request.into_inner();
-        let raised =
-            self.member()?.control.raise_level(FeatureLevel::from_wire(level), dry_run).await;
+        let (broker, &proto::RaiseLevelRequest { level, dry_run }) =
+            (self.member()?, request.get_ref());
+        let level = FeatureLevel::from_wire(level);
+        let act = (!dry_run && level > broker.metadata().level()).then(|| {
+            broker.audit.begin(
+                &actor(&request),
+                AuditEvent::RaiseLevel,
+                "cluster",
+                format!("to {level}"),
+            )
+        });
+        let raised = broker.control.raise_level(level, dry_run).await;
+        act.into_iter().for_each(|act| act.end(&raised));
         raised.map_err(|refusal| match refusal.code {
             // Another broker would meet the same obstacle.
             ErrorCode::BrokerNotAvailable => Status::failed_precondition(refusal.message),
@@ -169,7 +190,10 @@ impl Admin for Service {
         &self,
         request: Request<proto::DeclareTopicRequest>,
     ) -> Answer<proto::Topic> {
+        let actor = actor_for(&request, &request.get_ref().owner);
         let (broker, request) = (self.member()?, request.into_inner());
+        let detail = format!("{} partitions, settings {:?}", request.partitions, request.settings);
+        let what = (AuditEvent::Declare, format!("topic {}", request.name), detail);
         let declaration = TopicDeclaration {
             name: request.name.clone(),
             ownership: ownership(request.owner, request.replaces_owner_uid),
@@ -177,9 +201,9 @@ impl Admin for Service {
             replication_factor: request.replication_factor.map(|factor| factor as usize),
             settings: request.settings,
         };
-        let declared = broker
-            .planner
-            .change(|metadata, around| metadata.plan_topic_declaration(declaration, around));
+        let declared = audit::change(broker, &actor, what, |metadata, around| {
+            metadata.plan_topic_declaration(declaration, around)
+        });
         let metadata = declared.await.map_err(status)?;
         let topic = metadata.named_topic(&request.name).map_err(status)?;
         broker.cluster.until_led(topic.logs().collect(), ELECTION_WAIT).await;
@@ -187,11 +211,19 @@ impl Admin for Service {
     }
 
     async fn release_topic(&self, request: Request<proto::ReleaseRequest>) -> Answer<Done> {
-        let proto::ReleaseRequest { name, owner_uid, delete_data } = request.into_inner();
-        self.latest().await?;
+        let proto::ReleaseRequest { name, owner_uid, delete_data } = request.get_ref().clone();
+        let metadata = self.latest().await?;
+        let owner = metadata.topic(&name).and_then(|it| it.owner.as_ref());
+        let what = match delete_data && metadata.check_reach(owner, &name).is_ok() {
+            true => (AuditEvent::DeleteTopic, name.clone(), released_by(owner)),
+            false => (AuditEvent::Undeclare, format!("topic {name}"), released_by(owner)),
+        };
         let deletion =
             if delete_data { Some(self.0.queues.topic_losses(&name).await) } else { None };
-        self.change(|metadata| Ok(metadata.plan_topic_release(&name, &owner_uid, deletion))).await
+        self.change(actor(&request), what, |metadata| {
+            Ok(metadata.plan_topic_release(&name, &owner_uid, deletion))
+        })
+        .await
     }
 
     async fn describe_topic(
@@ -208,6 +240,7 @@ impl Admin for Service {
         &self,
         request: Request<proto::DeclareShareGroupRequest>,
     ) -> Answer<proto::ShareGroup> {
+        let actor = actor_for(&request, &request.get_ref().owner);
         let (broker, request) = (self.member()?, request.into_inner());
         let declaration = GroupDeclaration {
             id: request.group_id.clone(),
@@ -215,7 +248,7 @@ impl Admin for Service {
             topics: request.topics.into_iter().collect(),
             settings: request.settings,
         };
-        let metadata = share_groups::declare(broker, declaration).await.map_err(status)?;
+        let metadata = share_groups::declare(broker, &actor, declaration).await.map_err(status)?;
         share_groups::describe(broker, &metadata, &request.group_id)
             .await
             .map(Response::new)
@@ -223,9 +256,17 @@ impl Admin for Service {
     }
 
     async fn release_share_group(&self, request: Request<proto::ReleaseRequest>) -> Answer<Done> {
-        let proto::ReleaseRequest { name, owner_uid, delete_data } = request.into_inner();
+        let proto::ReleaseRequest { name, owner_uid, delete_data } = request.get_ref().clone();
+        let metadata = self.0.metadata();
+        let owner = metadata.group(&name).and_then(|it| it.owner.as_ref());
+        let what = match delete_data && metadata.check_reach(owner, &name).is_ok() {
+            true => (AuditEvent::DeleteGroup, name.clone(), released_by(owner)),
+            false => (AuditEvent::Undeclare, format!("group {name}"), released_by(owner)),
+        };
         let done = self
-            .change(|metadata| Ok(metadata.plan_group_release(&name, &owner_uid, !delete_data)))
+            .change(actor(&request), what, |metadata| {
+                Ok(metadata.plan_group_release(&name, &owner_uid, !delete_data))
+            })
             .await?;
         if delete_data {
             // A coordinator that is down must not hold up a finalizer. It keeps only an empty group.
@@ -247,17 +288,25 @@ impl Admin for Service {
         &self,
         request: Request<proto::DeclareUserRequest>,
     ) -> Answer<proto::User> {
+        let actor = actor_for(&request, &request.get_ref().owner);
         let (broker, declaration) = (self.member()?, users::declaration(request.into_inner())?);
         let name = declaration.name.clone();
-        let declared =
-            broker.planner.change(|metadata, _| metadata.plan_user_declaration(declaration));
+        let what =
+            (AuditEvent::Declare, format!("user {name}"), format!("{:?}", declaration.rights));
+        let declared = audit::change(broker, &actor, what, |metadata, _| {
+            metadata.plan_user_declaration(declaration)
+        });
         let metadata = declared.await.map_err(status)?;
         users::describe(&metadata, &name).map(Response::new)
     }
 
     async fn release_user(&self, request: Request<proto::ReleaseRequest>) -> Answer<Done> {
-        let proto::ReleaseRequest { name, owner_uid, .. } = request.into_inner();
-        self.change(|metadata| Ok(metadata.plan_user_release(&name, &owner_uid))).await
+        let proto::ReleaseRequest { name, owner_uid, .. } = request.get_ref().clone();
+        let owner = released_by(self.0.metadata().users().get(name.as_str()).map(|it| &it.owner));
+        self.change(actor(&request), (AuditEvent::DeleteUser, name.clone(), owner), |metadata| {
+            Ok(metadata.plan_user_release(&name, &owner_uid))
+        })
+        .await
     }
 
     async fn describe_user(&self, request: Request<proto::DescribeRequest>) -> Answer<proto::User> {
@@ -281,7 +330,14 @@ impl Admin for Service {
 
     async fn recover(&self, request: Request<proto::RecoverRequest>) -> Answer<proto::Recovery> {
         // Not `unavailable`, on which a client would try again at once through another broker.
-        let recovered = recovery::recover(self.member()?, request.into_inner()).await;
+        let (broker, asked) = (self.member()?, *request.get_ref());
+        let detail = if asked.recreate_empty { "recreating what has no copy" } else { "" };
+        let act = asked
+            .accept_data_loss
+            .then(|| broker.audit.begin(&actor(&request), AuditEvent::Recover, "cluster", detail));
+        let recovered = recovery::recover(broker, asked).await;
+        // One that fails may have done a part.
+        act.filter(|_| recovered.is_ok()).into_iter().for_each(|act| act.done());
         recovered.map(Response::new).map_err(|refusal| Status::failed_precondition(refusal.message))
     }
 
@@ -289,8 +345,11 @@ impl Admin for Service {
         &self,
         request: Request<proto::PlacePartitionsRequest>,
     ) -> Answer<Done> {
-        let proto::PlacePartitionsRequest { topic, targets } = request.into_inner();
-        self.change(|metadata| {
+        let proto::PlacePartitionsRequest { topic, targets } = request.get_ref().clone();
+        let moves =
+            targets.iter().map(|it| format!("partition {} to {:?}", it.partition, it.replicas));
+        let what = (AuditEvent::MoveReplicas, topic.clone(), Vec::from_iter(moves).join(", "));
+        self.change(actor(&request), what, |metadata| {
             let moves = targets.into_iter().map(|target| {
                 let brokers: Vec<_> =
                     target.replicas.into_iter().map(broker_id).collect::<Result<_, _>>()?;
@@ -301,6 +360,10 @@ impl Admin for Service {
         })
         .await
     }
+}
+
+fn released_by(owner: Option<&Owner>) -> String {
+    owner.map(|it| format!("it was declared by {}", it.name)).unwrap_or_default()
 }
 
 fn broker_id(id: u32) -> Result<BrokerId, Refusal> {

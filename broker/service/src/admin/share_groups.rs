@@ -9,8 +9,9 @@ use guichet_cluster::settings::{Resource, Scope};
 use guichet_cluster::{GroupDeclaration, Metadata, check_group_id};
 use guichet_groups::Kind;
 use guichet_model::{ErrorCode, Refusal};
-use guichet_node::Broker;
+use guichet_node::{Actor, AuditEvent, Broker};
 
+use super::audit;
 use super::health::describe_owner;
 
 /// For the coordinator's answer. It is as long as the partitions have for theirs.
@@ -18,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) async fn declare(
     broker: &Broker,
+    actor: &Actor,
     declaration: GroupDeclaration,
 ) -> Result<Arc<Metadata>, Refusal> {
     let id = &declaration.id;
@@ -28,10 +30,16 @@ pub(super) async fn declare(
         let cause = format!("{id} is a consumer group; delete that, or choose another id");
         return Err(ErrorCode::InconsistentGroupProtocol.because(cause));
     }
-    broker
-        .planner
-        .change(|metadata, around| metadata.plan_group_declaration(declaration, around.unix_ms))
-        .await
+    let GroupDeclaration { topics, settings, .. } = &declaration;
+    let what = (
+        AuditEvent::Declare,
+        format!("group {id}"),
+        format!("topics {topics:?}, settings {settings:?}"),
+    );
+    audit::change(broker, actor, what, |metadata, around| {
+        metadata.plan_group_declaration(declaration, around.unix_ms)
+    })
+    .await
 }
 
 pub(super) async fn describe(

@@ -21,6 +21,9 @@ pub(super) fn write(broker: &Broker, page: &mut Page) {
     page.add("produced_records", "Appended for clients, as leader", ConstCounter::new(records));
     page.add("produced_bytes", "Their batches, as they were sent", ConstCounter::new(bytes));
 
+    let left_out = ConstCounter::new(broker.audit.lines_left_out());
+    page.add("audit_lines_left_out", "Those that the bound on their rate has cost", left_out);
+
     let (me, metadata) = (broker.id(), broker.metadata());
     let partitions = metadata.topics().flat_map(|topic| &topic.partitions);
     let hosted: Vec<_> =

@@ -7,6 +7,7 @@ mod consumer_groups;
 mod local;
 mod locks;
 mod page;
+mod tenants;
 
 use std::time::Duration;
 
@@ -48,6 +49,7 @@ impl Exporter {
             broker.process.meters.register(page.registry());
             locks::write(&broker, &mut page);
             local::write(&broker, &mut page);
+            tenants::write(&broker, &mut page);
             consumer_groups::write(&lags, &mut page);
             if let Some(cluster) = cluster {
                 cluster.write(&mut page);

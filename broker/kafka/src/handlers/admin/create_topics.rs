@@ -70,7 +70,8 @@ async fn create(
     }
     repeated.check(&asked.name.as_str())?;
     let new = new_topic(asked)?;
-    changes.make(|metadata, around| metadata.plan_topic(new, around)).await
+    let created = changes.make(|metadata, around| metadata.plan_topic(new, around)).await;
+    created.inspect_err(|refusal| context.note_policy(asked.name.as_str(), refusal))
 }
 
 fn new_topic(asked: &CreatableTopic) -> Result<NewTopic, Refusal> {

@@ -39,7 +39,8 @@ pub(crate) async fn alter(
                 );
                 let (error_code, error_message) = (planned.error_code(), planned.error_message());
                 if planned.is_ok() {
-                    let to = asked.replicas.as_ref().map_or("back".into(), |it| format!("to {it:?}"));
+                    let to =
+                        asked.replicas.as_ref().map_or("back".into(), |it| format!("to {it:?}"));
                     let detail = format!("partition {} {to}", asked.partition_index);
                     acts.push(context.begin(AuditEvent::MoveReplicas, topic.name.as_str(), detail));
                 }

@@ -30,7 +30,11 @@ pub fn check_may_alter(access: &Access, kind: i8, name: &str) -> Result<(), Refu
 }
 
 /// For the audit log: the resource, and each setting that the change gives another value.
-pub fn what_changes(metadata: &Metadata, resource: Resource<'_>, change: &Command) -> (String, String) {
+pub fn what_changes(
+    metadata: &Metadata,
+    resource: Resource<'_>,
+    change: &Command,
+) -> (String, String) {
     let (target, scope) = match resource {
         Resource::Topic(name) => (format!("topic {name}"), Scope::Topic),
         Resource::Group(id) => (format!("group {id}"), Scope::Group),

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use guichet_groups::classic::{Answer, Identity, Join, JoinedMember, Protocol, Sync};
-use guichet_node::AuditEvent;
 use guichet_model::ErrorCode;
+use guichet_node::AuditEvent;
 use kacrab_protocol::KafkaString;
 use kacrab_protocol::generated::join_group_response::JoinGroupResponseMember;
 use kacrab_protocol::generated::leave_group_response::MemberResponse;
@@ -155,8 +155,10 @@ pub(crate) async fn leave(
     let mut response = LeaveGroupResponseData::default();
     // A member that leaves by itself knows its id. An administrator names a static one without.
     let removed = request.members.iter().filter(|it| it.member_id.as_str().is_empty());
-    let removed = Vec::from_iter(removed.filter_map(|it| Some(it.group_instance_id.as_ref()?.as_str())));
-    let act = (!removed.is_empty()).then(|| context.begin(AuditEvent::RemoveMembers, id, removed.join(", ")));
+    let removed =
+        Vec::from_iter(removed.filter_map(|it| Some(it.group_instance_id.as_ref()?.as_str())));
+    let act = (!removed.is_empty())
+        .then(|| context.begin(AuditEvent::RemoveMembers, id, removed.join(", ")));
     let left = change_group(&context, id, |groups| groups.leave(id, &leavers)).await;
     act.into_iter().for_each(|act| act.end(&left));
     match left {

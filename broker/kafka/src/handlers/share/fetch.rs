@@ -1,35 +1,47 @@
 //! ShareFetch.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use guichet_model::{ErrorCode, Refusal};
-use guichet_node::{PartitionReply, ShareFetch, ShareReply, ShareRequest, Wants};
-use guichet_queue::{AcknowledgementBatch, Acquired};
+use guichet_node::{Flow, PartitionReply, ShareFetch, ShareReply, ShareRequest, Wants};
+use guichet_queue::{AcknowledgementBatch, Acquired, CLOSING_EPOCH};
 use kacrab_protocol::generated::share_fetch_response::{
     AcquiredRecords, LeaderIdAndEpoch, NodeEndpoint, PartitionData, ShareFetchableTopicResponse,
 };
 use kacrab_protocol::generated::{ShareFetchRequestData, ShareFetchResponseData};
+use tokio::time::Instant;
 
 use super::{by_topic, current_leader, partition, rights, worker};
 use crate::Context;
 use crate::convert::{Outcome, millis};
 use crate::handlers::partitions::{Endpoint, Redirects};
+use crate::handlers::throttle_time_ms;
 use crate::limits::MAX_POLL_WAIT;
 
 const BATCH_OPTIMIZED: i8 = 0;
 const RECORD_LIMIT: i8 = 1;
+/// The longest that a quota holds a fetch, or tells a client to pause. An acknowledgement may be next
+/// on the connection.
+const MAX_QUOTA_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) async fn handle(
     context: Context,
     request: ShareFetchRequestData,
 ) -> ShareFetchResponseData {
     let max_wait = millis(request.max_wait_ms).min(MAX_POLL_WAIT);
-    let reply = match read(&context, request) {
-        Ok(request) => rights::serve(&context, request).await,
-        Err(refusal) => Err(refusal),
+    let served = async {
+        let mut request = read(&context, request)?;
+        let pause = keep_to_quota(&context, &mut request).await;
+        let reply = rights::serve(&context, request).await?;
+        let bytes = reply.partitions.values().map(|it| it.records.len()).sum();
+        context.throttle.charge(Flow::Consume, bytes);
+        Ok::<_, Refusal>((reply, throttle_time_ms(pause)))
     };
-    match reply {
-        Ok(reply) => write(&context, reply),
+    match served.await {
+        Ok((reply, throttle_time_ms)) => {
+            ShareFetchResponseData { throttle_time_ms, ..write(&context, reply) }
+        }
         Err(refusal) => {
             // Clients ask again at once.
             if refusal.code == ErrorCode::ShareSessionLimitReached {
@@ -39,6 +51,23 @@ pub(crate) async fn handle(
             ShareFetchResponseData { error_code, error_message, ..Default::default() }
         }
     }
+}
+
+/// A worker that is over its quota is given no records, so no lock runs while it waits. Its
+/// acknowledgements and renewals do not wait at all. Returns the pause to ask of the client.
+async fn keep_to_quota(context: &Context, request: &mut ShareRequest) -> Duration {
+    let Some(fetch) = request.fetch.as_mut().filter(|it| it.wants.max_records > 0) else {
+        return Duration::ZERO;
+    };
+    let is_urgent = !request.acknowledgements.is_empty() || request.epoch == CLOSING_EPOCH;
+    let (began, longest) =
+        (Instant::now(), if is_urgent { Duration::ZERO } else { MAX_QUOTA_WAIT });
+    let delay = context.throttle.wait(Flow::Consume, longest).await;
+    fetch.max_wait = fetch.max_wait.saturating_sub(began.elapsed());
+    if !delay.is_zero() {
+        fetch.wants.max_records = 0;
+    }
+    delay.min(longest)
 }
 
 fn read(context: &Context, request: ShareFetchRequestData) -> Result<ShareRequest, Refusal> {
