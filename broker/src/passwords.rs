@@ -1,4 +1,4 @@
-//! The passwords of `guichet apply`: a directory with one file for each user.
+//! The passwords and SQS secrets of `guichet apply`: a directory with two files for each user.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
@@ -13,17 +13,25 @@ const LENGTH: usize = 32;
 
 /// Makes the file, with a random password, if it is missing.
 pub fn of(user: &str, dir: &Path) -> anyhow::Result<String> {
-    let file = dir.join(user);
-    match create(dir, &file) {
-        Ok(()) => eprintln!("note: user {user} has a new password, in {}", file.display()),
+    read_or_make(user, "password", dir, &dir.join(user))
+}
+
+/// Likewise. No user's name has a plus sign.
+pub fn sqs_secret_of(user: &str, dir: &Path) -> anyhow::Result<String> {
+    read_or_make(user, "SQS secret", dir, &dir.join(format!("{user}+sqs")))
+}
+
+fn read_or_make(user: &str, what: &str, dir: &Path, file: &Path) -> anyhow::Result<String> {
+    match create(dir, file) {
+        Ok(()) => eprintln!("note: user {user} has a new {what}, in {}", file.display()),
         Err(_) if file.exists() => {}
         Err(error) => return Err(error).context(format!("cannot make {}", file.display())),
     }
-    let text = fs::read_to_string(&file).context(format!("cannot read {}", file.display()))?;
+    let text = fs::read_to_string(file).context(format!("cannot read {}", file.display()))?;
     let password = text.trim_end_matches(['\r', '\n']);
     ensure!(
         !password.is_empty() && !password.contains('\n'),
-        "{} must hold a password, on one line",
+        "{} must hold the {what}, on one line",
         file.display()
     );
     Ok(password.into())

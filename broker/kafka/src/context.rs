@@ -1,8 +1,10 @@
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use guichet_node::Broker;
+use guichet_model::{ErrorCode, Refusal};
+use guichet_node::{Act, Actor, AuditEvent, Broker, Throttle};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -24,7 +26,9 @@ pub struct Context {
     pub access: Access,
     /// Whether ApiVersions named Kafka's Java client. Unset if it named no software.
     pub is_java: Arc<OnceLock<bool>>,
+    /// Its tenant's share, if its user has a tenant.
     pub(crate) budgets: Arc<Budgets>,
+    pub(crate) throttle: Arc<Throttle>,
     /// The turn that the reply that is being made has taken. It lasts until that is written.
     pub(crate) large_read: Arc<Mutex<Option<Reservation>>>,
     /// Ends once the latest Produce of a transaction has proposed its batches.
@@ -40,14 +44,41 @@ impl Context {
         self.is_sent_away.store(true, Ordering::Relaxed);
     }
 
+    pub(crate) fn actor(&self) -> Actor {
+        Actor {
+            via: "kafka",
+            user: self.access.user().map(|user| Arc::clone(&user.name)),
+            host: Some(self.host),
+            client: Some(Arc::clone(&self.client_id)),
+        }
+    }
+
+    /// See [`guichet_node::Audit::begin`].
+    pub(crate) fn begin(
+        &self,
+        event: AuditEvent,
+        target: impl Display,
+        detail: impl Display,
+    ) -> Act<'_> {
+        self.broker.audit.begin(&self.actor(), event, target, detail)
+    }
+
+    /// Audits a refusal that is due to a quota or a policy. [`Access`] does so for rights.
+    pub(crate) fn note_policy(&self, target: &str, refusal: &Refusal) {
+        if matches!(refusal.code, ErrorCode::PolicyViolation | ErrorCode::TopicDeletionDisabled) {
+            self.broker.audit.refused(&self.actor(), target, refusal);
+        }
+    }
+
     /// The client's address as Kafka shows it in a group's description.
     pub fn client_host(&self) -> String {
         format!("/{}", self.host)
     }
 
     /// How many bytes of records a reply may hold when the client asked for `max_bytes`: fewer
-    /// while slow readers fill the broker's memory. One batch may always go out.
+    /// while slow readers fill the broker's memory, or under a quota. One batch may always go out.
     pub fn reply_allowance(&self, max_bytes: i32) -> usize {
-        usize::try_from(max_bytes).unwrap_or(0).min(self.budgets.reply_allowance())
+        let allowance = self.budgets.reply_allowance().min(self.throttle.reply_bytes());
+        usize::try_from(max_bytes).unwrap_or(0).min(allowance)
     }
 }

@@ -6,10 +6,12 @@
 //! - [`Shards`] has the locks, and carries out what was decided under them.
 //! - [`Cluster`] reads and writes the metadata, and knows who leads. [`Readiness`], [`Peers`] and
 //!   [`Planner`] build on it.
-//! - [`Partitions`], [`Groups`], [`Transactions`], [`Queues`] and [`Receipts`] are what front ends call.
+//! - [`Partitions`], [`Groups`], [`Transactions`], [`Queues`] and [`Receipts`] are what front ends call. They also
+//!   ask [`Quotas`] what a user may take, and tell [`Audit`] who did what.
 //! - [`Room`] and the rest of `storage` look after the disk, and [`Membership`] and the rest of
 //!   `hosting` after the replicas.
 
+mod audit;
 mod broker;
 mod cluster;
 mod control;
@@ -18,6 +20,7 @@ mod hosting;
 mod partitions;
 mod process;
 mod queues;
+mod quotas;
 mod shards;
 mod storage;
 mod transactions;
@@ -27,6 +30,7 @@ pub mod proto {
     tonic::include_proto!("guichet.node.v1");
 }
 
+pub use audit::{AUDIT_TARGET, Act, Actor, Audit, AuditEvent, Denials};
 pub use broker::{Broker, Parts};
 pub use cluster::{Changes, Cluster, Peers, Planner, Readiness, Unready, View};
 pub use control::Control;
@@ -39,11 +43,12 @@ pub use guichet_shard::queues::Wants;
 pub use guichet_shard::room::Measurement;
 pub use hosting::Membership;
 pub use partitions::{AbortedTransaction, Acks, Fetched, Partitions, Read};
-pub use process::{ClientTls, Config, Denials, Meters, Process, StartError};
+pub use process::{ClientTls, Config, Meters, Process, StartError};
 pub use queues::{
-    PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, Receipts, Receive, Received,
-    ShareFetch, ShareReply, ShareRequest, partition_of,
+    FORWARDED, PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, Receipts, Receive,
+    Received, ShareFetch, ShareReply, ShareRequest, partition_of,
 };
+pub use quotas::{Admission, Flow, MAX_CONNECTIONS, Quotas, TenantCounts, Throttle};
 pub use shards::Shards;
 pub use storage::Room;
 pub use transactions::{TransactionalWriter, Transactions};

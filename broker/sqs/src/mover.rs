@@ -2,7 +2,6 @@
 //! receives a message, sends it on, and only then deletes it. So a failover may repeat one, and loses none.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -37,7 +36,7 @@ pub async fn keep_moving(broker: Broker) {
         let new = tasks.into_iter().filter(|task| is_mover(&broker) && ids.insert(task.uuid()));
         runs.extend(new.map(|task| run(&broker, task)));
         tokio::select! {
-            Some(id) = runs.next() => _ = ids.remove(&id),
+            Some(id) = runs.next() => ids.retain(|it| *it != id),
             Ok(()) = changes.changed() => {}
             () = sleep(PERIOD), if has_tasks => {}
             else => return,
@@ -95,7 +94,7 @@ async fn step(broker: &Broker, task: &mut MoveTask) -> Result<(), Error> {
             Kind::AccessDenied.because(format_args!("The user {name} no longer exists."))
         })
     });
-    let caller = &Caller::new(broker.clone(), user.transpose()?, Ipv4Addr::UNSPECIFIED.into());
+    let caller = &Caller { broker: broker.clone(), user: user.transpose()?, host: None };
     let source = Queue::named(caller, &task.source).await?;
     source.check_consumes(caller)?;
 

@@ -84,8 +84,9 @@ async fn serve(
     let _file = cluster.endpoint().publish(address.port()).inspect_err(|error| {
         tracing::warn!("other commands will not find this cluster by themselves: {error:#}");
     });
-    // In one write, as a script may close the pipe after the first line.
-    say(format_args!("ready: {address}\nhttp: http://{http}"))?;
+    say(format_args!("ready: {address}"))?;
+    // A script may have closed the pipe after the first line.
+    say(format_args!("http: http://{http}")).ok();
     std::future::pending().await
 }
 

@@ -7,6 +7,7 @@ mod move_tasks;
 mod offsets_topic;
 mod placement;
 mod tenant;
+mod tenant_usage;
 mod topic;
 mod untrackings;
 mod user;

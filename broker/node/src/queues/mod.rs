@@ -46,8 +46,7 @@ pub(crate) use receipts::service as receipts_service;
 pub use receipts::{Receipts, Receive, Received};
 pub use requests::{PartitionReply, ShareFetch, ShareReply, ShareRequest};
 pub use rewind::PreviewRewind;
-pub use routing::QueueCall;
-pub use routing::partition_of;
+pub use routing::{FORWARDED, QueueCall, partition_of};
 pub(crate) use service::service;
 use tenant_names::TenantNames;
 

@@ -25,9 +25,6 @@ pub struct Call<'a> {
     pub origin: &'a str,
 }
 
-/// Of a request without messages. A list of short names takes many times its size once it is read.
-const MAX_PLAIN_BYTES: usize = 256 << 10;
-
 macro_rules! actions {
     ($($name:ident($request:ty) => $handler:path,)*) => {
         /// A request that has been read.
@@ -36,11 +33,13 @@ macro_rules! actions {
         }
 
         impl Action {
-            pub fn read(target: &str, body: &[u8]) -> Result<Self, Error> {
-                if body.len() > MAX_PLAIN_BYTES && !target.starts_with("AmazonSQS.SendMessage") {
-                    let cause = format_args!("Only a send can have more than {MAX_PLAIN_BYTES} bytes.");
-                    return Err(Kind::RequestTooLarge.because(cause));
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$name(_) => stringify!($name),)*
                 }
+            }
+
+            pub fn read(target: &str, body: &[u8]) -> Result<Self, Error> {
                 match target.strip_prefix("AmazonSQS.") {
                     $(Some(stringify!($name)) => read_json(body).map(Self::$name),)*
                     Some(name @ ("AddPermission" | "RemovePermission")) => {

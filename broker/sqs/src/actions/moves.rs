@@ -1,6 +1,7 @@
 //! Starting, listing and cancelling move tasks. They are kept in the metadata, and `mover` runs them.
 
 use guichet_cluster::{MoveStatus, MoveTask};
+use guichet_node::AuditEvent;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -85,7 +86,8 @@ pub async fn start(call: Call<'_>, request: Start) -> Result<Value, Error> {
         to_move: total.backlog - total.archiving.min(total.backlog),
         ..MoveTask::default()
     };
-    change(caller, |metadata, _| Ok(Some(metadata.plan_move_task(task.clone())?))).await?;
+    let starting = change(caller, |metadata, _| Ok(Some(metadata.plan_move_task(task.clone())?)));
+    caller.audited(AuditEvent::Redrive, source.name(), "StartMessageMoveTask", starting).await?;
     Ok(json!({"TaskHandle": id.to_string()}))
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use guichet_node::{Receive, Received, partition_of};
+use guichet_node::{Flow, Receive, Received, partition_of};
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
@@ -85,9 +85,20 @@ async fn poll(
     wait: Duration,
 ) -> Result<Received, Error> {
     let (Call { server, caller, .. }, deadline) = (call, Instant::now() + wait);
+    let throttle = caller.throttle();
     loop {
         server.memory.until_room_for_reply(caller.user_name().unwrap_or_default()).await;
+        let longest = deadline.saturating_duration_since(Instant::now());
+        let is_allowed = async { throttle.wait(Flow::Consume, longest).await.is_zero() };
+        // The user's rights, or the group's topics, may have changed while it waited.
+        if server.closing.run_until_cancelled(is_allowed).await != Some(true)
+            || !caller.is_unchanged()
+        {
+            return Ok(Received::default());
+        }
+        Queue::named(caller, name).await?.check_consumes(caller)?;
         let received = receive.take().await?;
+        throttle.charge(Flow::Consume, received.bytes());
         if !received.is_empty() || Instant::now() >= deadline {
             return Ok(received);
         }
@@ -97,8 +108,5 @@ async fn poll(
             () = sleep_until(deadline) => return Ok(received),
             () = server.closing.cancelled() => return Ok(received),
         }
-        // The user's rights, or the group's topics, may have changed meanwhile.
-        caller.check_unchanged()?;
-        Queue::named(caller, name).await?.check_consumes(caller)?;
     }
 }

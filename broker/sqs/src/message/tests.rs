@@ -76,10 +76,8 @@ fn an_id_within_a_group_comes_back_without_it() {
 fn any_key_and_value_survive_a_receive_and_a_send() {
     let parts: [Option<&[u8]>; 5] =
         [None, Some(b"-"), Some(b"\0"), Some(b"\xff"), Some("\u{FFFF}".as_bytes())];
-    for (key, value) in parts
-        .iter()
-        .flat_map(|&key| parts.iter().chain(&[Some(&b""[..])]).map(move |&it| (key, it)))
-    {
+    let values = || parts.into_iter().chain([Some(&b""[..])]);
+    for (key, value) in parts.into_iter().flat_map(|key| values().map(move |it| (key, it))) {
         let got = received(record(key, value, &[]), false);
         let again =
             json!({"MessageBody": got["Body"], "MessageAttributes": got.get("MessageAttributes")});

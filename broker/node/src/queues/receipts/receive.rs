@@ -123,6 +123,10 @@ impl Received {
         self.0.is_empty()
     }
 
+    pub fn bytes(&self) -> usize {
+        self.0.iter().map(|part| part.batches.len()).sum()
+    }
+
     /// Gives `read` each record, its receipt, and the time of its first receipt.
     pub fn map<T>(&self, mut read: impl FnMut(&Record<'_>, &Receipt, i64) -> T) -> Vec<T> {
         let mut all = Vec::new();
