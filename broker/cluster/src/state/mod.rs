@@ -213,7 +213,7 @@ impl Metadata {
     /// The topics whose records are a share group's jobs.
     pub fn queue_topics<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Arc<Topic>> {
         let tracked = group.tracked.keys().filter_map(|&id| self.topic_by_id(id));
-        tracked.filter(|topic| group.answers_for(&topic.name))
+        tracked.filter(|topic| self.counts_for(group, &topic.name))
     }
 
     /// The same allocation for as long as no tenant changes.
