@@ -160,6 +160,8 @@ class Cluster:
         self.brokers: list[Broker] = []
         try:
             self.add_brokers(size)
+            if size > 1:
+                self._await_preferred_leaders()
         except BaseException:
             self._kill_all()
             raise
@@ -177,6 +179,20 @@ class Cluster:
                 broker.assert_alive()
         finally:
             self._kill_all()
+
+    def _await_preferred_leaders(self) -> None:
+        """A broker that joins late loses the first elections, and takes its logs over 5 s later.
+
+        Stock clients ride that out, but a raw request would get NOT_COORDINATOR.
+        """
+
+        def settled() -> bool:
+            health = self.status()["health"]
+            # Release 0.1.0 does not tell.
+            unsettled = (health.get(name) for name in ("leaderless", "moving", "ledElsewhere"))
+            return not any(sample and sample["count"] for sample in unsettled)
+
+        wait.until("the preferred leaders", settled, every=0.5)
 
     def _kill_all(self) -> None:
         for broker in self.brokers:

@@ -24,7 +24,9 @@ impl Handles {
             Box::pin(make_key(&caller.broker)).await?;
             metadata = caller.broker.metadata();
         }
-        let key = metadata.receipt_key().expect("a key is never taken away");
+        let key = metadata
+            .receipt_key()
+            .ok_or_else(|| Kind::ServiceUnavailable.because("This broker's metadata is behind."))?;
         Ok(Self::new(&key.bytes, caller.user_name().unwrap_or_default(), queue))
     }
 

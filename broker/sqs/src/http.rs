@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use crate::actions::{self, Action, Call};
 use crate::error::invalid;
-use crate::memory::MAX_BODY_BYTES;
+use crate::memory::{MAX_BODY_BYTES, Owner, Reservation, SMALL_BYTES, Share};
 use crate::server::{Connection, Server};
 use crate::signature::Signature;
 use crate::{Caller, Error, Kind};
@@ -31,6 +31,8 @@ const STARTING_GRACE: Duration = Duration::from_secs(5);
 const MAX_PLAIN_BYTES: usize = 256 << 10;
 /// A send that would wait longer for its quota is refused, and the SDK backs off.
 const MAX_THROTTLE: Duration = Duration::from_secs(5);
+/// It is repeated in each queue's URL.
+const MAX_HOST_BYTES: usize = 260;
 /// Slows down guessing.
 const FAILURE_DELAY: Duration = Duration::from_millis(100);
 
@@ -70,30 +72,28 @@ pub async fn answer(connection: &Connection, request: Request<Incoming>) -> Resp
 
 async fn serve(connection: &Connection, request: Request<Incoming>) -> Result<Bytes, Error> {
     let server = &*connection.server;
-    let Admitted { caller, origin, action, _memory } = Box::pin(admit(connection, request)).await?;
+    let Admitted { caller, share, origin, action, _memory } =
+        Box::pin(admit(connection, request)).await?;
     let name = action.name();
     let serving = async {
         server.broker.metadata().check_sqs_level()?;
         let admission = caller.user.as_ref().map(|user| server.broker.quotas.admit(user));
         let _admission =
             admission.transpose().map_err(|it| Kind::RequestThrottled.because(it.message))?;
-        actions::run(Call { server, caller: &caller, origin: &origin }, action).await
+        actions::run(Call { server, caller: &caller, share, origin: &origin }, action).await
     };
-    let reply = serving.await.inspect_err(|error| caller.note_refusal(name, error))?;
-    Ok(server.memory.count_reply(reply, caller.user_name().unwrap_or_default()))
+    serving.await.inspect_err(|error| caller.note_refusal(name, error))
 }
 
-struct Admitted<M> {
+struct Admitted<'a> {
     caller: Caller,
+    share: &'a Share,
     origin: String,
     action: Action,
-    _memory: M,
+    _memory: (Reservation, Arc<Share>),
 }
 
-async fn admit(
-    connection: &Connection,
-    request: Request<Incoming>,
-) -> Result<Admitted<impl Send>, Error> {
+async fn admit(connection: &Connection, request: Request<Incoming>) -> Result<Admitted<'_>, Error> {
     let (server, (request, body)) = (&*connection.server, request.into_parts());
     let (broker, host) = (&server.broker, Some(connection.host));
     let text = |name: &str| request.headers.get(name).and_then(|it| it.to_str().ok());
@@ -103,7 +103,12 @@ async fn admit(
     }
     let target = text("x-amz-target").unwrap_or_default();
     let is_send = target.starts_with("AmazonSQS.SendMessage");
-    let most = if is_send { MAX_BODY_BYTES } else { MAX_PLAIN_BYTES };
+    let most = match target {
+        _ if is_send => MAX_BODY_BYTES,
+        // It waits, and must hold no memory meanwhile.
+        "AmazonSQS.ReceiveMessage" => SMALL_BYTES,
+        _ => MAX_PLAIN_BYTES,
+    };
     let size = body.size_hint().exact().map_or(most, |it| it.try_into().unwrap_or(usize::MAX));
     if size > most {
         return Err(too_large(most));
@@ -130,7 +135,9 @@ async fn admit(
     let throttle =
         claimed.filter(|_| is_send).map(|it| broker.quotas.throttle(&it)).unwrap_or_default();
     let is_throttled = !throttle.wait(Flow::Produce, MAX_THROTTLE).await.is_zero();
-    let memory = server.memory.for_request(size, connection.share()).await;
+    let unproven = || server.memory.share_of(Owner::Unproven(connection.host));
+    let share = connection.share().cloned().unwrap_or_else(unproven);
+    let memory = share.for_request(size).await;
     let body = read_body(body, size).await?;
 
     let mut caller = Caller { broker: broker.clone(), user: None, host };
@@ -139,7 +146,7 @@ async fn admit(
         caller.user =
             Some(user.inspect_err(|error| note_failure(error, Some(signature.access_key_id)))?);
     }
-    connection
+    let proven = connection
         .note_proven(caller.user.as_ref().map_or("", |it| it.tenant.as_ref().unwrap_or(&it.name)));
     if is_throttled {
         let error = Kind::RequestThrottled.because("The quota produceBytesPerSecond is used up.");
@@ -147,9 +154,16 @@ async fn admit(
         return Err(error);
     }
     throttle.charge(Flow::Produce, body.len());
-    let host = text(HOST.as_str()).ok_or_else(|| invalid("The request has no Host header."))?;
+    let host = text(HOST.as_str()).filter(|it| it.len() <= MAX_HOST_BYTES);
+    let host = host.ok_or_else(|| invalid("The request has no valid Host header."))?;
     let origin = format!("{}://{host}", scheme(server, text("x-forwarded-proto")));
-    Ok(Admitted { caller, origin, action: Action::read(target, &body)?, _memory: memory })
+    Ok(Admitted {
+        caller,
+        share: proven,
+        origin,
+        action: Action::read(target, &body)?,
+        _memory: (memory, share),
+    })
 }
 
 async fn read_body(body: Incoming, most: usize) -> Result<Bytes, Error> {

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::memory::{Memory, Share};
+use crate::memory::{Memory, Owner, Share};
 use crate::{http, mover};
 
 /// One more is closed at once.
@@ -58,22 +58,22 @@ pub struct Server {
 pub struct Connection {
     pub server: Arc<Server>,
     pub host: IpAddr,
-    share: OnceLock<Share>,
+    share: OnceLock<Arc<Share>>,
     proven: Notify,
 }
 
 impl Connection {
     /// That of whoever made the first request that was let in.
-    pub fn share(&self) -> Option<&Share> {
+    pub fn share(&self) -> Option<&Arc<Share>> {
         self.share.get()
     }
 
     /// `owner` is a tenant, or a user that has none.
-    pub fn note_proven(&self, owner: &str) {
+    pub fn note_proven(&self, owner: &str) -> &Share {
         self.share.get_or_init(|| {
             self.proven.notify_one();
-            self.server.memory.share_of(owner)
-        });
+            self.server.memory.share_of(Owner::Named(owner.into()))
+        })
     }
 }
 

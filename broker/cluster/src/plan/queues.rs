@@ -52,7 +52,8 @@ impl QueueDefinition {
         }
     }
 
-    fn group_settings(&self, mut own: Overrides) -> Overrides {
+    /// Only a resource can have a group hold back the retention of a topic that it declares.
+    fn group_settings(&self, mut own: Overrides, owns_topic: bool) -> Overrides {
         let topic = self.redrive.as_ref().map(|it| it.topic.clone());
         own.insert(DEAD_LETTER_TOPIC.into(), topic.unwrap_or_default());
         own.remove(DELIVERY_LIMIT);
@@ -60,7 +61,8 @@ impl QueueDefinition {
             self.redrive.iter().map(|it| (DELIVERY_LIMIT.into(), it.max_receives.to_string())),
         );
         own.insert("guichet.ordering".into(), if self.is_fifo { "key" } else { "none" }.into());
-        own.insert(RETAIN_UNSETTLED.into(), self.attributes.retention_s.is_none().to_string());
+        let retains = owns_topic && self.attributes.retention_s.is_none();
+        own.insert(RETAIN_UNSETTLED.into(), retains.to_string());
         own
     }
 
@@ -100,8 +102,16 @@ impl Metadata {
     ) -> Result<Command, Refusal> {
         self.check_sqs_level()?;
         let mut queue = SqsQueue { created_unix_ms: around.unix_ms, ..SqsQueue::default() };
+        let mut topic_settings = None;
         let new_topic = match self.topic(name) {
-            Some(topic) if topic.holds_dead_letters => None,
+            Some(topic) if topic.holds_dead_letters => {
+                queue.made_topic = topic.owner.is_none().then(|| topic.id.0.into());
+                if wanted.attributes.retention_s.is_some() {
+                    topic_settings =
+                        self.topic_edit(topic, wanted.topic_settings(topic.overrides.clone()))?;
+                }
+                None
+            }
             Some(_) => {
                 return Err(ErrorCode::TopicAlreadyExists.because(format!(
                     "there is a topic {name} already; to have a queue on it, declare a ShareGroup"
@@ -121,7 +131,7 @@ impl Metadata {
             }
         };
         let put = self.put(name, queue, wanted, around.unix_ms)?;
-        Ok(Command(Kind::PutQueue(stored::PutQueue { new_topic, ..put })))
+        Ok(Command(Kind::PutQueue(stored::PutQueue { new_topic, topic_settings, ..put })))
     }
 
     pub fn plan_queue_change(
@@ -138,7 +148,7 @@ impl Metadata {
         if wanted.attributes.retention_s != current.attributes.retention_s {
             let topic = self.made_topic(queue).ok_or_else(|| not_its_topic(&group.id))?;
             let settings = wanted.topic_settings(topic.overrides.clone());
-            put.topic_settings = self.layers(Resource::Topic(&topic.name))?.edit_to(&settings)?;
+            put.topic_settings = self.topic_edit(topic, settings)?;
         }
         Ok(Some(Command(Kind::PutQueue(put))))
     }
@@ -171,6 +181,14 @@ impl Metadata {
         Ok(Command(Kind::PutMoveTask(task)))
     }
 
+    fn topic_edit(
+        &self,
+        topic: &Topic,
+        wanted: Overrides,
+    ) -> Result<Option<stored::SettingsEdit>, Refusal> {
+        self.layers(Resource::Topic(&topic.name))?.edit_to(&wanted)
+    }
+
     fn made_topic(&self, queue: &SqsQueue) -> Option<&Topic> {
         let topic = self.topic_by_id(stored::topic_id(Some(queue.made_topic?)))?;
         topic.owner.is_none().then_some(topic)
@@ -191,7 +209,8 @@ impl Metadata {
         let attributes = Some(wanted.attributes.clone());
         Ok(stored::PutQueue {
             name: name.into(),
-            group_settings: layers.edit_to(&wanted.group_settings(layers.own.clone()))?,
+            group_settings: layers
+                .edit_to(&wanted.group_settings(layers.own.clone(), queue.made_topic.is_some()))?,
             queue: Some(SqsQueue { attributes, modified_unix_ms, ..queue }),
             ..Default::default()
         })

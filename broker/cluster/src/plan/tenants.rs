@@ -50,7 +50,7 @@ impl Metadata {
         let tenant = match self.check_reach(group.owner.as_ref(), &group.id)? {
             Some(tenant) => Some(tenant),
             // The cluster's owner chose this way itself.
-            None if group.declared_topics.contains(from) => None,
+            None if group.sqs.is_none() && group.declared_topics.contains(from) => None,
             None => self.tenants.owning(&group.id).map(AsRef::as_ref),
         };
         tenant.map_or(Ok(()), |tenant| tenant.check_reads(from).and(tenant.check_owns(to)))

@@ -25,6 +25,7 @@ fn shop(rights: Rights) -> UserDeclaration {
         credentials,
         rights,
         quota: Default::default(),
+        sqs_secret: None,
     }
 }
 

@@ -103,22 +103,34 @@ fn note_cost_of_restarts(
 }
 
 fn health<'a>(view: &View, logs: impl Iterator<Item = &'a Placement>) -> proto::Health {
-    let mut samples: [Sample; 5] = Default::default();
+    let mut samples: [Sample; 6] = Default::default();
     for placement in logs {
         let is_led = view.leader(placement.log).is_some();
+        let preferred = placement.brokers().next().filter(|it| view.live.contains(it));
         let findings = [
             !is_led,
             is_led && view.in_sync(placement).len() < placement.voters.len(),
             placement.moving,
             view.lacks_majority(placement),
             view.metadata.awaits_move(placement),
+            view.leader(placement.log)
+                .zip(preferred)
+                .is_some_and(|(it, preferred)| it.broker != preferred),
         ];
         for (sample, _) in samples.iter_mut().zip(findings).filter(|(_, found)| *found) {
             sample.add(|| view.metadata.log_name(placement.log));
         }
     }
-    let [leaderless, under_replicated, moving, without_majority, awaiting_move] = samples.map(Some);
-    proto::Health { leaderless, under_replicated, moving, without_majority, awaiting_move }
+    let [leaderless, under_replicated, moving, without_majority, awaiting_move, led_elsewhere] =
+        samples.map(Some);
+    proto::Health {
+        leaderless,
+        under_replicated,
+        moving,
+        without_majority,
+        awaiting_move,
+        led_elsewhere,
+    }
 }
 
 pub(super) fn describe_topic(view: &View, topic: &Topic) -> proto::Topic {

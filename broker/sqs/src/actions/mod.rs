@@ -9,10 +9,12 @@ pub mod send;
 pub mod settle;
 mod tags;
 
+use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{invalid, unsupported};
+use crate::memory::{Reservation, Share};
 use crate::server::Server;
 use crate::{Caller, Error, Kind};
 
@@ -21,6 +23,7 @@ use crate::{Caller, Error, Kind};
 pub struct Call<'a> {
     pub server: &'a Server,
     pub caller: &'a Caller,
+    pub share: &'a Share,
     /// The scheme and host by which the client knows us.
     pub origin: &'a str,
 }
@@ -51,9 +54,13 @@ macro_rules! actions {
         }
 
         /// Each is boxed, so that a long poll does not take the memory of the largest.
-        pub async fn run(call: Call<'_>, action: Action) -> Result<Vec<u8>, Error> {
+        pub async fn run(call: Call<'_>, action: Action) -> Result<Bytes, Error> {
             match action {
-                $(Action::$name(request) => Box::pin($handler(call, *request)).await.map(write_json),)*
+                $(Action::$name(request) => {
+                    let reply = Box::pin($handler(call, *request)).await?;
+                    // The reply may have a turn, which lasts until its bytes are counted.
+                    Ok(call.share.count_reply(write_json(&reply)).await)
+                })*
             }
         }
     };
@@ -81,6 +88,15 @@ actions! {
     StartMessageMoveTask(moves::Start) => moves::start,
     ListMessageMoveTasks(moves::List) => moves::list,
     CancelMessageMoveTask(moves::Cancel) => moves::cancel,
+}
+
+/// A reply that may be large.
+#[derive(Serialize)]
+pub struct InTurn<T> {
+    #[serde(flatten)]
+    reply: T,
+    #[serde(skip)]
+    _turn: Option<Reservation>,
 }
 
 /// The reply of an action that has nothing to tell.

@@ -13,6 +13,7 @@ use crate::queue::{Queue, arn, name_in_arn};
 use crate::{Caller, Error, Kind};
 
 const MAX_PER_SECOND: u32 = 500;
+const MAX_PER_TENANT: usize = 10;
 const MAX_LISTED: u32 = 10;
 
 #[derive(Default, Deserialize)]
@@ -56,6 +57,19 @@ pub async fn start(call: Call<'_>, request: Start) -> Result<Value, Error> {
     let per_second = within("MaxNumberOfMessagesPerSecond", per_second, 1, MAX_PER_SECOND)?;
     if !source.topics().any(|topic| topic.holds_dead_letters) {
         return Err(invalid("The source queue must be a dead-letter queue."));
+    }
+    if source.group.sqs.is_none() && source.group.settings.dead_letter_topic.is_none() {
+        return Err(invalid(
+            "The source's group drops a message that fails too often, so a move could lose some.",
+        ));
+    }
+    let tenant_of = |user: Option<&str>| source.metadata.users().get(user?)?.tenant.clone();
+    let tenant = tenant_of(caller.user_name());
+    let running =
+        source.metadata.move_tasks().running().filter(|it| tenant_of(it.user.as_deref()) == tenant);
+    if tenant.is_some() && running.count() >= MAX_PER_TENANT {
+        return Err(Kind::OverLimit
+            .because(format_args!("A tenant runs at most {MAX_PER_TENANT} move tasks.")));
     }
     let mut destination = None;
     if let Some(arn) = &request.destination_arn {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Request;
 
-use super::{Call, Done, attributes, tags, within};
+use super::{Call, Done, InTurn, attributes, tags, within};
 use crate::error::{invalid, missing};
 use crate::queue::{Queue, check_may_create, name_in_url, no_such_queue, url};
 use crate::{Caller, Error, Kind};
@@ -195,23 +195,23 @@ pub async fn get_url(call: Call<'_>, request: Named) -> Result<Value, Error> {
     Ok(json!({"QueueUrl": url(call.origin, queue.name())}))
 }
 
-pub async fn list(call: Call<'_>, request: List) -> Result<Value, Error> {
+pub async fn list(call: Call<'_>, request: List) -> Result<InTurn<Value>, Error> {
     let prefix = request.queue_name_prefix.unwrap_or_default();
     let page = Page { field: "QueueUrls", after: request.next_token, size: request.max_results };
     page.of(call, |queue| queue.name().starts_with(&prefix)).await
 }
 
-pub async fn list_sources(call: Call<'_>, request: ListSources) -> Result<Value, Error> {
+pub async fn list_sources(call: Call<'_>, request: ListSources) -> Result<InTurn<Value>, Error> {
     let target = Queue::at_url(call.caller, &request.queue_url).await?;
     let is_source = |queue: &Queue| {
         let letters = queue.group.settings.dead_letter_topic.as_deref();
         target.topics().any(|topic| Some(&*topic.name) == letters)
     };
     let page = Page { field: "queueUrls", after: request.next_token, size: request.max_results };
-    let mut reply = page.of(call, is_source).await?;
+    let mut listed = page.of(call, is_source).await?;
     // Unlike the other list, this one is never left out.
-    reply["queueUrls"] = reply.get("queueUrls").cloned().unwrap_or(json!([]));
-    Ok(reply)
+    listed.reply["queueUrls"] = listed.reply.get("queueUrls").cloned().unwrap_or(json!([]));
+    Ok(listed)
 }
 
 struct Page {
@@ -222,7 +222,11 @@ struct Page {
 }
 
 impl Page {
-    async fn of(self, call: Call<'_>, is_wanted: impl Fn(&Queue) -> bool) -> Result<Value, Error> {
+    async fn of(
+        self,
+        call: Call<'_>,
+        is_wanted: impl Fn(&Queue) -> bool,
+    ) -> Result<InTurn<Value>, Error> {
         let (caller, broker) = (call.caller, &call.caller.broker);
         let size = within("MaxResults", self.size, 1, MAX_LISTED)?;
         let after =
@@ -233,7 +237,7 @@ impl Page {
                 Kind::ServiceUnavailable.because("This broker cannot reach the metadata's leader.")
             );
         }
-        let metadata = broker.metadata();
+        let (_turn, metadata) = (Some(call.share.turn().await), broker.metadata());
         let later =
             metadata.groups().filter(|it| after.as_deref().is_none_or(|after| &*it.id > after));
         let mut queues = later
@@ -247,6 +251,6 @@ impl Page {
                 reply["NextToken"] = url("", last.name()).into();
             }
         }
-        Ok(reply)
+        Ok(InTurn { reply, _turn })
     }
 }

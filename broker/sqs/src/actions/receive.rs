@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
 use super::attributes::{MAX_VISIBILITY_S, MAX_WAIT_S};
-use super::{Call, within};
+use super::{Call, InTurn, within};
 use crate::Error;
-use crate::error::unsupported;
 use crate::handle::Handles;
+use crate::memory::Reservation;
 use crate::message::{Delivery, Message, Selection};
 use crate::queue::Queue;
 
@@ -26,7 +26,10 @@ pub struct Request {
     max_number_of_messages: Option<i64>,
     visibility_timeout: Option<i64>,
     wait_time_seconds: Option<i64>,
-    receive_request_attempt_id: Option<String>,
+    /// Frameworks always send it. A receive that is repeated gets other messages, and those of the
+    /// first come back after their visibility, as they would on AWS without it.
+    #[serde(rename = "ReceiveRequestAttemptId")]
+    _attempt_id: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -36,15 +39,11 @@ pub struct Reply {
     messages: Vec<Message>,
 }
 
-pub async fn receive(call: Call<'_>, request: Request) -> Result<Reply, Error> {
+pub async fn receive(call: Call<'_>, request: Request) -> Result<InTurn<Reply>, Error> {
     let caller = call.caller;
     let queue = Queue::at_url(caller, &request.queue_url).await?;
     queue.check_consumes(caller)?;
     let definition = queue.definition();
-    // On a standard queue it means nothing to AWS either.
-    if request.receive_request_attempt_id.is_some() && definition.is_fifo {
-        return Err(unsupported("ReceiveRequestAttemptId"));
-    }
     let count = within("MaxNumberOfMessages", request.max_number_of_messages, 1, MAX_MESSAGES)?;
     let visibility_s =
         within("VisibilityTimeout", request.visibility_timeout, 0, MAX_VISIBILITY_S)?
@@ -62,7 +61,8 @@ pub async fn receive(call: Call<'_>, request: Request) -> Result<Reply, Error> {
     let lock_ms = u64::from(visibility_s) * 1_000;
     let receive = Receive::new(&caller.broker.receipts, name.clone(), count.unwrap_or(1), lock_ms);
     let receive = if wait_s > 0 { receive.behind_others() } else { receive };
-    let received = poll(call, &name, receive, Duration::from_secs(wait_s.into())).await?;
+    let polled = poll(call, &name, receive, Duration::from_secs(wait_s.into())).await?;
+    let (received, _turn) = polled.map_or_else(Default::default, |(it, turn)| (it, Some(turn)));
     let messages = received.map(|record, receipt, first_ms| {
         let delivery = Delivery {
             partition: partition_of(receipt.partition.as_ref()).ok()?,
@@ -73,9 +73,12 @@ pub async fn receive(call: Call<'_>, request: Request) -> Result<Reply, Error> {
             wanted,
             wanted_of_system,
         };
-        Some(Message::of(record, delivery))
+        Some(match record {
+            Some(record) => Message::of(record, delivery),
+            None => Message::too_large(receipt.offset, first_ms, delivery),
+        })
     });
-    Ok(Reply { messages: messages.into_iter().flatten().collect() })
+    Ok(InTurn { reply: Reply { messages: messages.into_iter().flatten().collect() }, _turn })
 }
 
 async fn poll(
@@ -83,30 +86,31 @@ async fn poll(
     name: &str,
     mut receive: Receive,
     wait: Duration,
-) -> Result<Received, Error> {
+) -> Result<Option<(Received, Reservation)>, Error> {
     let (Call { server, caller, .. }, deadline) = (call, Instant::now() + wait);
     let throttle = caller.throttle();
     loop {
-        server.memory.until_room_for_reply(caller.user_name().unwrap_or_default()).await;
         let longest = deadline.saturating_duration_since(Instant::now());
         let is_allowed = async { throttle.wait(Flow::Consume, longest).await.is_zero() };
         // The user's rights, or the group's topics, may have changed while it waited.
         if server.closing.run_until_cancelled(is_allowed).await != Some(true)
             || !caller.is_unchanged()
         {
-            return Ok(Received::default());
+            return Ok(None);
         }
         Queue::named(caller, name).await?.check_consumes(caller)?;
+        let turn = call.share.turn().await;
         let received = receive.take().await?;
         throttle.charge(Flow::Consume, received.bytes());
         if !received.is_empty() || Instant::now() >= deadline {
-            return Ok(received);
+            return Ok(Some((received, turn)));
         }
+        drop(turn);
         tokio::select! {
             biased;
             () = receive.until_work() => {}
-            () = sleep_until(deadline) => return Ok(received),
-            () = server.closing.cancelled() => return Ok(received),
+            () = sleep_until(deadline) => return Ok(None),
+            () = server.closing.cancelled() => return Ok(None),
         }
     }
 }

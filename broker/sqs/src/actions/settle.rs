@@ -133,18 +133,31 @@ pub async fn settle(
     }
     let calls = by_partition.into_values().map(|changes| async move {
         let (positions, changes): (Vec<_>, _) = changes.into_iter().unzip();
-        let request = Request::new(SettleRequest { group: group.into(), changes });
-        let results: Vec<_> = match broker.queues.call(request).await {
-            Ok(settled) => settled.results().map(Ok).collect(),
-            Err(status) if status.code() == Code::NotFound && broker.readiness.is_current() => {
-                vec![Ok(ReceiptResult::Gone); positions.len()]
-            }
-            Err(status) => {
-                vec![Err(Kind::ServiceUnavailable.because(status.message())); positions.len()]
-            }
-        };
+        let request = SettleRequest { group: group.into(), changes };
+        let results = settle_together(broker, request).await;
+        let results = results.unwrap_or_else(|error| vec![Err(error); positions.len()]);
         positions.into_iter().zip(results)
     });
     let results: BTreeMap<_, _> = join_all(calls).await.into_iter().flatten().collect();
     results.into_values().collect()
+}
+
+async fn settle_together(
+    broker: &Broker,
+    request: SettleRequest,
+) -> Result<Vec<Result<ReceiptResult, Error>>, Error> {
+    let call = || broker.queues.call(Request::new(request.clone()));
+    let mut settled = call().await;
+    // To call a message gone confirms its delete, so this broker must not merely be behind.
+    if settled.as_ref().is_err_and(|it| it.code() == Code::NotFound) {
+        broker.cluster.latest_metadata().await?;
+        settled = call().await;
+    }
+    match settled {
+        Ok(settled) => Ok(settled.results().map(Ok).collect()),
+        Err(status) if status.code() == Code::NotFound => {
+            Ok(vec![Ok(ReceiptResult::Gone); request.changes.len()])
+        }
+        Err(status) => Err(Kind::ServiceUnavailable.because(status.message())),
+    }
 }

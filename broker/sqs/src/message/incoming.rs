@@ -37,7 +37,7 @@ pub struct NewMessage {
 }
 
 /// A record that is yet to be put in a batch.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Draft {
     pub key: Option<Vec<u8>>,
     value: Option<Vec<u8>>,

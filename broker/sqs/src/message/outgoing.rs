@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use guichet_model::TopicPartition;
-use guichet_records::{DEDUP_ID_HEADER, Record, RecordHeader};
+use guichet_model::{Offset, TopicPartition};
+use guichet_records::{BatchBuilder, DEDUP_ID_HEADER, NewRecord, Record, RecordHeader};
 use guichet_shard::headers::{DELIVER_AT, TENANT};
 use guichet_shard::letters::format::{self, DeadLetter};
 use serde::Serialize;
@@ -16,6 +16,9 @@ use super::{
     sequence_number,
 };
 use crate::queue::{ACCOUNT, arn};
+
+/// No message that was sent has more.
+const MAX_TYPES_BYTES: usize = 16 << 10;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
@@ -45,6 +48,18 @@ pub struct Delivery<'a> {
 }
 
 impl Message {
+    /// Stands for a record that is not sent. Workers fail on it, and the record goes the way of any that fails.
+    pub fn too_large(offset: Offset, sent_ms: i64, delivery: Delivery<'_>) -> Self {
+        let record = NewRecord { timestamp: sent_ms, ..NewRecord::default() };
+        let opened = BatchBuilder::new()
+            .base_offset(offset)
+            .finish_with(record)
+            .open()
+            .expect("it was just built");
+        let record = opened.records().flatten().next().expect("it has one");
+        Self::with_body(&record, NO_BODY.into(), Some("too-large"), delivery)
+    }
+
     pub fn of(record: &Record<'_>, delivery: Delivery<'_>) -> Self {
         let (body, encoding) = match record.value.map(|value| (value, as_text(value))) {
             Some((_, Some(text))) => (text.into(), None),
@@ -52,6 +67,15 @@ impl Message {
             Some((bytes, _)) => (STANDARD.encode(bytes), Some("base64")),
             None => (NO_BODY.into(), Some("null")),
         };
+        Self::with_body(record, body, encoding, delivery)
+    }
+
+    fn with_body(
+        record: &Record<'_>,
+        body: String,
+        encoding: Option<&str>,
+        delivery: Delivery<'_>,
+    ) -> Self {
         let letter = format::read(record);
         let Ids { group, deduplication } = Ids::of(record, delivery.is_fifo);
         let mut attributes = attributes(record, delivery.is_fifo, encoding);
@@ -127,7 +151,9 @@ fn attributes(record: &Record<'_>, is_fifo: bool, encoding: Option<&str>) -> Att
         _ => has_copy && name.starts_with(LETTER_PREFIX),
     };
     let headers = || record.headers().filter(|it| !str::from_utf8(it.key).is_ok_and(is_system));
-    let types = record.header(TYPES).and_then(|it| serde_json::from_slice(it.value?).ok());
+    let types =
+        record.header(TYPES).and_then(|it| it.value).filter(|it| it.len() <= MAX_TYPES_BYTES);
+    let types = types.and_then(|it| serde_json::from_slice(it).ok());
     let types: BTreeMap<String, String> = types.unwrap_or_default();
 
     let (mut plain, mut others) = (Vec::<(&str, Attribute)>::new(), Vec::new());

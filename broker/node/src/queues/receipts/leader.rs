@@ -4,8 +4,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::Bytes;
-use guichet_model::{Offset, TopicPartition};
+use guichet_model::TopicPartition;
 use guichet_queue::{Acquired, ConnectionId, Holder, Name, Urgency, Worker};
 use guichet_shard::queues::{Grant, QueueId, QueueMut, Wants};
 use tokio::sync::oneshot;
@@ -15,6 +14,7 @@ use tonic::Status;
 use super::super::Queues;
 use super::super::fetch::{Purpose, RunningFetch};
 use super::super::routing::{partition_of, status};
+use super::content::{Content, MAX_TAKE_BYTES, contents};
 use super::{Receipts, send_receipt};
 use crate::proto::{SharePartition, TakeRequest, Taken, TakenRecords, WatchRequest, Work};
 
@@ -22,8 +22,6 @@ use crate::proto::{SharePartition, TakeRequest, Taken, TakenRecords, WatchReques
 pub(super) const WATCH: Duration = Duration::from_secs(5);
 /// A watch counts no further.
 const MAX_SEEN: u64 = 1_000;
-/// The first record of a take may be larger.
-const MAX_TAKE_BYTES: usize = 1 << 20;
 /// A caller that has just sent a record expects to get it, though its queue has yet to look at it.
 const WAIT_FOR_ADMISSION: Duration = Duration::from_millis(250);
 const NO_CONNECTION: ConnectionId = ConnectionId::MAX;
@@ -114,56 +112,63 @@ pub(super) async fn take(receipts: &Receipts, request: TakeRequest) -> Result<Ta
         (holder, grants) = fetch(max_wait).await?;
     }
     queues.request_count.fetch_add(u64::from(!grants.is_empty()), Relaxed);
-    // All before the first wait, since nothing else would end the locks that they have now.
-    let lock = |grant| lock(queues, &session.worker.group, &holder, grant, request.lock_ms);
-    let locked: Vec<_> = grants.iter().map(lock).collect();
+    let held = Held { queues, group: session.worker.group.clone(), holder, grants };
     drop(session);
 
+    let contents = contents(queues, &held.grants).await;
+    let lock = |(grant, content)| held.lock(grant, content, request.lock_ms);
+    let locked: Vec<_> = held.grants.iter().zip(contents).filter_map(lock).collect();
+    drop(held);
     let mut parts = Vec::new();
-    for (grant, locked) in grants.into_iter().zip(locked) {
-        let Some((part, committed)) = locked else { continue };
-        if committed.await.is_ok() {
-            parts.push(TakenRecords { batches: plain_batches(queues, grant).await, ..part });
-        }
+    for (part, committed) in locked {
+        parts.extend(committed.await.is_ok().then_some(part));
     }
     Ok(Taken { parts })
 }
 
-fn lock(
-    queues: &Queues,
-    group: &Name,
-    holder: &Holder,
-    grant: &Grant,
-    lock_ms: u64,
-) -> Option<(TakenRecords, oneshot::Receiver<()>)> {
-    let id = QueueId { log: grant.log, group: group.clone() };
-    queues.shards.partition(grant.log).with(|shard, now| {
-        let QueueMut { queue, ledger, .. } = shard.queues().get(&id, now)?;
-        let acquired = &grant.delivery.acquired;
-        let receipts = queue.dispatcher.lock_durably(ledger, holder, acquired, lock_ms, now);
-        let first_ms = |offset| ledger.first_locked_ms(offset).unwrap_or(now.unix_ms);
-        let part = TakenRecords {
-            batches: Bytes::new(),
-            first_unix_ms: receipts.iter().map(|it| first_ms(it.offset)).collect(),
-            receipts: receipts.iter().map(|it| send_receipt(grant.partition, it)).collect(),
-        };
-        (!receipts.is_empty()).then(|| (part, queue.when_committed()))
-    })
+/// Dropping it frees the records whose locks have not become durable, with no try counted.
+struct Held<'a> {
+    queues: &'a Queues,
+    group: Name,
+    holder: Holder,
+    grants: Vec<Grant>,
 }
 
-async fn plain_batches(queues: &Queues, grant: Grant) -> Bytes {
-    if grant.delivery.batches.iter().all(|batch| batch.divisible) {
-        return grant.records();
+impl Held<'_> {
+    fn lock(
+        &self,
+        grant: &Grant,
+        content: Content,
+        lock_ms: u64,
+    ) -> Option<(TakenRecords, oneshot::Receiver<()>)> {
+        let id = QueueId { log: grant.log, group: self.group.clone() };
+        let sent = |it: &Acquired| Acquired {
+            offsets: it.offsets.start..it.offsets.end.min(content.end),
+            ..it.clone()
+        };
+        let acquired: Vec<_> =
+            grant.delivery.acquired.iter().map(sent).filter(|it| !it.offsets.is_empty()).collect();
+        self.queues.shards.partition(grant.log).with(|shard, now| {
+            let QueueMut { queue, ledger, .. } = shard.queues().get(&id, now)?;
+            let receipts =
+                queue.dispatcher.lock_durably(ledger, &self.holder, &acquired, lock_ms, now);
+            let first_ms = |offset| ledger.first_locked_ms(offset).unwrap_or(now.unix_ms);
+            let part = TakenRecords {
+                batches: content.batches,
+                first_unix_ms: receipts.iter().map(|it| first_ms(it.offset)).collect(),
+                receipts: receipts.iter().map(|it| send_receipt(grant.partition, it)).collect(),
+            };
+            (!receipts.is_empty()).then(|| (part, queue.when_committed()))
+        })
     }
-    let cut = move || {
-        let range = |it: &Acquired| it.offsets.start..=it.offsets.end - 1;
-        let ranges: Vec<std::ops::RangeInclusive<Offset>> =
-            grant.delivery.acquired.iter().map(range).collect();
-        let parts = grant.delivery.batches.iter().filter_map(|batch| {
-            let opened = guichet_records::Batch::new(batch.bytes.clone()).ok()?.open().ok()?;
-            Some(opened.cut(&ranges, None).ok()??.into_bytes())
-        });
-        Bytes::from(parts.collect::<Vec<_>>().concat())
-    };
-    queues.process.opening(cut).await
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        for grant in &self.grants {
+            let id = QueueId { log: grant.log, group: self.group.clone() };
+            let shard = self.queues.shards.partition(grant.log);
+            shard.with(|shard, now| shard.queues().give_back(&id, &self.holder, grant, now));
+        }
+    }
 }

@@ -3,6 +3,7 @@
 //! A [`Receive`] takes records from the group's leaders, under durable locks. Each record comes with a
 //! receipt, which is settled through [`Queues::call`] with a `SettleRequest`.
 
+mod content;
 mod leader;
 mod lines;
 mod receive;

@@ -14,6 +14,8 @@ use super::super::routing::is_passing;
 use super::{Receipts, leader, lines};
 use crate::proto::{Receipt, TakeRequest, Taken, TakenRecords};
 
+/// Once it is read, an empty header takes many times its size.
+const MAX_HEADERS: usize = 1_000;
 const LEADER_CHECK: Duration = Duration::from_millis(500);
 
 /// Call [`take`](Self::take) and [`until_work`](Self::until_work) in turns. Only the second is safe to
@@ -127,8 +129,9 @@ impl Received {
         self.0.iter().map(|part| part.batches.len()).sum()
     }
 
-    /// Gives `read` each record, its receipt, and the time of its first receipt.
-    pub fn map<T>(&self, mut read: impl FnMut(&Record<'_>, &Receipt, i64) -> T) -> Vec<T> {
+    /// Gives `read` each record, its receipt, and the time of its first receipt. A record that is
+    /// too large, or has too many headers, is `None`.
+    pub fn map<T>(&self, mut read: impl FnMut(Option<&Record<'_>>, &Receipt, i64) -> T) -> Vec<T> {
         let mut all = Vec::new();
         for TakenRecords { batches, receipts, first_unix_ms } in &self.0 {
             let batches = guichet_records::split(batches.clone()).unwrap_or_default();
@@ -137,7 +140,8 @@ impl Received {
             for (receipt, &first_ms) in receipts.iter().zip(first_unix_ms) {
                 while records.next_if(|it| it.offset < receipt.offset).is_some() {}
                 let record = records.next_if(|it| it.offset == receipt.offset);
-                all.extend(record.map(|record| read(&record, receipt, first_ms)));
+                let record = record.filter(|it| it.headers().nth(MAX_HEADERS).is_none());
+                all.push(read(record.as_ref(), receipt, first_ms));
             }
         }
         all

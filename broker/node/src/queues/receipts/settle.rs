@@ -22,8 +22,13 @@ const TAKE_UNDER_WAY: Duration = Duration::from_millis(10);
 impl QueueCall for SettleRequest {
     type Answer = Settled;
 
-    fn partition(&self, _: &Metadata) -> Result<TopicPartition, Status> {
-        partition_of(self.changes.first().and_then(|it| it.receipt.as_ref()?.partition.as_ref()))
+    fn partition(&self, metadata: &Metadata) -> Result<TopicPartition, Status> {
+        let receipt = self.changes.first().and_then(|it| it.receipt.as_ref());
+        let partition = partition_of(receipt.and_then(|it| it.partition.as_ref()))?;
+        metadata
+            .partition(partition)
+            .map(|_| partition)
+            .ok_or_else(|| Status::not_found("the topic was deleted"))
     }
 
     async fn here(self, queues: &Queues, partition: TopicPartition) -> Result<Settled, Status> {

@@ -65,6 +65,15 @@ pub fn read(
     });
     let max_receives = (count.filter(|it| (1..=MAX_RECEIVES).contains(it)))
         .ok_or_else(|| wrong(&format!("maxReceiveCount must be from 1 to {MAX_RECEIVES}")))?;
+    // Kafka's workers may have brought other topics into the group.
+    let tracked = metadata.group(name).into_iter().flat_map(|group| group.tracked.keys());
+    let may_read = tracked
+        .filter_map(|&id| metadata.topic_by_id(id))
+        .all(|it| caller.rights().may_read(&it.name));
+    caller.require(
+        may_read,
+        "take the dead letters of a group that has topics which it may not read",
+    )?;
     let target = name_in_arn(&given.dead_letter_target_arn)?;
     if let Some(current) =
         queue.redrive.as_ref().filter(|it| name_of_reader(metadata, &it.topic) == target)
