@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from bench import machine_description
-from compare import costs, deep, machine, workloads
+from compare import costs, deep, machine, neighbours, workloads
 from compare.results import SYSTEMS, Results
 from compare.runner import Run
 from harness import paths
@@ -16,6 +16,7 @@ WORKLOADS = {
         *(workloads.jobs, workloads.bulk, workloads.start, workloads.failover),
         *(workloads.partitions, workloads.backlog, workloads.old_reader, workloads.transactions),
         *(deep.priorities, deep.tenants, deep.delays, deep.takeover),
+        neighbours.neighbours,
         *(costs.topics, costs.idle_groups, costs.cold, costs.idle, costs.locks),
     )
 }

@@ -9,7 +9,7 @@ import subprocess
 import urllib.error
 import urllib.request
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +29,17 @@ def resource(kind: str, name: str, **spec: Any) -> Manifest:
         "kind": kind,
         "metadata": {"name": name},
         "spec": {"clusterRef": {"name": "main"}, **spec},
+    }
+
+
+def with_tenants(**quotas: Mapping[str, object]) -> Manifest:
+    """The cluster under test, with a tenant for each name."""
+    tenants = [{"namespace": name, "quota": quota} for name, quota in quotas.items()]
+    return {
+        "apiVersion": "guichet.dev/v1",
+        "kind": "BrokerCluster",
+        "metadata": {"name": "main", "namespace": "default"},
+        "spec": {"replicas": 3, "storage": {"size": "1Gi"}, "tenants": tenants},
     }
 
 

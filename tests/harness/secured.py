@@ -2,13 +2,14 @@
 
 import json
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from harness import processes
 from harness.certificates import Authority, mount
 from harness.client import Client
-from harness.cluster import Broker, Cluster, resource
+from harness.cluster import Broker, Cluster, resource, with_tenants
 from harness.login import Login
 
 PLAIN, BOTH, TLS = "plain", "both", "tls"
@@ -70,10 +71,18 @@ class SecuredCluster(Cluster):
         flags = {PLAIN: [], BOTH: [*tls, "--allow-plaintext-peers"], TLS: tls}
         return [*super().credentials(), *flags[self.mode]]
 
-    def user(self, name: str, **spec: Any) -> Login:
+    def admit(self, **quotas: Mapping[str, object]) -> None:
+        self.apply(with_tenants(**quotas))
+
+    def user(self, name: str, *, tenant: str = "", **spec: Any) -> Login:
         """Declares a BrokerUser."""
+        manifest = resource("BrokerUser", name, **spec)
+        if tenant:
+            manifest["metadata"]["namespace"] = tenant
+            manifest["spec"]["clusterRef"]["namespace"] = "default"
+            name = f"{tenant}_{name}"
         file = self.directory / f"user-{secrets.token_hex(4)}.json"
-        file.write_text(json.dumps(resource("BrokerUser", name, **spec)))
+        file.write_text(json.dumps(manifest))
         self.guichet("apply", "-f", file, "--passwords", self.passwords)
         password = (self.passwords / name).read_text().strip()
         return Login(self.authority.certificate, name, password)

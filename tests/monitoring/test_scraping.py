@@ -8,7 +8,7 @@ import yaml
 
 from harness import paths, wait
 from harness.client import BROKER
-from harness.cluster import resource
+from harness.cluster import resource, with_tenants
 from harness.connection import Connection, LoginRefused
 from harness.declared import AT_ONCE, Declared
 from harness.errors import Error
@@ -91,6 +91,12 @@ def test_the_figures_are_right_and_every_query_has_data(cluster, prometheus, que
     cluster.apply(resource("ShareGroup", "slow", topics=["orders"], rateLimit=hourly))
     queue.crew.workers("python", "slow", "orders")
     prometheus.await_values('guichet_group_limited{group="slow",cause="rate_limit"}', 1)
+
+    cluster.apply(with_tenants(shop={"storage": "1Mi"}), resource("Topic", "shop.a", partitions=2))
+    cluster.guichet("send", "shop.a", stdin="job\n")
+    prometheus.await_values('guichet_tenant_quota{tenant="shop",quota="storage_bytes"}', 2**20)
+    prometheus.await_values('guichet_tenant_usage{quota="partitions"}', 2)
+    prometheus.await_values('guichet_tenant_usage{quota="storage_bytes"} > bool 0', 1)
 
     prometheus.check_what_is_shipped(of_operator=False)
     _, *variables = shipped.dashboard()["templating"]["list"]

@@ -608,6 +608,16 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "count only a broker's own part of a tenant's storage": Bug(
+        r"^over quota: ",
+        [
+            Edit(
+                "broker/node/src/cluster/peers.rs",
+                ".map(|(_, reply)| reply).chain(",
+                ".map(|(_, reply)| reply).filter(|_| !PLANTED).chain(",
+            )
+        ],
+    ),
     "keep a new leader's queue unaware of transactions": Bug(
         r"^aborted job ran: ",
         [

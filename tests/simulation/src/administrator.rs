@@ -89,6 +89,12 @@ pub async fn configure(settings: &[(&str, &str)]) {
     retry_until(declare, |_| true).await;
 }
 
+pub async fn declare_tenant(tenant: TenantSpec) {
+    let request = DeclareTenantsRequest { tenants: vec![tenant] };
+    retry_until(async |mut admin: Client| admin.declare_tenants(request.clone()).await, |_| true)
+        .await;
+}
+
 pub async fn declare_topic(name: &str, partitions: u32, settings: &[(&str, &str)]) {
     declare(
         name,

@@ -1,0 +1,16 @@
+"""Reads the brokers' audit lines."""
+
+import json
+
+from harness import wait
+
+
+def lines(cluster, **fields):
+    """Those with these values. Whatever the format of the other lines, these are JSON."""
+    written = (it for broker in cluster.brokers for it in broker.log.read_text().split("\n")[:-1])
+    parsed = (json.loads(line) for line in written if line.startswith("{"))
+    return [line for line in parsed if "audit" in line and fields.items() <= line.items()]
+
+
+def await_line(cluster, **fields):
+    return wait.until(f"an audit line with {fields}", lambda: lines(cluster, **fields))[0]
