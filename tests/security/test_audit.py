@@ -48,9 +48,9 @@ def test_each_act_has_its_line_though_another_client_floods_the_log(secured, tmp
     shop.call("DeleteShareGroupOffsets", 0, GroupId="shop-g", Topics=[{"TopicName": "shop-a"}])
     shop.call("DeleteGroups", 2, GroupsNames=["shop-g", "shop-missing"])
     shop.delete_topic("shop-a")
-    cluster.guichet("skip", "billing", "orders-0:0", "--yes")
-    cluster.guichet("rewind", "billing", "earliest", "--yes")
-    cluster.guichet("undeclare", "user", "nobody")
+    cluster.guichet("skip", "billing", "--topic=orders", "--partition=0", "--offset=0", "--yes")
+    cluster.guichet("rewind", "billing", "--to=earliest", "--yes")
+    cluster.guichet("undeclare", "topic", "orders")
     cluster.brokers[0].stop()
 
     def seen(**fields):
@@ -74,7 +74,7 @@ def test_each_act_has_its_line_though_another_client_floods_the_log(secured, tmp
     by_token = seen(via="admin", host="127.0.0.1")
     assert by_token.count(("declare", "topic orders")) == 1
     assert ("failed-login", None) in by_token
-    assert by_token[-3:] == [("skip", "billing"), ("rewind", "billing"), ("delete-user", "nobody")]
+    assert by_token[-3:] == [("skip", "billing"), ("rewind", "billing"), ("undeclare", "topic orders")]
 
     flood = lines(cluster, user="nobody")
     assert len(flood) < FLOOD and sum(it.get("left_out", 1) for it in flood) == FLOOD

@@ -134,12 +134,12 @@ def test_a_client_over_its_rate_gains_nothing_by_reconnecting_and_can_still_sett
 
 
 def test_a_full_tenant_is_told_why_and_works_on_and_gets_room_back(secured, tmp_path):
-    cluster = secured(3)
+    cluster, letters = secured(3), "shop.letters"
     cluster.admit(shop={"storage": "1Mi", "partitions": 4}, bank={})
     cluster.apply(
         resource("Topic", "shop.orders", partitions=3),
         resource("Topic", "bank.orders", partitions=1),
-        resource("ShareGroup", "shop.billing", topics=["shop.orders"]),
+        resource("ShareGroup", "shop.billing", topics=["shop.orders"], deadLetter={"topic": letters}),
     )
     login = cluster.user("app", tenant="shop", create=["shop.*"])
     client, topic = Client(cluster.bootstrap, login), cluster.client.settled_topic("shop.orders", 3)
@@ -168,8 +168,6 @@ def test_a_full_tenant_is_told_why_and_works_on_and_gets_room_back(secured, tmp_
 
         worker = Member(client, "shop.billing", topic).join()
         assert 0 in worker.take(1, add=[0]) and not worker.ack((0, 0, REJECT))
-        letters = cluster.status("--group", "shop.billing")["defaults"]
-        letters = letters["errors.deadletterqueue.topic.name"]
         wait.until("the letter", lambda: client.end_offset(letters), ignoring=UNSETTLED)
 
         client.delete_records(topic.name, -1)

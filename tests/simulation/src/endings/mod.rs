@@ -1,5 +1,5 @@
-//! What follows a seed's random faults: job headers, transactions or a quota, on new topics. Each
-//! ending begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
+//! What follows a seed's random faults: job headers, transactions or tenants, on new topics. Each ending
+//! begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
 
 mod depth;
 mod due_order;
@@ -8,6 +8,7 @@ mod lanes;
 mod member;
 mod quota;
 mod sender;
+mod tenancy;
 mod transactions;
 mod turns;
 
@@ -16,7 +17,7 @@ use std::future::pending;
 use crate::clients::Partition;
 use crate::scenarios::Scenario;
 use crate::world::{broker_count, now_ms};
-use crate::{nemesis, random};
+use crate::{administrator, nemesis, random};
 
 /// How long a sound cluster may take over what it has been given.
 const PATIENCE_MS: i64 = 20_000;
@@ -28,7 +29,7 @@ pub enum Ending {
     Depth,
     Transactions,
     Orphans,
-    Quota,
+    Tenancy,
 }
 
 impl Ending {
@@ -43,7 +44,7 @@ impl Ending {
             | Scenario::FlippedLength => Some(Self::Transactions),
             // It loses a replica, and this scenario has damaged no other.
             Scenario::CompressedRejects => Some(Self::Orphans),
-            Scenario::Durability => Some(Self::Quota),
+            Scenario::Durability => Some(Self::Tenancy),
             _ => None,
         }
     }
@@ -59,7 +60,11 @@ impl Ending {
             }
             Self::Transactions => transactions::run().await,
             Self::Orphans => transactions::orphans::run().await,
-            Self::Quota => quota::run().await,
+            Self::Tenancy => {
+                tenancy::run().await;
+                administrator::until_healthy().await;
+                quota::run().await;
+            }
         }
     }
 }

@@ -1,31 +1,33 @@
 //! A tenant fills its storage through one broker. Every broker must then refuse it, also while that one
 //! is down, and nobody else. Deleting the records gives the room back.
 
-use guichet_admin::proto::{TenantQuota, TenantSpec};
+use guichet_admin::proto::{DeclareTenantsRequest, TenantQuota, TenantSpec};
 use guichet_model::ErrorCode;
 use guichet_records::{BatchBuilder, NewRecord};
 
 use super::PATIENCE_MS;
+use crate::administrator::{self, Client, retry_until};
 use crate::clients::{Partition, validated};
 use crate::network::on_broker;
 use crate::world::now_ms;
-use crate::{administrator, nemesis, random};
+use crate::{nemesis, random};
 
-const FULL: Partition = Partition { topic: "shop.full", index: 0 };
-const EMPTY: Partition = Partition { topic: "shop.empty", index: 0 };
+const FULL: Partition = Partition { topic: "bulk.full", index: 0 };
+const EMPTY: Partition = Partition { topic: "bulk.empty", index: 0 };
 const NEIGHBOUR: Partition = Partition { topic: "neighbour", index: 0 };
 const BATCH_BYTES: usize = 4_000;
 const BATCHES: usize = 5;
 
 pub async fn run() {
     let storage_bytes = Some((BATCHES * BATCH_BYTES) as u64);
-    administrator::declare_tenant(TenantSpec {
-        namespace: "shop".into(),
-        prefixes: vec!["shop.".into()],
+    let tenants = vec![TenantSpec {
+        namespace: "bulk".into(),
+        prefixes: vec!["bulk.".into()],
         quota: Some(TenantQuota { storage_bytes, ..Default::default() }),
         ..Default::default()
-    })
-    .await;
+    }];
+    let request = DeclareTenantsRequest { tenants };
+    retry_until(async |mut it: Client| it.declare_tenants(request.clone()).await, |_| true).await;
     for partition in [FULL, EMPTY, NEIGHBOUR] {
         administrator::declare_topic(partition.topic, 1, &[]).await;
     }
