@@ -27,7 +27,7 @@ RATES = {"produceBytesPerSecond": "10Mi", "consumeBytesPerSecond": "20Mi"}
 ROOMY, FULL = "20Gi", "16Mi"
 STORED_BATCHES = 60
 IN_FLIGHT = 5
-STALL_S = 2
+STALL_S = 15
 # The noise has spent what it saved up before the measurement begins.
 LEAD_S = 2
 
@@ -94,6 +94,11 @@ class SharedGuichet(Guichet):
         yield name
         self.delete(name)
 
+    def noisy_megabytes(self) -> float:
+        samples = (each for broker in self.cluster.brokers for each in broker.metrics().items())
+        moved = 'guichet_tenant_bytes_total{tenant="noisy"'
+        return sum(value for name, value in samples if name.startswith(moved)) / 1e6
+
     @contextlib.contextmanager
     def beside(self, noise: str, seconds: int) -> Iterator[None]:
         self.cluster.apply(resource("Topic", TOPIC, partitions=load.PARTITIONS))
@@ -126,13 +131,17 @@ def neighbours(run: Run) -> None:
                 for noise in NOISES:
                     flags = {"duration": run.duration, "rate": STEADY_RATE}
                     alone = load.on_new_queue(system, load.PARTITIONS, **flags)
+                    before = system.noisy_megabytes()
                     with system.beside(noise, run.seconds):
                         beside = load.on_new_queue(system, load.PARTITIONS, **flags)
+                    moved = system.noisy_megabytes() - before
+                    assert moved > 0, "there was no noise"
                     add(f"p99 ms of a tenant alone, {replicas(size)}", system.name, alone.p99_ms)
                     of = f"while another {noise}, {replicas(size)}"
                     add(f"p99 ms {of}", system.name, beside.p99_ms)
                     add(f"Times its p99 alone, {of}", system.name, beside.p99_ms / alone.p99_ms)
                     add(f"Longest wait in ms {of}", system.name, beside.max_ms)
+                    add(f"MB that the other moved, {of}", system.name, moved)
 
 
 def main(noise: str, bootstrap: str, ca: str, user: str, password: str, seconds: str) -> None:

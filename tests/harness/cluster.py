@@ -138,6 +138,12 @@ class Broker:
             self.kill()
         shutil.rmtree(self.data)
 
+    def metrics(self) -> dict[str, float]:
+        """By name and labels, as the page has them."""
+        with urllib.request.urlopen(f"http://{self.health_address}/metrics") as page:
+            samples = [line for line in page.read().decode().splitlines() if line[0] != "#"]
+        return {name: float(value) for name, value in (it.rsplit(" ", 1) for it in samples)}
+
     def largest_log_bytes(self) -> int:
         sizes: Counter[Path] = Counter()
         for segment in self.data.glob("logs/*/*.segment"):

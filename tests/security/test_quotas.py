@@ -1,7 +1,6 @@
 """The quotas of tenants and users, as their clients meet them."""
 
 import time
-import urllib.request
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -27,12 +26,6 @@ def librdkafka(cluster, login, throttles):
         "sasl.password": login.password,
         "throttle_cb": lambda event: throttles.append(event.throttle_time),
     }
-
-
-def metrics(broker):
-    with urllib.request.urlopen(f"http://{broker.health_address}/metrics") as page:
-        samples = (line for line in page.read().decode().splitlines() if line[0] != "#")
-        return {name: float(value) for name, value in (it.rsplit(" ", 1) for it in samples)}
 
 
 def test_rates_throttle_a_stock_client_and_connections_are_limited(secured):
@@ -62,7 +55,7 @@ def test_rates_throttle_a_stock_client_and_connections_are_limited(secured):
     wait.until_equal(read, list(range(count)), every=0)
     consumer.close()
     assert time.monotonic() - began > least_s and max(throttles) > 0
-    seen = metrics(cluster.brokers[0])
+    seen = cluster.brokers[0].metrics()
     for flow in ("produce", "consume"):
         labels = f'{{tenant="shop",flow="{flow}"}}'
         assert seen[f"guichet_tenant_bytes_total{labels}"] > count * size
@@ -151,7 +144,8 @@ def test_a_full_tenant_is_told_why_and_works_on_and_gets_room_back(secured, tmp_
             return refused if refused.error == Error.POLICY_VIOLATION else None
 
     assert "storage quota is 1048576" in str(wait.until("a refusal", lambda: refusal(0, 100 * KIB)))
-    assert 10 <= client.end_offset(topic.name) <= 11
+    # The eleventh fills it, and a measurement misses the one that is on its way to the disk.
+    assert 11 <= client.end_offset(topic.name) <= 12
     for partition in range(3):
         wait.until("every leader to refuse", lambda at=partition: refusal(at, 1))
     await_line(cluster, audit="refusal", user="shop_app", target=topic.name)

@@ -632,9 +632,9 @@ BUGS: dict[str, Bug] = {
         r"^over quota: ",
         [
             Edit(
-                "broker/node/src/cluster/peers.rs",
-                ".map(|(_, reply)| reply).chain(",
-                ".map(|(_, reply)| reply).filter(|_| !PLANTED).chain(",
+                "broker/node/src/quotas/measuring.rs",
+                "others.chain(own)",
+                "others.filter(|_| !PLANTED).chain(own)",
             )
         ],
     ),

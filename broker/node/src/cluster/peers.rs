@@ -55,12 +55,11 @@ impl Peers {
         sizes
     }
 
-    /// Of the partitions under a storage quota, those whose leaders answer.
-    pub(crate) async fn tenant_sizes(&self) -> BTreeMap<LogId, u64> {
+    /// Of the partitions under a storage quota, those that are led by a peer which answers.
+    pub(crate) async fn tenant_sizes_elsewhere(&self) -> impl Iterator<Item = (u64, u64)> + use<> {
         let replies =
             self.ask_all(|mut peer| async move { peer.tenant_sizes(SizesRequest {}).await }).await;
-        let replies = replies.into_iter().map(|(_, reply)| reply).chain([self.led_tenant_sizes()]);
-        replies.flat_map(|it| it.bytes_by_log).map(|(log, bytes)| (LogId(log), bytes)).collect()
+        replies.into_iter().flat_map(|(_, reply)| reply.bytes_by_log)
     }
 
     pub(crate) fn led_tenant_sizes(&self) -> SizesReply {

@@ -28,8 +28,11 @@ pub(crate) async fn keep_measuring(quotas: Arc<Quotas>, peers: Arc<Peers>, shard
             }
             continue;
         }
+        // In this order no write counts twice, which would refuse a tenant that has room.
+        let own = peers.led_tenant_sizes().bytes_by_log;
         quotas.usage.lock().begin_measuring();
-        let sizes = peers.tenant_sizes().await;
+        let others = peers.tenant_sizes_elsewhere().await;
+        let sizes = others.chain(own).map(|(log, bytes)| (LogId(log), bytes)).collect();
         quotas.usage.lock().end_measuring(&tenants, &sizes);
         if Instant::now() >= sweep_at {
             let is_full = |name: &str| {

@@ -41,7 +41,8 @@ pub async fn run() {
     let mut taken = 0;
     while is_taken(FULL).await {
         taken += 1;
-        assert!(taken <= BATCHES, "over quota: {taken} batches, where {BATCHES} fit");
+        // A measurement misses the batch that is on its way to the disk.
+        assert!(taken <= BATCHES + 1, "over quota: {taken} batches, where {BATCHES} fit");
         random::pause(50..200).await;
     }
     random::pause(2_500..3_000).await;
