@@ -140,7 +140,8 @@ class Broker:
 
     def metrics(self) -> dict[str, float]:
         """By name and labels, as the page has them."""
-        with urllib.request.urlopen(f"http://{self.health_address}/metrics") as page:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self.health_address}/metrics", timeout=10) as page:
             samples = [line for line in page.read().decode().splitlines() if line[0] != "#"]
         return {name: float(value) for name, value in (it.rsplit(" ", 1) for it in samples)}
 

@@ -18,8 +18,8 @@ use crate::shards::Signal;
 use crate::storage::Storage;
 use crate::{
     Audit, Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process,
-    Queues, Quotas, Readiness, Room, Shards, StartError, Transactions, cluster, control, groups,
-    queues, quotas, transactions,
+    Queues, Quotas, Readiness, Receipts, Room, Shards, StartError, Transactions, cluster, control,
+    groups, queues, quotas, transactions,
 };
 
 /// What the changes of leader themselves may take, once held records have been waited for.
@@ -43,6 +43,7 @@ pub struct Parts {
     pub groups: Arc<Groups>,
     pub transactions: Arc<Transactions>,
     pub queues: Arc<Queues>,
+    pub receipts: Arc<Receipts>,
     pub room: Arc<Room>,
     pub membership: Arc<Membership>,
     pub control: Arc<Control>,
@@ -80,6 +81,7 @@ impl Parts {
             groups: groups.clone(),
         });
         let queues = Queues::new(&reader, &cluster, &peers, &planner, &partitions);
+        let receipts = Arc::new(Receipts::new(&queues));
         let room = Arc::new(Room::new(&process));
         let storage = Arc::new(Storage {
             process: process.clone(),
@@ -113,6 +115,7 @@ impl Parts {
             groups,
             transactions,
             queues,
+            receipts,
             room,
             membership,
             control,
@@ -173,6 +176,7 @@ impl Broker {
             .add_service(groups::service(Arc::clone(&self.groups)))
             .add_service(transactions::service(Arc::clone(&self.transactions)))
             .add_service(queues::service(Arc::clone(&self.queues)))
+            .add_service(queues::receipts_service(Arc::clone(&self.receipts)))
             .add_service(control::service(Arc::clone(&self.control)))
     }
 

@@ -6,8 +6,8 @@
 //! - [`Shards`] has the locks, and carries out what was decided under them.
 //! - [`Cluster`] reads and writes the metadata, and knows who leads. [`Readiness`], [`Peers`] and
 //!   [`Planner`] build on it.
-//! - [`Partitions`], [`Groups`], [`Transactions`] and [`Queues`] are what front ends call. They also
-//!   ask [`Quotas`] what a user may take, and tell [`Audit`] who did what.
+//! - [`Partitions`], [`Groups`], [`Transactions`], [`Queues`] and [`Receipts`] are what front ends
+//!   call. They also ask [`Quotas`] what a user may take, and tell [`Audit`] who did what.
 //! - [`Room`] and the rest of `storage` look after the disk, and [`Membership`] and the rest of
 //!   `hosting` after the replicas.
 
@@ -45,8 +45,8 @@ pub use hosting::Membership;
 pub use partitions::{AbortedTransaction, Acks, Fetched, Partitions, Read};
 pub use process::{ClientTls, Config, Meters, Process, StartError};
 pub use queues::{
-    FORWARDED, PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, ShareFetch,
-    ShareReply, ShareRequest,
+    FORWARDED, PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, Receipts, Receive,
+    Received, ShareFetch, ShareReply, ShareRequest, partition_of,
 };
 pub use quotas::{Admission, Flow, MAX_CONNECTIONS, Quotas, TenantCounts, Throttle};
 pub use shards::Shards;
