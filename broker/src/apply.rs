@@ -25,7 +25,7 @@ pub struct Args {
     /// A manifest in YAML or JSON, or a directory of them
     #[arg(short, long = "filename", value_name = "FILE|DIR", required = true)]
     files: Vec<PathBuf>,
-    /// Where each BrokerUser's password is, in a file of its name; one that is missing is made
+    /// Where each BrokerUser's password and SQS secret are, in the files NAME and NAME+sqs; one that is missing is made
     #[arg(long, value_name = "DIR")]
     passwords: Option<PathBuf>,
     /// How long to wait until all that they declare is usable

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use guichet_cluster::User;
+use guichet_node::Flow;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, ORIGIN};
@@ -14,7 +15,7 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use crate::actions::{self, Call};
+use crate::actions::{self, Action, Call};
 use crate::error::invalid;
 use crate::memory::MAX_BODY_BYTES;
 use crate::server::{Connection, Server};
@@ -26,6 +27,10 @@ const JSON: &str = "application/x-amz-json-1.0";
 const BODY_TIME: Duration = Duration::from_secs(5);
 const BODY_BYTES_PER_SECOND: usize = 128 << 10;
 const STARTING_GRACE: Duration = Duration::from_secs(5);
+/// Of a request without messages. A list of short names takes many times its size once it is read.
+const MAX_PLAIN_BYTES: usize = 256 << 10;
+/// A send that would wait longer for its quota is refused, and the SDK backs off.
+const MAX_THROTTLE: Duration = Duration::from_secs(5);
 /// Slows down guessing.
 const FAILURE_DELAY: Duration = Duration::from_millis(100);
 
@@ -50,7 +55,7 @@ pub async fn answer(connection: &Connection, request: Request<Incoming>) -> Resp
                 let mut response = (response.status(kind.status()))
                     .header("x-amzn-query-error", format!("{};{side}", kind.code()));
                 // The client's next try then has a chance of another broker.
-                if kind == Kind::ServiceUnavailable || !connection.is_proven() {
+                if kind == Kind::ServiceUnavailable || connection.share().is_none() {
                     response = response.header(CONNECTION, "close");
                 }
                 (
@@ -65,61 +70,99 @@ pub async fn answer(connection: &Connection, request: Request<Incoming>) -> Resp
 
 async fn serve(connection: &Connection, request: Request<Incoming>) -> Result<Bytes, Error> {
     let server = &*connection.server;
-    let (caller, origin, call, memory) = Box::pin(admit(connection, request)).await?;
-    server.broker.metadata().check_sqs_level()?;
-    let reply = actions::run(Call { server, caller: &caller, origin: &origin }, call).await?;
-    drop(memory);
+    let Admitted { caller, origin, action, _memory } = Box::pin(admit(connection, request)).await?;
+    let name = action.name();
+    let serving = async {
+        server.broker.metadata().check_sqs_level()?;
+        let admission = caller.user.as_ref().map(|user| server.broker.quotas.admit(user));
+        let _admission =
+            admission.transpose().map_err(|it| Kind::RequestThrottled.because(it.message))?;
+        actions::run(Call { server, caller: &caller, origin: &origin }, action).await
+    };
+    let reply = serving.await.inspect_err(|error| caller.note_refusal(name, error))?;
     Ok(server.memory.count_reply(reply, caller.user_name().unwrap_or_default()))
 }
 
-/// Returns who calls, the address that they called, what they ask, and its share of the memory.
+struct Admitted<M> {
+    caller: Caller,
+    origin: String,
+    action: Action,
+    _memory: M,
+}
+
 async fn admit(
     connection: &Connection,
     request: Request<Incoming>,
-) -> Result<(Caller, String, actions::Action, impl Send), Error> {
+) -> Result<Admitted<impl Send>, Error> {
     let (server, (request, body)) = (&*connection.server, request.into_parts());
+    let (broker, host) = (&server.broker, Some(connection.host));
+    let text = |name: &str| request.headers.get(name).and_then(|it| it.to_str().ok());
     // Or a web page could use a broker that asks for no login.
     if request.headers.contains_key(ORIGIN) {
         return Err(Kind::AccessDenied.because("Requests from web pages are not served."));
     }
-    let too_large = || {
-        Kind::RequestTooLarge
-            .because(format_args!("A request can have at most {MAX_BODY_BYTES} bytes."))
-    };
-    let size =
-        body.size_hint().exact().map_or(MAX_BODY_BYTES, |it| it.try_into().unwrap_or(usize::MAX));
-    if size > MAX_BODY_BYTES {
-        return Err(too_large());
+    let target = text("x-amz-target").unwrap_or_default();
+    let is_send = target.starts_with("AmazonSQS.SendMessage");
+    let most = if is_send { MAX_BODY_BYTES } else { MAX_PLAIN_BYTES };
+    let size = body.size_hint().exact().map_or(most, |it| it.try_into().unwrap_or(usize::MAX));
+    if size > most {
+        return Err(too_large(most));
     }
-    if timeout(STARTING_GRACE, server.broker.process.until_serving()).await.is_err() {
+    if timeout(STARTING_GRACE, broker.process.until_serving()).await.is_err() {
         return Err(Kind::ServiceUnavailable.because("This broker is not a member of a cluster."));
     }
-    let now_ms = server.broker.process.now().unix_ms;
-    let signature = server.requires_login.then(|| Signature::of(&request, now_ms)).transpose()?;
-
-    let memory = server.memory.for_request(size, connection.is_proven()).await;
-    let patience = BODY_TIME + Duration::from_secs((size / BODY_BYTES_PER_SECOND) as u64);
-    let body = match timeout(patience, Limited::new(body, size).collect()).await {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-        _ => {
-            return Err(
-                Kind::ServiceUnavailable.because("The request's body did not come in time.")
+    let note_failure = |error: &Error, claimed: Option<&str>| {
+        let user = claimed.and_then(|it| broker.metadata().users().get(it).cloned());
+        if error.kind.is_senders_fault() {
+            broker.audit.failed_login(
+                &Caller { broker: broker.clone(), user, host }.actor(),
+                &error.message,
             );
         }
     };
-    let user = match signature {
-        Some(signature) => Some(log_in(connection, &signature, &request, &body).await?),
-        None => None,
-    };
-    let caller = Caller::new(server.broker.clone(), user, connection.host);
-    connection.note_proven();
+    let signature =
+        server.requires_login.then(|| Signature::of(&request, broker.process.now().unix_ms));
+    let signature = signature.transpose().inspect_err(|error| note_failure(error, None))?;
 
-    let text = |name: &str| request.headers.get(name).and_then(|it| it.to_str().ok());
+    // Before the body is read, so that a user who is over its quota waits without any memory.
+    let claimed =
+        signature.as_ref().and_then(|it| broker.metadata().users().get(it.access_key_id).cloned());
+    let throttle =
+        claimed.filter(|_| is_send).map(|it| broker.quotas.throttle(&it)).unwrap_or_default();
+    let is_throttled = !throttle.wait(Flow::Produce, MAX_THROTTLE).await.is_zero();
+    let memory = server.memory.for_request(size, connection.share()).await;
+    let body = read_body(body, size).await?;
+
+    let mut caller = Caller { broker: broker.clone(), user: None, host };
+    if let Some(signature) = signature {
+        let user = log_in(connection, &signature, &request, &body).await;
+        caller.user =
+            Some(user.inspect_err(|error| note_failure(error, Some(signature.access_key_id)))?);
+    }
+    connection
+        .note_proven(caller.user.as_ref().map_or("", |it| it.tenant.as_ref().unwrap_or(&it.name)));
+    if is_throttled {
+        let error = Kind::RequestThrottled.because("The quota produceBytesPerSecond is used up.");
+        caller.note_refusal("SendMessage", &error);
+        return Err(error);
+    }
+    throttle.charge(Flow::Produce, body.len());
     let host = text(HOST.as_str()).ok_or_else(|| invalid("The request has no Host header."))?;
     let origin = format!("{}://{host}", scheme(server, text("x-forwarded-proto")));
-    let action = actions::Action::read(text("x-amz-target").unwrap_or_default(), &body)?;
-    Ok((caller, origin, action, memory))
+    Ok(Admitted { caller, origin, action: Action::read(target, &body)?, _memory: memory })
+}
+
+async fn read_body(body: Incoming, most: usize) -> Result<Bytes, Error> {
+    let patience = BODY_TIME + Duration::from_secs((most / BODY_BYTES_PER_SECOND) as u64);
+    match timeout(patience, Limited::new(body, most).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(most)),
+        _ => Err(Kind::ServiceUnavailable.because("The request's body did not come in time.")),
+    }
+}
+
+fn too_large(most: usize) -> Error {
+    Kind::RequestTooLarge.because(format_args!("This request can have at most {most} bytes."))
 }
 
 /// Some SDKs send their calls to a queue's URL, so it must be right behind a proxy that ends TLS.
@@ -143,7 +186,8 @@ async fn log_in(
         user.filter(|user| is_right && is_known && user.is_admitted)
     };
     // As with Kafka, a connection that is in keeps its rights while the broker is cut off.
-    if let Some(user) = signer().filter(|_| connection.is_proven() || broker.readiness.is_current())
+    if let Some(user) =
+        signer().filter(|_| connection.share().is_some() || broker.readiness.is_current())
     {
         return Ok(user);
     }

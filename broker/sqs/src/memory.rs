@@ -1,21 +1,26 @@
 //! What the requests and replies of all connections may take together.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
 /// A message of 1 MiB takes up to six times that in JSON.
 pub const MAX_BODY_BYTES: usize = 8 << 20;
 /// Such as a receive, or a batch of deletes. These are not counted.
 const SMALL_BYTES: usize = 4 << 10;
-const REQUEST_BYTES: usize = 16 << 20;
+const REQUEST_BYTES: usize = 3 * MAX_BODY_BYTES;
 /// Of replies that clients have not read yet. Past it, only users who have none are served.
 const REPLY_BYTES: usize = 32 << 20;
 
+/// What the requests of one tenant or user may take, so that its slow senders hold up no other.
+pub type Share = Arc<Semaphore>;
+
 pub struct Memory {
     requests: Semaphore,
+    shares: Mutex<BTreeMap<Box<str>, Weak<Semaphore>>>,
     /// For the first request of a connection, which may turn out to be a stranger's.
     unproven_requests: Semaphore,
     unread: watch::Sender<Unread>,
@@ -36,16 +41,42 @@ struct Reply {
 
 impl Default for Memory {
     fn default() -> Self {
-        let budget = || Semaphore::new(REQUEST_BYTES);
-        Self { requests: budget(), unproven_requests: budget(), unread: Default::default() }
+        Self {
+            requests: Semaphore::new(REQUEST_BYTES),
+            shares: Mutex::default(),
+            unproven_requests: Semaphore::new(MAX_BODY_BYTES),
+            unread: Default::default(),
+        }
     }
 }
 
 impl Memory {
-    pub async fn for_request(&self, bytes: usize, is_proven: bool) -> Option<SemaphorePermit<'_>> {
-        let budget = if is_proven { &self.requests } else { &self.unproven_requests };
-        let bytes = Some(bytes).filter(|bytes| *bytes > SMALL_BYTES)?;
-        budget.acquire_many(bytes as u32).await.ok()
+    pub fn share_of(&self, owner: &str) -> Share {
+        let mut shares = self.shares.lock();
+        if let Some(share) = shares.get(owner).and_then(Weak::upgrade) {
+            return share;
+        }
+        let share = Arc::new(Semaphore::new(MAX_BODY_BYTES));
+        shares.retain(|_, share| share.strong_count() > 0);
+        shares.insert(owner.into(), Arc::downgrade(&share));
+        share
+    }
+
+    pub async fn for_request<'a>(
+        &'a self,
+        bytes: usize,
+        share: Option<&'a Share>,
+    ) -> Vec<SemaphorePermit<'a>> {
+        let budgets = match share {
+            _ if bytes <= SMALL_BYTES => return Vec::new(),
+            Some(share) => [Some(&**share), Some(&self.requests)],
+            None => [Some(&self.unproven_requests), None],
+        };
+        let mut permits = Vec::new();
+        for budget in budgets.into_iter().flatten() {
+            permits.extend(budget.acquire_many(bytes as u32).await);
+        }
+        permits
     }
 
     pub async fn until_room_for_reply(&self, user: &str) {

@@ -35,10 +35,7 @@ impl Queue {
                 "This broker cannot reach the metadata's leader, and does not know the queue.";
             return Err(Kind::ServiceUnavailable.because(cause));
         }
-        find().map_err(|error| match error.kind {
-            Kind::AccessDenied => caller.require(false, error.message).unwrap_err(),
-            _ => error,
-        })
+        find()
     }
 
     /// A user cannot tell a queue that it may not see from one that does not exist.
@@ -47,7 +44,7 @@ impl Queue {
         match Self::seen(rights, metadata, name) {
             Some(queue) => Ok(queue),
             None if rights.may_join(name) => Err(no_such_queue(name)),
-            None => Err(Kind::AccessDenied.because(format_args!("use a queue named {name:.200}"))),
+            None => Err(caller.denial(format_args!("use a queue named {name:.200}"))),
         }
     }
 

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::memory::Memory;
+use crate::memory::{Memory, Share};
 use crate::{http, mover};
 
 /// One more is closed at once.
@@ -58,18 +58,22 @@ pub struct Server {
 pub struct Connection {
     pub server: Arc<Server>,
     pub host: IpAddr,
-    /// Set by its first request that was let in.
-    proof: OnceLock<()>,
+    share: OnceLock<Share>,
     proven: Notify,
 }
 
 impl Connection {
-    pub fn is_proven(&self) -> bool {
-        self.proof.get().is_some()
+    /// That of whoever made the first request that was let in.
+    pub fn share(&self) -> Option<&Share> {
+        self.share.get()
     }
 
-    pub fn note_proven(&self) {
-        self.proof.get_or_init(|| self.proven.notify_one());
+    /// `owner` is a tenant, or a user that has none.
+    pub fn note_proven(&self, owner: &str) {
+        self.share.get_or_init(|| {
+            self.proven.notify_one();
+            self.server.memory.share_of(owner)
+        });
     }
 }
 
@@ -111,7 +115,7 @@ async fn keep_accepting(socket: TcpListener, server: &Arc<Server>, tasks: &mut J
         if !refusing && configure(&stream).is_ok() {
             let (server, host) = (Arc::clone(server), address.ip().to_canonical());
             let connection =
-                Connection { server, host, proof: OnceLock::new(), proven: Notify::new() };
+                Connection { server, host, share: OnceLock::new(), proven: Notify::new() };
             tasks.spawn(async move { _ = run(stream, &connection, permit).await });
         }
     }
@@ -135,7 +139,7 @@ async fn run(
         None => Stream::Plain(socket),
     };
     if !server.requires_login {
-        connection.note_proven();
+        connection.note_proven("");
     }
     let answer = |request| {
         Box::pin(async move { Ok::<_, Infallible>(http::answer(connection, request).await) })

@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use guichet_admin::proto::{OffsetRange, PartitionName, SkipRequest};
 use guichet_cluster::{Command, Metadata, QueueDefinition, Surroundings, check_topic_name};
 use guichet_model::{ErrorCode, Offset, Refusal};
+use guichet_node::AuditEvent;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tonic::Request;
@@ -149,7 +150,9 @@ pub async fn delete(call: Call<'_>, request: AtUrl) -> Result<Done, Error> {
         let group = metadata.group(queue.name());
         Ok(group.map(|group| metadata.plan_queue_deletion(group)).transpose()?)
     };
-    change(call.caller, plan).await.map(|_| Done {})
+    let deleting = change(call.caller, plan);
+    call.caller.audited(AuditEvent::DeleteGroup, queue.name(), "DeleteQueue", deleting).await?;
+    Ok(Done {})
 }
 
 pub async fn purge(call: Call<'_>, request: AtUrl) -> Result<Done, Error> {
@@ -178,11 +181,9 @@ pub async fn purge(call: Call<'_>, request: AtUrl) -> Result<Done, Error> {
         }
         Ok::<_, Error>(())
     };
-    stream::iter(partitions)
-        .map(purge)
-        .buffer_unordered(PURGED_AT_ONCE)
-        .try_collect::<()>()
-        .await?;
+    let purging =
+        stream::iter(partitions).map(purge).buffer_unordered(PURGED_AT_ONCE).try_collect::<()>();
+    caller.audited(AuditEvent::Skip, name, "PurgeQueue", purging).await?;
     Ok(Done {})
 }
 

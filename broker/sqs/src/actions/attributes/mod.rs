@@ -5,13 +5,14 @@ mod redrive;
 use std::collections::BTreeMap;
 
 use guichet_cluster::{Metadata, QueueDefinition, SQS_MESSAGE_BYTES};
+use guichet_node::AuditEvent;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::queues::edit;
 use super::{Call, Done};
 use crate::error::unsupported;
-use crate::queue::{Queue, arn};
+use crate::queue::{Queue, arn, name_in_url};
 use crate::{Caller, Error, Kind};
 
 pub const MAX_VISIBILITY_S: u32 = 43_200;
@@ -86,10 +87,11 @@ pub async fn get(call: Call<'_>, request: Get) -> Result<Value, Error> {
 }
 
 pub async fn set(call: Call<'_>, request: Set) -> Result<Done, Error> {
-    edit(call.caller, &request.queue_url, |metadata, name, queue| {
+    let editing = edit(call.caller, &request.queue_url, |metadata, name, queue| {
         apply(call.caller, metadata, name, &request.attributes, queue)
-    })
-    .await
+    });
+    let (name, detail) = (name_in_url(&request.queue_url)?, json!(request.attributes).to_string());
+    call.caller.audited(AuditEvent::AlterSettings, &name, &detail, editing).await
 }
 
 /// For a CreateQueue of a queue that exists.
