@@ -36,18 +36,18 @@ pub struct Tenant {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TenantQuota {
-    /// The size of its topics.
+    /// The size of its topics in the whole cluster, counting one copy of each partition.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<ListedSize>")]
     pub storage: Option<Size>,
-    /// The partitions of its topics.
+    /// The partitions of its topics in the whole cluster, dead-letter topics included.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<Bounded<1, 200_000>>,
-    /// What its users together may write.
+    /// What its users together may send to each broker.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<ListedSize>")]
     pub produce_bytes_per_second: Option<Size>,
-    /// What its users together may read.
+    /// What its users together may fetch from each broker.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<ListedSize>")]
     pub consume_bytes_per_second: Option<Size>,

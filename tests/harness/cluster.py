@@ -9,7 +9,7 @@ import subprocess
 import urllib.error
 import urllib.request
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +29,17 @@ def resource(kind: str, name: str, **spec: Any) -> Manifest:
         "kind": kind,
         "metadata": {"name": name},
         "spec": {"clusterRef": {"name": "main"}, **spec},
+    }
+
+
+def with_tenants(**quotas: Mapping[str, object]) -> Manifest:
+    """The cluster under test, with a tenant for each name."""
+    tenants = [{"namespace": name, "quota": quota} for name, quota in quotas.items()]
+    return {
+        "apiVersion": "guichet.dev/v1",
+        "kind": "BrokerCluster",
+        "metadata": {"name": "main", "namespace": "default"},
+        "spec": {"replicas": 3, "storage": {"size": "1Gi"}, "tenants": tenants},
     }
 
 
@@ -126,6 +137,13 @@ class Broker:
         if self.process is not None:
             self.kill()
         shutil.rmtree(self.data)
+
+    def metrics(self) -> dict[str, float]:
+        """By name and labels, as the page has them."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self.health_address}/metrics", timeout=10) as page:
+            samples = [line for line in page.read().decode().splitlines() if line[0] != "#"]
+        return {name: float(value) for name, value in (it.rsplit(" ", 1) for it in samples)}
 
     def largest_log_bytes(self) -> int:
         sizes: Counter[Path] = Counter()

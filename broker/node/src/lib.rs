@@ -6,8 +6,8 @@
 //! - [`Shards`] has the locks, and carries out what was decided under them.
 //! - [`Cluster`] reads and writes the metadata, and knows who leads. [`Readiness`], [`Peers`] and
 //!   [`Planner`] build on it.
-//! - [`Partitions`], [`Groups`], [`Transactions`], [`Queues`] and [`Receipts`] are what front ends call. They also
-//!   ask [`Quotas`] what a user may take, and tell [`Audit`] who did what.
+//! - [`Partitions`], [`Groups`], [`Transactions`], [`Queues`] and [`Receipts`] are what front ends
+//!   call. They also ask [`Quotas`] what a user may take, and tell [`Audit`] who did what.
 //! - [`Room`] and the rest of `storage` look after the disk, and [`Membership`] and the rest of
 //!   `hosting` after the replicas.
 

@@ -6,6 +6,7 @@ mod due_order;
 mod expiry;
 mod lanes;
 mod member;
+mod quota;
 mod sender;
 mod tenancy;
 mod transactions;
@@ -16,7 +17,7 @@ use std::future::pending;
 use crate::clients::Partition;
 use crate::scenarios::Scenario;
 use crate::world::{broker_count, now_ms};
-use crate::{nemesis, random};
+use crate::{administrator, nemesis, random};
 
 /// How long a sound cluster may take over what it has been given.
 const PATIENCE_MS: i64 = 20_000;
@@ -59,7 +60,11 @@ impl Ending {
             }
             Self::Transactions => transactions::run().await,
             Self::Orphans => transactions::orphans::run().await,
-            Self::Tenancy => tenancy::run().await,
+            Self::Tenancy => {
+                tenancy::run().await;
+                administrator::until_healthy().await;
+                quota::run().await;
+            }
         }
     }
 }
