@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Authentication, Conditions, DeletionPolicy, External, FieldError, NetworkPolicy, Security, Tls,
-    Upgrade, UpgradeStatus,
-    external::UNAUTHENTICATED,
+    Conditions, DeletionPolicy, External, FieldError, Http, Logins, Mechanism, NetworkPolicy,
+    Security, Tls, Upgrade, UpgradeStatus,
+    external::{NEEDS_TLS, UNAUTHENTICATED},
     fields::{SettingFields, Table},
+    security::HAS_LOGINS_RULE,
     values::{Bounded, ClusterName, Settings, Size, schema},
 };
 
@@ -31,7 +32,7 @@ impl Table for BrokerSettings {
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "guichet.dev", version = "v1", kind = "BrokerCluster", namespaced)]
 #[kube(
-    doc = "Brokers that Kafka clients reach at the Service of this name: port 9092, or 9093 with TLS."
+    doc = "Brokers that Kafka clients reach at the Service of this name: port 9093, or 9092 without TLS."
 )]
 #[kube(status = "BrokerClusterStatus", category = "guichet", derive = "PartialEq")]
 #[kube(scale(
@@ -67,6 +68,8 @@ pub struct BrokerClusterSpec {
     pub security: Option<Security>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external: Option<External>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http: Option<Http>,
     #[serde(default)]
     pub network_policy: NetworkPolicy,
     #[serde(default)]
@@ -79,12 +82,17 @@ pub struct BrokerClusterSpec {
 
 fn spec_rules() -> Vec<Value> {
     let guarded = json!({
-        "rule": "!has(self.external) || self.external.allowUnauthenticated \
-                 || self.?security.authentication.hasValue()",
+        "rule": format!("!has(self.external) || self.external.allowUnauthenticated || {HAS_LOGINS_RULE}"),
         "fieldPath": ".external",
         "message": UNAUTHENTICATED,
     });
-    Fields::config_rules().chain([guarded]).collect()
+    let encrypted = json!({
+        "rule": format!("!self.?external.tls.hasValue() || self.?security.tls.hasValue() \
+                         || !self.?security.allowPlaintext.orValue(false) || {HAS_LOGINS_RULE}"),
+        "fieldPath": ".external.tls",
+        "message": NEEDS_TLS,
+    });
+    Fields::config_rules().chain([guarded, encrypted]).collect()
 }
 
 impl BrokerClusterSpec {
@@ -93,17 +101,28 @@ impl BrokerClusterSpec {
         BrokerSettings::resolve(&Layers::only(Scope::Broker, &self.fields.overrides()))
     }
 
-    pub fn tls(&self) -> Option<&Tls> {
-        self.security.as_ref()?.tls.as_ref()
+    pub fn security(&self) -> &Security {
+        static UNSAID: Security = Security { tls: None, authentication: None, allow_plaintext: false };
+        self.security.as_ref().unwrap_or(&UNSAID)
     }
 
-    pub fn authentication(&self) -> Option<&Authentication> {
-        self.security.as_ref()?.authentication.as_ref()
+    pub fn tls(&self) -> Option<&Tls> {
+        self.security().tls()
+    }
+
+    /// `None` if nobody logs in.
+    pub fn mechanism(&self) -> Option<Mechanism> {
+        self.security().mechanism()
     }
 
     /// Whether port 9092 is to be open.
     pub fn has_plaintext(&self) -> bool {
-        self.security.as_ref().is_none_or(|it| it.tls.is_none() || it.allow_plaintext)
+        self.security().allow_plaintext
+    }
+
+    /// Whether port 9095 is to be open, if the spec says.
+    pub fn asks_for_http(&self) -> Option<bool> {
+        self.http.as_ref()?.enabled
     }
 }
 
@@ -136,8 +155,8 @@ pub struct Storage {
     /// By default, the default storage class. It cannot be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class_name: Option<String>,
-    /// What deleting the cluster does to its volumes and its certificate authority. With Retain,
-    /// making it again brings both back.
+    /// What deleting the cluster, or its namespace, does to its volumes and its certificate
+    /// authority. With Retain, making it again brings both back.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
@@ -170,6 +189,19 @@ pub struct BrokerClusterStatus {
     /// What clients outside Kubernetes set `bootstrap.servers` to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_bootstrap_servers: Option<String>,
+    /// The URL of the SQS API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http_endpoint: Option<String>,
+    /// The same, for clients outside Kubernetes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_http_endpoint: Option<String>,
+    /// Whether clients are to log in. Undecided is for a cluster that ran without logins under
+    /// release 0.1.0, and goes on so until `security` says what it should do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logins: Option<Logins>,
+    /// The NetworkPolicy admits anybody, as it did under release 0.1.0, until `clientsFrom` is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admits_anybody: Option<bool>,
     /// The certificate authorities that clients trust, as PEM.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_certificate: Option<String>,
@@ -242,8 +274,7 @@ impl BrokerCluster {
             return Err(FieldError::new("metadata.name", Self::RESERVED_SUFFIX));
         }
         let spec = &self.spec;
-        spec.security.as_ref().map_or(Ok(()), Security::validate)?;
-        spec.external.as_ref().map_or(Ok(()), |it| it.validate(spec.authentication().is_some()))?;
+        spec.external.as_ref().map_or(Ok(()), |it| it.validate(spec.security()))?;
         spec.fields.check_config(&spec.config)
     }
 

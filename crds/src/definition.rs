@@ -1,7 +1,8 @@
 //! The CustomResourceDefinitions: what the types derive, and what only the whole resource can say.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceColumnDefinition as Column, CustomResourceDefinition, JSON, ValidationRule,
+    CustomResourceColumnDefinition as Column, CustomResourceDefinition, JSON, JSONSchemaProps,
+    JSONSchemaPropsOrArray, ValidationRule,
 };
 use kube::{CustomResourceExt, ResourceExt};
 use serde_json::json;
@@ -10,6 +11,11 @@ use crate::{
     BROKER_SUFFIX, BrokerCluster, BrokerUser, EXTERNAL_SUFFIX, PEERS_SUFFIX, ShareGroup, Topic,
     values::{ClusterName, TopicName},
 };
+
+/// The API server refuses a definition with a rule that may cost more than this.
+const MAX_RULE_COST: i64 = 10_000_000;
+/// It takes a string or a list without a limit to fill a whole request.
+const MAX_REQUEST_BYTES: i64 = 3 << 20;
 
 pub fn definitions() -> [CustomResourceDefinition; 4] {
     [broker_cluster(), topic(), share_group(), broker_user()]
@@ -93,10 +99,12 @@ fn complete(
     // Deleting a definition deletes every resource of its kind.
     definition.annotations_mut().insert("helm.sh/resource-policy".into(), "keep".into());
 
-    let ready = |field| format!(".status.conditions[?(@.type==\"Ready\")].{field}");
+    let condition = |type_, field| format!(".status.conditions[?(@.type==\"{type_}\")].{field}");
     columns.extend([
-        column("Ready", "string", &ready("status")),
-        column("Reason", "string", &ready("reason")),
+        column("Ready", "string", &condition("Ready", "status")),
+        column("Reason", "string", &condition("Ready", "reason")),
+        column("Stalled", "string", &condition("Stalled", "status")),
+        wide(column("Stalled-by", "string", &condition("Stalled", "reason"))),
         column("Age", "date", ".metadata.creationTimestamp"),
     ]);
     let version = &mut definition.spec.versions[0];
@@ -105,6 +113,7 @@ fn complete(
     let schema = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut());
     let schema = schema.expect("the schema is derived");
     schema.x_kubernetes_validations = Some(rules).filter(|rules| !rules.is_empty());
+    put_patterns_in_words(schema, 1);
     let status = schema.properties.as_mut().and_then(|fields| fields.get_mut("status"));
     // GitOps tools take a resource without conditions to be done.
     status.expect("every kind has a status").default = Some(JSON(json!({
@@ -119,6 +128,32 @@ fn complete(
         }],
     })));
     definition
+}
+
+/// The API server quotes a `pattern` when it refuses a value, and the message of a rule. The value
+/// may occur so many `times` in a resource.
+fn put_patterns_in_words(schema: &mut JSONSchemaProps, times: i64) {
+    if let Some(pattern) = schema.pattern.clone()
+        && let Some(expected) = schema.title.take()
+    {
+        // The server's own estimate.
+        let bytes = schema.max_length.map_or(MAX_REQUEST_BYTES, |chars| 4 * chars);
+        let cost = (bytes / 10 + 1) * (pattern.len() as i64 / 4 + 1) + 10;
+        if cost.saturating_mul(times) < MAX_RULE_COST {
+            let or_number = if schema.type_.is_none() { "type(self) == int || " } else { "" };
+            let matches = format!("{or_number}self.matches(r'{pattern}')");
+            let rules = schema.x_kubernetes_validations.get_or_insert_default();
+            rules.insert(0, rule(matches, format!("must be {expected}")));
+            schema.pattern = None;
+        }
+    }
+    for field in schema.properties.iter_mut().flat_map(|fields| fields.values_mut()) {
+        put_patterns_in_words(field, times);
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        let items = schema.max_items.unwrap_or(MAX_REQUEST_BYTES);
+        put_patterns_in_words(item, times.saturating_mul(items));
+    }
 }
 
 /// The field defaults to the resource's name, so spelling that out is no change.

@@ -4,14 +4,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FieldError,
-    values::{Bounded, Host},
+    FieldError, Security,
+    values::{Bounded, Host, ObjectName},
 };
 
 const MAX_BROKERS: usize = 256;
 
-pub(crate) const UNAUTHENTICATED: &str = "would give every right to whoever reaches it; set \
-    security.authentication, or external.allowUnauthenticated";
+pub(crate) const UNAUTHENTICATED: &str = "would give every right to whoever reaches it; let \
+    security require logins, or set external.allowUnauthenticated";
+pub(crate) const NEEDS_TLS: &str = "has no effect on an open cluster; set security.tls";
 
 /// A listener for clients outside Kubernetes, with an address for each broker. It has the TLS and
 /// the logins of `security`. Adding or removing it restarts the pods.
@@ -29,10 +30,20 @@ pub struct External {
     #[schemars(length(max = MAX_BROKERS))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["id"]))]
     pub brokers: Option<Vec<ExternalBroker>>,
-    /// Permits this listener without `security.authentication`. Whoever reaches it then has every
-    /// right.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<ExternalTls>,
+    /// Permits this listener on a cluster without logins. Whoever reaches it then has every right.
     #[serde(default)]
     pub allow_unauthenticated: bool,
+}
+
+/// A certificate for clients outside alone, such as a public one. By default they are shown that of
+/// `security.tls`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ExternalTls {
+    /// A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`. It must name each external host.
+    pub secret_name: ObjectName,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +64,9 @@ pub struct ExternalBroker {
     /// The Service's port on the nodes. By default, Kubernetes chooses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_port: Option<Bounded<1, 65535>>,
+    /// Like `nodePort`, for the SQS API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub http_node_port: Option<Bounded<1, 65535>>,
     /// Put on this broker's Service, over those for all.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
@@ -63,8 +77,11 @@ impl External {
         self.brokers.iter().flatten().find(|broker| broker.id.get() == id)
     }
 
-    pub(crate) fn validate(&self, is_authenticated: bool) -> Result<(), FieldError> {
-        if !is_authenticated && !self.allow_unauthenticated {
+    pub(crate) fn validate(&self, security: &Security) -> Result<(), FieldError> {
+        if self.tls.is_some() && security.tls().is_none() {
+            return Err(FieldError::new("spec.external.tls", NEEDS_TLS));
+        }
+        if security.mechanism().is_none() && !self.allow_unauthenticated {
             return Err(FieldError::new("spec.external", UNAUTHENTICATED));
         }
         let mut seen = BTreeSet::new();

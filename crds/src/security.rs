@@ -1,29 +1,29 @@
+use std::sync::LazyLock;
+
 use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    FieldError,
-    values::{Lifetime, ObjectName},
-};
+use crate::values::{Lifetime, ObjectName};
 
-const NEEDS_TLS: &str = "needs security.tls, or a session could be read and taken over";
+/// `Security::mechanism().is_some()`, as a rule on a cluster's spec.
+pub(crate) const HAS_LOGINS_RULE: &str = "(self.?security.authentication.hasValue() \
+    ? self.security.authentication.type != 'None' \
+    : self.?security.tls.hasValue() || !self.?security.allowPlaintext.orValue(false))";
 
-/// Encryption and logins. Both are off by default, and a change restarts the pods.
+static USUAL_TLS: LazyLock<Tls> = LazyLock::new(Tls::default);
+
+/// Encryption and logins. Both are on by default, and a change restarts the pods.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.tls) || !has(self.authentication)",
-    "fieldPath": ".authentication",
-    "message": NEEDS_TLS,
-}]))]
 pub struct Security {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authentication: Option<Authentication>,
-    /// Keeps port 9092 open beside TLS, for a migration. Whoever reaches it has every right,
-    /// without a login.
+    /// Opens port 9092, where whoever reaches it has every right, without a login. Alone, it asks
+    /// for a cluster with no TLS and no logins. Beside `tls` or `authentication`, it is for a
+    /// migration.
     #[serde(default)]
     pub allow_plaintext: bool,
 }
@@ -55,19 +55,35 @@ impl Default for Tls {
     }
 }
 
-/// Clients log in as a BrokerUser, and may do only what it grants. Needs `tls`.
+/// Clients log in as a BrokerUser, and may do only what it grants.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Authentication {
-    /// The SASL mechanism that users' Secrets name. The brokers accept both.
+    /// The SASL mechanism that users' Secrets name. The brokers accept both. With None there is TLS
+    /// without logins, and every client has every right.
     #[serde(rename = "type", default)]
-    pub mechanism: Mechanism,
+    pub kind: AuthenticationType,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AuthenticationType {
+    #[default]
+    ScramSha512,
+    ScramSha256,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mechanism {
     #[default]
     ScramSha512,
     ScramSha256,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Logins {
+    Required,
+    Off,
+    Undecided,
 }
 
 impl Mechanism {
@@ -80,14 +96,23 @@ impl Mechanism {
     }
 }
 
-/// The NetworkPolicy that keeps all but the brokers and the operator off the peer and admin port.
+/// Port 9095, for the SQS API. It has the TLS and the logins of `security`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Http {
+    /// By default the port is open if the cluster requires logins. A change restarts the pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+}
+
+/// The NetworkPolicy that says who may reach the brokers. Only they and the operator may reach the
+/// peer and admin port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NetworkPolicy {
     /// Whether the operator keeps one.
     pub enabled: bool,
-    /// Who may reach the client and metrics ports, as in a NetworkPolicy's `from`. By default,
-    /// anybody. It does not limit the external listener.
+    /// Who may reach the client and metrics ports, as in a NetworkPolicy's `from`. By default, the
+    /// cluster's namespace and those of its tenants. It does not limit outside access.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clients_from: Option<Vec<NetworkPolicyPeer>>,
 }
@@ -99,10 +124,59 @@ impl Default for NetworkPolicy {
 }
 
 impl Security {
-    pub(crate) fn validate(&self) -> Result<(), FieldError> {
-        if self.authentication.is_some() && self.tls.is_none() {
-            return Err(FieldError::new("spec.security.authentication", NEEDS_TLS));
+    /// `None` for an open cluster.
+    pub fn tls(&self) -> Option<&Tls> {
+        let asks_for_logins =
+            self.authentication.as_ref().is_some_and(|it| it.kind != AuthenticationType::None);
+        let is_implied = asks_for_logins || !self.allow_plaintext;
+        self.tls.as_ref().or(is_implied.then(|| &*USUAL_TLS))
+    }
+
+    /// `None` if nobody logs in.
+    pub fn mechanism(&self) -> Option<Mechanism> {
+        self.tls()?;
+        match self.authentication.as_ref().map(|it| it.kind).unwrap_or_default() {
+            AuthenticationType::ScramSha512 => Some(Mechanism::ScramSha512),
+            AuthenticationType::ScramSha256 => Some(Mechanism::ScramSha256),
+            AuthenticationType::None => None,
         }
-        Ok(())
+    }
+
+    /// What this meant to release 0.1.0, if that is something else: it had no logins unless asked.
+    pub fn former_meaning(&self) -> Option<Self> {
+        (self.authentication.is_none() && self.mechanism().is_some()).then(|| Self {
+            tls: self.tls.clone(),
+            authentication: Some(Authentication { kind: AuthenticationType::None }),
+            allow_plaintext: self.allow_plaintext || self.tls.is_none(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_asks_for_less_goes_without_tls_or_logins() {
+        let none = json!({"type": "None"});
+        // Whether it has TLS and logins, and whether it had TLS if it meant something else.
+        for (written, now, before) in [
+            (json!({}), (true, true), Some(false)),
+            (json!({"tls": {}}), (true, true), Some(true)),
+            (json!({"tls": {}, "allowPlaintext": true}), (true, true), Some(true)),
+            (json!({"authentication": {}}), (true, true), None),
+            (json!({"authentication": {}, "allowPlaintext": true}), (true, true), None),
+            (json!({"authentication": none}), (true, false), None),
+            (json!({"allowPlaintext": true}), (false, false), None),
+            (json!({"allowPlaintext": true, "authentication": none}), (false, false), None),
+        ] {
+            let security: Security = serde_json::from_value(written.clone()).unwrap();
+            let meaning = |it: &Security| (it.tls().is_some(), it.mechanism().is_some());
+            assert_eq!(meaning(&security), now, "{written}");
+            let former = security.former_meaning().map(|it| meaning(&it));
+            assert_eq!(former, before.map(|tls| (tls, false)), "{written}");
+        }
     }
 }

@@ -40,13 +40,14 @@ refused:
     - {field: spec.upgrade.finalize, set: {spec: {upgrade: {finalize: Never}}}}
     - {field: spec.undeclaredGroups, set: {spec: {undeclaredGroups: Deny}}}
     - {field: spec.config, set: {spec: {config: {guichet.handover.timeout.ms: 5}}}}
-    - {field: spec.security.authentication, set: {spec: {security: {authentication: {}}}}}
     - {field: spec.security.authentication.type, set: {spec: {security: {tls: {}, authentication: {type: Plain}}}}}
     - {field: spec.security.tls.secretName, set: {spec: {security: {tls: {secretName: other/tls}}}}}
     - {field: spec.security.tls.caLifetime, set: {spec: {security: {tls: {caLifetime: 0d}}}}}
     - {field: spec.security.tls.certificateLifetime, set: {spec: {security: {tls: {certificateLifetime: 5m}}}}}
-    - {field: spec.external, set: {spec: {external: {type: NodePort}}}}
-    - {field: spec.external, set: {spec: {external: {type: NodePort}, security: {tls: {}}}}}
+    - {field: spec.external, set: {spec: {external: {type: NodePort}, security: {allowPlaintext: true}}}}
+    - {field: spec.external, set: {spec: {external: {type: NodePort}, security: {authentication: {type: None}}}}}
+    - field: spec.external.tls
+      set: {spec: {external: {type: NodePort, allowUnauthenticated: true, tls: {secretName: a}}, security: {allowPlaintext: true}}}
     - {field: spec.external.type, set: {spec: {external: {type: Ingress, allowUnauthenticated: true}}}}
     - field: "spec.external.brokers[0].host"
       set: {spec: {external: {type: NodePort, allowUnauthenticated: true, brokers: [{id: 0, host: "a.example:9094"}]}}}

@@ -10,6 +10,9 @@ const PATTERN: &str = "([0-9]{1,10}(ms|s|m|h|d)){1,5}";
 /// Any more would be written with too many digits to be read again.
 const MAX_MILLIS: u64 = 9_999_999_999 * 86_400_000;
 const MAX_LENGTH: usize = 60;
+const A_DURATION: &str = "a duration such as 500ms, 30s, 5m or 7d";
+const A_TIME_LIMIT: &str = "Unlimited or a duration such as 7d";
+const A_START: &str = "Earliest, Latest or a duration such as 2h";
 const UNITS: [(&str, u64); 5] =
     [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
 
@@ -57,7 +60,7 @@ impl TryFrom<String> for Duration {
 
     fn try_from(text: String) -> Result<Self, InvalidValue> {
         Self::parse(&text)
-            .ok_or_else(|| InvalidValue::new(text, "a duration such as 500ms, 30s, 5m or 7d"))
+            .ok_or_else(|| InvalidValue::new(text, A_DURATION))
     }
 }
 
@@ -89,7 +92,10 @@ impl From<Duration> for std::time::Duration {
     }
 }
 
-schema!(Duration, {"type": "string", "maxLength": MAX_LENGTH, "pattern": format!("^{PATTERN}$")});
+schema!(Duration, {
+    "type": "string", "maxLength": MAX_LENGTH, "pattern": format!("^{PATTERN}$"),
+    "title": A_DURATION,
+});
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -106,7 +112,7 @@ impl TryFrom<String> for TimeLimit {
             "Unlimited" => Ok(Self::Unlimited),
             _ => Duration::parse(&text)
                 .map(Self::For)
-                .ok_or_else(|| InvalidValue::new(text, "Unlimited or a duration such as 7d")),
+                .ok_or_else(|| InvalidValue::new(text, A_TIME_LIMIT)),
         }
     }
 }
@@ -122,6 +128,7 @@ impl From<TimeLimit> for String {
 
 schema!(TimeLimit, {
     "type": "string", "maxLength": MAX_LENGTH, "pattern": format!("^(Unlimited|{PATTERN})$"),
+    "title": A_TIME_LIMIT,
 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,7 +147,7 @@ impl TryFrom<String> for StartFrom {
             "Earliest" => Ok(Self::Earliest),
             "Latest" => Ok(Self::Latest),
             _ => Duration::parse(&text).map(Self::Ago).ok_or_else(|| {
-                InvalidValue::new(text, "Earliest, Latest or a duration such as 2h")
+                InvalidValue::new(text, A_START)
             }),
         }
     }
@@ -158,6 +165,7 @@ impl From<StartFrom> for String {
 
 schema!(StartFrom, {
     "type": "string", "maxLength": MAX_LENGTH, "pattern": format!("^(Earliest|Latest|{PATTERN})$"),
+    "title": A_START,
 });
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! The values that resources are made of.
 //!
 //! Each type states its rule twice, side by side: as a schema for the API server, and as a parser
-//! for everyone else. `tests/refused.yaml` holds both to the same verdicts.
+//! for everyone else. `tests/refused.yaml` holds both to the same verdicts. A schema with a
+//! `pattern` says in its `title` what that expects, which `definition` makes the refusal of.
 
 mod bounded;
 mod duration;

@@ -46,7 +46,7 @@ macro_rules! name {
             }
         }
 
-        schema!($type, {"type": "string", "maxLength": $max_length, "pattern": $pattern});
+        schema!($type, {"type": "string", "maxLength": $max_length, "pattern": $pattern, "title": $expected});
     };
 }
 

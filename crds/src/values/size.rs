@@ -7,6 +7,7 @@ use super::{IntOrString, InvalidValue, schema};
 
 /// Kubernetes quantities without the forms that are slips in a size: `100m` is a tenth of a byte.
 const PATTERN: &str = r"^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$";
+const EXPECTED: &str = "a size above zero such as 500Mi or 10Gi";
 
 /// A positive number of bytes, written as a Kubernetes quantity such as `10Gi`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +53,7 @@ impl FromStr for Size {
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
         match bytes_of(text) {
             Some(bytes) => Ok(Self { text: text.into(), bytes }),
-            None => Err(InvalidValue::new(text, "a size above zero such as 500Mi or 10Gi")),
+            None => Err(InvalidValue::new(text, EXPECTED)),
         }
     }
 }
@@ -80,6 +81,7 @@ impl From<Size> for String {
 schema!(Size, {
     "x-kubernetes-int-or-string": true,
     "pattern": PATTERN,
+    "title": EXPECTED,
     "x-kubernetes-validations": [{
         "rule": "type(self) == int ? self > 0 : self.matches('[1-9]')",
         "message": "must be above zero",
