@@ -1,6 +1,6 @@
 //! `guichet serve`: one broker, as a pod runs it.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
 
@@ -11,6 +11,7 @@ use guichet_model::BrokerId;
 use guichet_node::{Broker, ClientTls, Config};
 use guichet_security::ServerTls;
 use guichet_service::Listeners;
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -44,14 +45,14 @@ pub struct Args {
     #[arg(long, env = "GUICHET_ADVERTISE", value_name = "HOST:PORT")]
     advertise: Address,
     /// For Kafka clients, in plaintext and with no login
-    #[arg(long, env = "GUICHET_LISTEN", value_name = "IP:PORT", default_value = "0.0.0.0:9092")]
+    #[arg(long, env = "GUICHET_LISTEN", value_name = "IP:PORT", default_value = "[::]:9092")]
     listen: SocketAddr,
     /// For peers and the admin API
     #[arg(
         long,
         env = "GUICHET_PEER_LISTEN",
         value_name = "IP:PORT",
-        default_value = "0.0.0.0:9091"
+        default_value = "[::]:9091"
     )]
     peer_listen: SocketAddr,
     /// For /livez and /readyz
@@ -59,7 +60,7 @@ pub struct Args {
         long,
         env = "GUICHET_HEALTH_LISTEN",
         value_name = "IP:PORT",
-        default_value = "0.0.0.0:8080"
+        default_value = "[::]:8080"
     )]
     health_listen: SocketAddr,
     /// For clients from outside, who are told the addresses that were declared as external
@@ -103,7 +104,7 @@ struct Security {
         long,
         env = "GUICHET_TLS_LISTEN",
         value_name = "IP:PORT",
-        default_value = "0.0.0.0:9093",
+        default_value = "[::]:9093",
         requires = "tls_dir"
     )]
     tls_listen: SocketAddr,
@@ -113,6 +114,34 @@ struct Security {
     /// Require a SCRAM login of TLS clients, and hold them to their user's rights
     #[arg(long, env = "GUICHET_AUTHENTICATE", requires = "tls_dir")]
     authenticate: bool,
+    /// Permit clients with no login on other addresses than loopback. They may do anything
+    #[arg(long, env = "GUICHET_ALLOW_UNAUTHENTICATED")]
+    allow_unauthenticated: bool,
+    /// Another certificate for clients from outside, laid out like --tls-dir
+    #[arg(long, env = "GUICHET_EXTERNAL_TLS_DIR", value_name = "DIR", requires_all = ["tls_dir", "external_listen"])]
+    external_tls_dir: Option<PathBuf>,
+}
+
+impl Security {
+    /// Opens a port for clients, who must log in there if `--authenticate` is given.
+    fn bind(&self, address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
+        let is_local = address.ip().to_canonical().is_loopback();
+        ensure!(
+            self.authenticate || self.allow_unauthenticated || is_local,
+            "{flag}: whoever reaches {address} could do anything, with no login. Give --tls-dir and \
+             --authenticate, listen on loopback, or permit it with --allow-unauthenticated"
+        );
+        bind(address, flag)
+    }
+
+    /// The certificate for all ports but the external one, and that port's.
+    fn certificates(&self) -> anyhow::Result<Option<(ServerTls, ServerTls)>> {
+        let Some(dir) = &self.tls_dir else { return Ok(None) };
+        let usual = ServerTls::load(dir).context("--tls-dir")?;
+        let Some(dir) = &self.external_tls_dir else { return Ok(Some((usual.clone(), usual))) };
+        let external = ServerTls::load(dir).context("--external-tls-dir")?;
+        Ok(Some((usual.with_external(&external)?, external)))
+    }
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -123,9 +152,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         grpc: bind(args.peer_listen, "--peer-listen")?,
         health: Some(bind(args.health_listen, "--health-listen")?),
     };
-    let tls_dir = args.security.tls_dir.as_deref();
-    let certificate = tls_dir.map(ServerTls::load).transpose().context("--tls-dir")?;
-    let kafka = kafka_listeners(&args, certificate.clone())?;
+    let (certificate, external) = args.security.certificates()?.unzip();
+    let kafka = kafka_listeners(&args, certificate.clone(), external)?;
     let addresses = kafka.iter().map(|it| Ok(format!("{:?} {}", it.name, it.socket.local_addr()?)));
     let listening = addresses.collect::<std::io::Result<Vec<_>>>()?.join(", ");
     let port = args.security.tls_listen.port();
@@ -155,21 +183,24 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn kafka_listeners(args: &Args, certificate: Option<ServerTls>) -> anyhow::Result<Vec<Listener>> {
+fn kafka_listeners(args: &Args, certificate: Option<ServerTls>, external: Option<ServerTls>) -> anyhow::Result<Vec<Listener>> {
     let Security { tls_listen, allow_plaintext, authenticate, .. } = args.security;
     let has_tls = certificate.is_some();
     let guard = Guard { tls: certificate, requires_login: authenticate };
     let mut listeners = Vec::new();
-    if !has_tls || allow_plaintext {
+    if !has_tls {
+        listeners.push(Listener::plaintext(args.security.bind(args.listen, "--listen")?));
+    } else if allow_plaintext {
         listeners.push(Listener::plaintext(bind(args.listen, "--listen")?));
     }
     if has_tls {
         ensure!(tls_listen.port() != 0, "--tls-listen: the port is advertised, and cannot be 0");
-        let socket = bind(tls_listen, "--tls-listen")?;
+        let socket = args.security.bind(tls_listen, "--tls-listen")?;
         listeners.push(Listener { socket, name: ListenerName::Tls, guard: guard.clone() });
     }
     if let Some(address) = args.external_listen {
-        let socket = bind(address, "--external-listen")?;
+        let socket = args.security.bind(address, "--external-listen")?;
+        let guard = Guard { tls: external, ..guard };
         listeners.push(Listener { socket, name: ListenerName::External, guard });
     }
     if authenticate && allow_plaintext {
@@ -212,8 +243,19 @@ fn bind(address: SocketAddr, flag: &str) -> anyhow::Result<TcpListener> {
     listen(address).with_context(|| format!("{flag}: cannot listen on {address}"))
 }
 
+/// `[::]` stands for every address of both families, or of IPv4 on a machine without IPv6.
 pub fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = match address.is_ipv6().then(TcpSocket::new_v6) {
+        None => TcpSocket::new_v4()?,
+        Some(Err(_)) if address.ip().is_unspecified() => {
+            return listen((Ipv4Addr::UNSPECIFIED, address.port()).into());
+        }
+        Some(socket) => {
+            let socket = socket?;
+            SockRef::from(&socket).set_only_v6(false)?;
+            socket
+        }
+    };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)

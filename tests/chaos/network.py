@@ -37,7 +37,7 @@ def entering(id: int) -> list[str]:
 
 def broker_on_its_host(id: int, directory: Path, token_file: Path) -> Broker:
     broker = Broker(id, directory, token_file, host(id))
-    broker.command = [*entering(id), *broker.command]
+    broker.command = [*entering(id), *broker.command, "--allow-unauthenticated"]
     return broker
 
 

@@ -20,6 +20,8 @@ pub enum TlsError {
     Malformed(x509_cert::der::Error),
     #[error("there is no unencrypted private key")]
     NoKey,
+    #[error("the key is not one of RSA with 2048 to 4096 bits, ECDSA P-256 or P-384, or Ed25519")]
+    UnsupportedKey,
     #[error("the key is not the certificate's")]
     OtherKey,
     #[error("the certificate does not name {PEER_NAME}")]

@@ -38,7 +38,12 @@ impl Pem {
     }
 
     pub fn key(&self) -> Result<PrivateKeyDer<'static>, TlsError> {
-        PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| TlsError::NoKey.within("tls.key"))
+        let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| TlsError::NoKey);
+        let supported = key.and_then(|key| {
+            let loaded = provider().key_provider.load_private_key(key.clone_key());
+            loaded.map(|_| key).map_err(|_| TlsError::UnsupportedKey)
+        });
+        supported.map_err(|error| error.within("tls.key"))
     }
 }
 

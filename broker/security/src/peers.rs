@@ -12,7 +12,8 @@ use rustls::pki_types::ServerName;
 use rustls::server::WebPkiClientVerifier;
 use rustls::version::TLS13;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::timeout;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::transport::{Channel, Endpoint, Uri};
 use tower::BoxError;
@@ -26,6 +27,9 @@ use crate::{HandshakeError, Stream, TlsError};
 pub const PEER_NAME: &str = "guichet-peer";
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A resolver asks again after five seconds, if its first query was lost.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_HANDSHAKES: usize = 1_024;
 
 /// A certificate for [`PEER_NAME`], and the CAs whose like are trusted. Clones share them.
@@ -58,6 +62,7 @@ impl PeerTls {
     }
 
     /// Connects at the first call, and again after a failure, with the certificates of that moment.
+    /// Each step has a deadline of its own. One that `endpoint` sets covers them all, DNS included.
     pub fn channel(&self, endpoint: &Endpoint) -> Channel {
         let tls = self.clone();
         endpoint.connect_with_connector_lazy(tower::service_fn(move |uri: Uri| {
@@ -88,7 +93,7 @@ impl PeerTls {
 
     async fn admit(&self, socket: TcpStream) -> Option<Stream> {
         let peer = socket.peer_addr().ok()?;
-        let accepted = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.accept(socket)).await;
+        let accepted = timeout(HANDSHAKE_TIMEOUT, self.accept(socket)).await;
         match accepted.unwrap_or(Err(HandshakeError::TimedOut)) {
             Ok(stream) => return Some(stream),
             Err(HandshakeError::Silent) => {}
@@ -113,12 +118,14 @@ impl PeerTls {
     }
 
     async fn connect(&self, address: &str) -> Result<Stream, BoxError> {
+        let found: Vec<_> = timeout(LOOKUP_TIMEOUT, lookup_host(address)).await??.collect();
         let open = async || {
-            let socket = TcpStream::connect(address).await?;
+            let socket = timeout(CONNECT_TIMEOUT, TcpStream::connect(&found[..])).await??;
             socket.set_nodelay(true).map(|()| socket)
         };
-        let name = ServerName::try_from(PEER_NAME)?;
-        match Stream::connect(&self.current.get().connector, name, open().await?).await {
+        let (name, connector) = (ServerName::try_from(PEER_NAME)?, self.current.get().connector);
+        let handshake = Stream::connect(&connector, name, open().await?);
+        match timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or(Err(HandshakeError::TimedOut)) {
             // A port that knows no TLS answers in HTTP/2, or hangs up.
             Err(HandshakeError::Plaintext | HandshakeError::Io(_)) if self.allow_plaintext => {
                 let socket = open().await?;

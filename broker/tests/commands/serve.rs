@@ -63,12 +63,30 @@ fn a_flag_that_needs_certificates_is_refused_without_them() {
         ("--allow-plaintext", "--tls-dir"),
         ("--tls-listen 127.0.0.1:1", "--tls-dir"),
         ("--allow-plaintext-peers", "--peer-tls-dir"),
+        ("--external-tls-dir .", "--tls-dir"),
         ("--tls-dir .", "tls.crt: there is no certificate"),
         ("--peer-tls-dir .", "cannot read ./ca.crt"),
     ];
     for (flags, cause) in mistakes {
         let error = sandbox.run(&serve(&format!("--id 0 {flags}"), &free_addresses())).error();
         assert!(error.contains(cause), "{flags}: {error}");
+    }
+}
+
+#[test]
+fn clients_without_a_login_are_served_beyond_loopback_only_on_request() {
+    let sandbox = Sandbox::new();
+    // The token is missing, so a broker that gets past its ports stops before it serves anybody.
+    let error = |flags: &str| {
+        let start = "serve --id 0 --data-dir data --token-file missing --advertise a.example:9092 \
+                     --peer-listen 127.0.0.1:0 --health-listen 127.0.0.1:0";
+        sandbox.run(format!("{start} {flags}").trim_end()).error()
+    };
+    for flags in ["", "--listen 0.0.0.0:0", "--listen 127.0.0.1:0 --external-listen [::]:0"] {
+        assert!(error(flags).contains("--allow-unauthenticated"), "{flags}");
+    }
+    for flags in ["--listen 127.0.0.1:0", "--listen [::]:0 --allow-unauthenticated"] {
+        assert!(error(flags).contains("missing"), "{flags}");
     }
 }
 

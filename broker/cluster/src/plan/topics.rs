@@ -2,12 +2,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use guichet_model::{BrokerId, ErrorCode, FeatureLevel, Refusal};
-use guichet_placement::{Load, TooFewBrokers, place_new};
+use guichet_placement::{Host, Load, TooFewBrokers, place_new};
 
 use super::settings::keeping_throttles;
 use super::{Ownership, Surroundings, check_topic_name};
 use crate::limits::{MAX_PARTITIONS_PER_TOPIC, MAX_REPLICATION_FACTOR};
 use crate::settings::{Overrides, Scope};
+use crate::state::USUAL_VOTERS;
 use crate::stored::{self, Assignment, NewPartitions, command::Kind};
 use crate::{Command, Metadata, OffsetsTopic, Owner, Replication, Topic};
 
@@ -75,11 +76,15 @@ impl Metadata {
         let (replication, partitions) = if let Some(first) = new.assignments.first() {
             (Replication::AsPlaced, self.assigned_partitions(0, &new.assignments, first.len())?)
         } else {
-            let factor = new.replication_factor.unwrap_or(self.usual_voters());
+            let mut hosts = self.hosts(&around.live);
+            let factor = match new.replication_factor {
+                Some(factor) => self.check_replication_factor(factor).map(|()| factor)?,
+                None => self.usual_voters() + self.lend_draining(&mut hosts),
+            };
             let count = new.partitions.unwrap_or(self.settings().num_partitions);
             let replication =
                 new.replication_factor.map_or(Replication::Rising(factor), Replication::Fixed);
-            (replication, self.placed_partitions(0, count, factor, around)?)
+            (replication, self.placed_on(&hosts, 0, count, factor, around)?)
         };
         Ok(Command(Kind::CreateTopic(stored::CreateTopic {
             id: Some(around.fresh_id.into()),
@@ -253,10 +258,35 @@ impl Metadata {
         around: &Surroundings,
     ) -> Result<NewPartitions, Refusal> {
         self.check_replication_factor(factor)?;
+        self.placed_on(&self.hosts(&around.live), first, total, factor, around)
+    }
+
+    /// While a drain is held, its brokers stay for as long as that lasts. So a new topic gets the
+    /// replicas that it would have had before. Returns how many of `hosts` that takes back.
+    fn lend_draining(&self, hosts: &mut [Host]) -> usize {
+        let lacking = USUAL_VOTERS - self.usual_voters();
+        if lacking == 0 || self.topics_holding_drain().next().is_none() {
+            return 0;
+        }
+        let lent = hosts.iter_mut().filter(|host| host.draining && host.live).take(lacking);
+        lent.fold(0, |count, host| {
+            host.draining = false;
+            count + 1
+        })
+    }
+
+    fn placed_on(
+        &self,
+        hosts: &[Host],
+        first: usize,
+        total: usize,
+        factor: usize,
+        around: &Surroundings,
+    ) -> Result<NewPartitions, Refusal> {
         self.check_partition_count(first, total)?;
         let mut existing = Load::clone(&self.topics.load);
         existing.extend(around.pending.iter().flat_map(|assignments| assignments.iter()));
-        let placed = place_new(&self.hosts(&around.live), &existing, total - first, factor);
+        let placed = place_new(hosts, &existing, total - first, factor);
         Ok(new_partitions(first, &placed.map_err(too_few)?, false))
     }
 

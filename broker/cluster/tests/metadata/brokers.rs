@@ -104,6 +104,18 @@ fn a_drain_is_held_by_a_topic_until_its_factor_is_lowered() {
 }
 
 #[test]
+fn a_topic_that_is_made_while_a_drain_is_held_gets_three_replicas() {
+    let mut cluster = Cluster::of(5);
+    cluster.declare(orders()).unwrap();
+    cluster.scale(1);
+    cluster.settle();
+    cluster.declare(TopicDeclaration { name: "later".into(), ..orders() }).unwrap();
+    cluster.settle();
+    assert!(cluster.logs().all(|(_, placement)| placement.voters.len() == 3));
+    assert_eq!(cluster.topics_holding_drain().count(), 2);
+}
+
+#[test]
 fn declaring_a_broker_again_ends_its_drain() {
     let mut cluster = Cluster::of(5);
     cluster.create("t", 10).unwrap();

@@ -68,13 +68,13 @@ impl Platform for Machine {
     fn dial(&self, address: &str) -> Result<Connection, BoxError> {
         let _within_runtime = self.runtime.enter();
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?
-            .connect_timeout(Duration::from_secs(1))
             .http2_keep_alive_interval(Duration::from_secs(2))
             .keep_alive_timeout(Duration::from_secs(4))
             .keep_alive_while_idle(true);
         let channel = match &self.tls {
             Some(tls) => tls.channel(&endpoint),
-            None => endpoint.connect_lazy(),
+            // Without TLS, this timeout starts only once the name is resolved.
+            None => endpoint.connect_timeout(Duration::from_secs(1)).connect_lazy(),
         };
         Ok(BoxCloneSyncService::new(channel.map_err(|error| Status::from_error(error.into()))))
     }

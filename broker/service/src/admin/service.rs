@@ -57,6 +57,7 @@ impl Admin for Service {
     ) -> Answer<proto::BrokerIdentity> {
         let identity = self.0.process.data.identity();
         let Measurement { free_bytes, total_bytes, reserve_bytes, .. } = self.0.room.latest();
+        let tls = self.0.process.config.client_tls.as_ref();
         Ok(Response::new(proto::BrokerIdentity {
             id: number(self.0.id()),
             disk_id: identity.disk_id.to_string(),
@@ -64,13 +65,8 @@ impl Admin for Service {
             serving: self.0.process.is_serving(),
             known_brokers: self.0.metadata().brokers().map(|broker| number(broker.id)).collect(),
             room: Some(proto::Room { free_bytes, total_bytes, reserve_bytes }),
-            certificate: self
-                .0
-                .process
-                .config
-                .client_tls
-                .as_ref()
-                .map(|tls| tls.certificate.leaf()),
+            certificate: tls.map(|tls| tls.certificate.leaf()),
+            external_certificate: tls.and_then(|tls| tls.certificate.external_leaf()),
             supported_level: self.0.process.data.supported_level().number(),
             data_level: identity.level.number(),
         }))
