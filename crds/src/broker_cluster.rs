@@ -1,3 +1,4 @@
+use guichet_cluster::limits::MAX_TENANTS;
 use guichet_cluster::settings::{BrokerSettings, Layers, Scope};
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use kube::{CustomResource, ResourceExt};
@@ -7,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Conditions, DeletionPolicy, External, FieldError, Http, Logins, Mechanism, NetworkPolicy,
-    Security, Tls, Upgrade, UpgradeStatus,
+    Security, Tenant, Tls, Upgrade, UpgradeStatus,
     external::{NEEDS_TLS, UNAUTHENTICATED},
     fields::{SettingFields, Table},
     security::HAS_LOGINS_RULE,
@@ -72,6 +73,11 @@ pub struct BrokerClusterSpec {
     pub http: Option<Http>,
     #[serde(default)]
     pub network_policy: NetworkPolicy,
+    /// The other namespaces whose resources may name this cluster. It needs feature level 2.
+    #[serde(default)]
+    #[schemars(length(max = MAX_TENANTS))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["namespace"]))]
+    pub tenants: Vec<Tenant>,
     #[serde(default)]
     pub upgrade: Upgrade,
     /// Leaves the pods, volumes and settings as they are. The status is still kept, and
@@ -275,6 +281,7 @@ impl BrokerCluster {
         }
         let spec = &self.spec;
         spec.external.as_ref().map_or(Ok(()), |it| it.validate(spec.security()))?;
+        self.check_tenants()?;
         spec.fields.check_config(&spec.config)
     }
 
