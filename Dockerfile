@@ -1,4 +1,4 @@
-FROM rust:1.95-bookworm AS build
+FROM rust:1.95-trixie AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
@@ -6,7 +6,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     cargo build --locked --release --workspace \
     && install -D --strip -t /out target/release/guichet target/release/guichet-operator
 
-FROM gcr.io/distroless/cc-debian12
+FROM gcr.io/distroless/cc-debian13
 COPY --from=build /out/ /usr/local/bin/
 COPY LICENSE /usr/share/doc/guichet/
 # By number, so that the kubelet can tell that it is not root. Any other id works too.

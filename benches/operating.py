@@ -49,7 +49,8 @@ def _roll(bench: Bench, space: Namespace) -> Iterator[Figure]:
         return Job(f"job{n}", partition=n % 6)
 
     directory = bench.directory / "roll"
-    with Crew(directory, space.bootstrap(), prefix=space.kubernetes.prefix) as crew:
+    login = space.login("billing", bench.directory)
+    with Crew(directory, space.bootstrap(), prefix=space.kubernetes.prefix, login=login) as crew:
         crew.workers("java", "billing", "orders", count=4, work_ms=5)
         producer = crew.producer("java", "orders")
         stop_feeding = crew.feed(producer, job, per_second=50)

@@ -48,12 +48,7 @@ pub struct Args {
     #[arg(long, env = "GUICHET_LISTEN", value_name = "IP:PORT", default_value = "[::]:9092")]
     listen: SocketAddr,
     /// For peers and the admin API
-    #[arg(
-        long,
-        env = "GUICHET_PEER_LISTEN",
-        value_name = "IP:PORT",
-        default_value = "[::]:9091"
-    )]
+    #[arg(long, env = "GUICHET_PEER_LISTEN", value_name = "IP:PORT", default_value = "[::]:9091")]
     peer_listen: SocketAddr,
     /// For /livez and /readyz
     #[arg(
@@ -183,7 +178,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn kafka_listeners(args: &Args, certificate: Option<ServerTls>, external: Option<ServerTls>) -> anyhow::Result<Vec<Listener>> {
+fn kafka_listeners(
+    args: &Args,
+    certificate: Option<ServerTls>,
+    external: Option<ServerTls>,
+) -> anyhow::Result<Vec<Listener>> {
     let Security { tls_listen, allow_plaintext, authenticate, .. } = args.security;
     let has_tls = certificate.is_some();
     let guard = Guard { tls: certificate, requires_login: authenticate };

@@ -16,10 +16,18 @@ crds:
   install: true
 
 rbac:
-  # For a broker's rack, and its node's ExternalIP. This is the only right outside watchNamespace.
+  # For a broker's rack, and its node's ExternalIP.
   readNodes: true
   # A ShareGroup's autoscale may name any workload that has a scale subresource.
   autoscale: true
+  # Keeps volumes and authorities through the deletion of a namespace, and lets that of
+  # watchNamespace finish. With null it is on, unless watchNamespace is set and readNodes is not.
+  outliveNamespaces: null
+  # Lets Kubernetes' roles view, edit and admin cover the resources. It goes with crds.install.
+  aggregate: true
+
+# What brokers' names end in, after .svc. By default, the one in the operator's own search path.
+clusterDomain: ""
 
 # The user of the operator and the brokers. With null, and on OpenShift, the platform chooses.
 runAsUser: 65532
@@ -43,6 +51,7 @@ logLevel: info
 logFormat: text # or json; the brokers follow
 resources:
   requests: {cpu: 10m, memory: 32Mi}
+extraEnv: [] # for the operator, as in a container's env
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

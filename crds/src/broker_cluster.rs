@@ -108,7 +108,8 @@ impl BrokerClusterSpec {
     }
 
     pub fn security(&self) -> &Security {
-        static UNSAID: Security = Security { tls: None, authentication: None, allow_plaintext: false };
+        static UNSAID: Security =
+            Security { tls: None, authentication: None, allow_plaintext: false };
         self.security.as_ref().unwrap_or(&UNSAID)
     }
 
@@ -124,6 +125,11 @@ impl BrokerClusterSpec {
     /// Whether port 9092 is to be open.
     pub fn has_plaintext(&self) -> bool {
         self.security().allow_plaintext
+    }
+
+    /// The Secret with a certificate for clients outside alone.
+    pub fn external_secret(&self) -> Option<&str> {
+        Some(&self.external.as_ref()?.tls.as_ref()?.secret_name)
     }
 
     /// Whether port 9095 is to be open, if the spec says.

@@ -9,8 +9,7 @@ spec:
     size: 10Gi
   external:
     type: NodePort
-    allowUnauthenticated: true # whoever reaches these ports has every right
     brokers:
-      - {id: 0, host: 127.0.0.1, nodePort: 30092}
+      - {id: 0, host: 127.0.0.1, nodePort: 30092, httpNodePort: 30095}
       - {id: 1, host: 127.0.0.1, nodePort: 30093}
       - {id: 2, host: 127.0.0.1, nodePort: 30094}

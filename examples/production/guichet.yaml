@@ -13,9 +13,13 @@ spec:
   podTemplate:
     metadata:
       labels: {team: payments}
-  security:
+  security: # the default, spelt out
     tls: {} # the operator issues and renews the certificates
     authentication: {type: ScramSha512}
+  networkPolicy:
+    clientsFrom:
+      - podSelector: {}
+      - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}} # Prometheus
   rebalance: {maxBytesPerSecond: 32Mi}
   undeclaredGroups: Wait # a worker that starts before its ShareGroup skips no job
 ---
@@ -30,6 +34,35 @@ spec:
   maxBytesPerPartition: 5Gi # a stuck queue cannot fill the disks
   config:
     max.message.bytes: 262144
+---
+# It has no replicas, since the ShareGroup sets them.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: charging
+spec:
+  selector:
+    matchLabels: {app: charging}
+  template:
+    metadata:
+      labels: {app: charging}
+    spec:
+      containers:
+        - name: worker
+          image: charging:1 # yours
+          env:
+            - {name: USER_SECRET, value: /etc/guichet}
+          volumeMounts:
+            - {name: user, mountPath: /etc/guichet, readOnly: true}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: user
+          secret: {secretName: charging}
 ---
 apiVersion: guichet.dev/v1
 kind: ShareGroup

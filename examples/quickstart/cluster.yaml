@@ -1,7 +1,7 @@
 apiVersion: guichet.dev/v1
 kind: BrokerCluster
 metadata:
-  name: main # clients bootstrap from main:9092
+  name: main # it has TLS and logins, on main:9093
 spec:
   replicas: 3
   storage:

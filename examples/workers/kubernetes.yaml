@@ -1,13 +1,4 @@
-# For a cluster with spec.security.authentication.
-apiVersion: guichet.dev/v1
-kind: BrokerUser
-metadata:
-  name: billing # also the name of its Secret
-spec:
-  clusterRef: {name: main}
-  consume:
-    - {group: billing, topics: [orders]}
----
+# A worker that logs in as the user of examples/quickstart. README.md says how to build its image.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -21,11 +12,17 @@ spec:
     spec:
       containers:
         - name: worker
-          image: billing:1 # yours
+          image: billing:1
           env:
             - {name: USER_SECRET, value: /etc/guichet}
           volumeMounts:
             - {name: user, mountPath: /etc/guichet, readOnly: true}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 65532
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
       volumes:
         - name: user
           secret: {secretName: billing}

@@ -35,7 +35,7 @@ reasons! {
     MajorityLost, BrokerDown, RacksUnknown, Paused, ScalingUp, Draining, DrainHeld, Rolling,
     RollWaiting, RollStopped, VolumeGrowing, VolumeCannotGrow, VolumeDeletionHeld, DiskFilling,
     DiskFull, CertificateInvalid, CertificateExpiring, PlaintextOpen, AddressPending,
-    CheckingImage, RollbackRefused, Finalizing,
+    CheckingImage, RollbackRefused, Finalizing, SecurityUndecided, WaitingForNode, Applying,
     // Topics, share groups and users.
     ClusterNotFound, ClusterNotReady, ClusterUnreachable, Conflict, NotPossibleYet,
     MorePartitionsThanDeclared, TopicMissing, DeletionWaiting, DeadLettersWaiting,

@@ -50,6 +50,8 @@ pub struct Login {
     pub mechanism: Mechanism,
     pub bootstrap_servers: String,
     pub external_bootstrap_servers: Option<String>,
+    pub http_endpoint: Option<String>,
+    pub external_http_endpoint: Option<String>,
     pub ca_certificate: Option<String>,
     /// Every broker asks for it.
     pub is_everywhere: bool,

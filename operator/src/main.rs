@@ -16,7 +16,11 @@ mod options;
 mod watched;
 mod writes;
 
-use std::{io::IsTerminal, sync::Arc};
+use std::{
+    io::IsTerminal,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+};
 
 use anyhow::{Context as _, bail};
 use axum::{Router, routing::get};
@@ -26,7 +30,7 @@ use tokio::{
     net::TcpListener,
     signal::unix::{SignalKind, signal},
 };
-use tracing::info;
+use tracing::{info, warn};
 use tracing_subscriber::EnvFilter;
 
 use crate::{
@@ -38,7 +42,7 @@ use crate::{
 // The work is all waiting, and a thread for each core of a large node would only cost memory.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let options = Options::parse();
+    let mut options = Options::parse();
     let log = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_new(&options.log).context("--log")?);
     match options.pods.log_format {
@@ -52,7 +56,20 @@ async fn main() -> anyhow::Result<()> {
     config.default_retry = false;
     let client = kube::Client::try_from(config)?;
 
-    let health = TcpListener::bind(options.health_listen)
+    if options.cluster_domain.is_none() {
+        let resolv_conf = std::fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
+        options.cluster_domain = options::cluster_domain(&resolv_conf);
+    }
+    match &options.cluster_domain {
+        Some(domain) => info!("brokers' names end in .svc.{domain}"),
+        None => warn!("brokers' names end in .svc, since --cluster-domain is not known"),
+    }
+
+    // The second is for a machine without IPv6.
+    let any = SocketAddr::from((Ipv4Addr::UNSPECIFIED, options.health_listen.port()));
+    let instead = (options.health_listen.ip() == Ipv6Addr::UNSPECIFIED).then_some(any);
+    let addresses = Vec::from_iter([options.health_listen].into_iter().chain(instead));
+    let health = TcpListener::bind(&addresses[..])
         .await
         .with_context(|| format!("cannot listen on {}", options.health_listen))?;
 

@@ -32,6 +32,8 @@ QUIET_S = 32
 
 Json = Any
 
+OPEN = {"allowPlaintext": True}
+
 # Each look starts a kubectl, which would take a core from the brokers.
 until = partial(wait.until, every=1)
 until_equal = partial(wait.until_equal, every=1, ignoring=(KeyError,))
@@ -201,6 +203,11 @@ class Namespace:
             name: uid for name, uid in self.uids("pods").items() if name.startswith(f"{cluster}-")
         }
 
+    def volumes(self) -> dict[str, Json]:
+        """The spec of each PersistentVolume that the operator keeps for this namespace."""
+        found = self.kubectl("get", "pv", f"-lguichet.dev/namespace={self.name}", "-ojson")
+        return {each["metadata"]["name"]: each["spec"] for each in json.loads(found)["items"]}
+
     def secret(self, name: str) -> dict[str, str]:
         data = self.get(f"secret/{name}").get("data", {})
         return {key: base64.b64decode(value).decode() for key, value in data.items()}
@@ -288,9 +295,14 @@ def resource(kind: str, name: str, spec: Mapping[str, Json]) -> Json:
 
 
 def broker_cluster(name: str = "main", replicas: int = 3, **spec: Json) -> Json:
-    return resource(
-        "BrokerCluster", name, {"replicas": replicas, "storage": {"size": "1Gi"}, **spec}
-    )
+    """An open one, unless `security` is given."""
+    usual = {"replicas": replicas, "storage": {"size": "1Gi"}, "security": OPEN}
+    return resource("BrokerCluster", name, {**usual, **spec})
+
+
+def open_quickstart() -> list[Json]:
+    """The quick start without its user, for clients that have no login."""
+    return [broker_cluster(), topic("orders", partitions=6), share_group("billing", "orders")]
 
 
 def topic(name: str, cluster: str = "main", partitions: int = 3, **spec: Json) -> Json:

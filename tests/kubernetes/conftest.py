@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.kubernetes import EXAMPLES, Kubernetes, Namespace, scratch_namespace, with_operator
+from harness.kubernetes import Kubernetes, Namespace, open_quickstart, scratch_namespace, with_operator
 from harness.workers import Crew
 
 
@@ -23,8 +23,8 @@ def space(kubernetes: Kubernetes) -> Iterator[Namespace]:
 
 @pytest.fixture
 def quickstart(space: Namespace) -> Namespace:
-    """Has the cluster `main` of three brokers, the topic `orders` and the group `billing`."""
-    space.kubectl("apply", "-f", EXAMPLES / "quickstart")
+    """Has the open cluster `main` of three brokers, the topic `orders` and the group `billing`."""
+    space.apply(*open_quickstart())
     space.until_ready("brokercluster/main", "topic/orders", "sharegroup/billing")
     space.until_calm()
     return space

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness.kubernetes import CHART, broker_cluster, scratch_namespace, topic, until_equal
+from harness.kubernetes import CHART, OPERATOR, OPERATOR_NAMESPACE, Namespace, broker_cluster, scratch_namespace, topic, until_equal
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
 
@@ -92,3 +92,26 @@ def test_a_cluster_that_is_cut_off_holds_up_no_other(kubernetes, space):
         space.until_reason("topic/far1", "Ready", "DeletionWaiting")
     space.until_ready("topic/far39")
     space.kubectl("wait", "--for=delete", "topic/far1", "--timeout=2m")
+
+
+def test_the_one_namespace_of_an_operator_can_be_deleted_with_resources_in_it(helm):
+    watched = Namespace(helm, f"{OPERATOR_NAMESPACE}-watched")
+    watched.create()
+    helm.install(f"watchNamespace={watched.name}")
+    until_equal(lambda: len(helm.system.names("pods")), 2)
+    watched.apply(
+        broker_cluster(replicas=1, storage={"size": "1Gi", "deletionPolicy": "Delete"}),
+        broker_cluster("kept", replicas=1),
+        topic("orders"),
+    )
+    watched.until_ready("topic/orders")
+    watched.until_calm("brokercluster/kept")
+
+    with scratch_namespace(helm) as other:
+        other.apply(topic("elsewhere"))
+        operator = f"--as=system:serviceaccount:{OPERATOR_NAMESPACE}:{OPERATOR}"
+        assert "serves only" in other.refusal("label", "topic/elsewhere", "a=b", operator)
+    # As the deletion of the namespace may, before the operator has heard of it.
+    watched.kubectl("delete", "rolebindings", "--all")
+    watched.delete(waiting=True)
+    assert len(watched.volumes()) == 1

@@ -112,7 +112,8 @@ def test_a_node_drain_during_a_roll_never_takes_a_second_broker(kubernetes, quic
         try:
             space.kubectl("drain", node, "--pod-selector=guichet.dev/cluster", "--timeout=5m")
             # Its volume ties the evicted broker to the node, so the roll has to wait for it.
-            assert last in space.until_reason(MAIN, "Stalled", "RollStopped")
+            assert last in space.until_reason(MAIN, "Reconciling", "WaitingForNode")
+            assert space.conditions(MAIN)["Stalled"]["status"] == "False"
             until_work_goes_on()
             assert space.status(MAIN)["readyReplicas"] == 2
         finally:

@@ -84,6 +84,7 @@ def test_a_cluster_made_again_has_its_data_back_until_it_is_deleted_with_it(spac
     space.until_ready("brokercluster/main", "topic/payments", "sharegroup/charging")
     cluster_id = space.status("brokercluster/main")["clusterId"]
     space.until_ready("brokeruser/checkout")
+    assert space.events("CannotAutoscale") == []
     login, authority = space.login("checkout", tmp_path), space.secret("checkout")["ca.crt"]
     with Crew(tmp_path, space.bootstrap(), prefix=space.kubernetes.prefix) as crew:
         crew.produce("python", "payments", jobs(20), settings=login)

@@ -22,7 +22,7 @@ def test_what_the_manifest_reader_refuses_is_refused_naming_the_field(space):
         space.kubectl(*create, stdin=json.dumps(valid))
         for case in cases:
             refusal = space.refusal(*create, stdin=json.dumps(merged(valid, case["set"])))
-            assert case["field"] in refusal, case
+            assert case["field"] in refusal and "should match" not in refusal, (case, refusal)
 
 
 def test_impossible_edits_are_refused_and_the_possible_ones_are_not(space):
@@ -54,3 +54,14 @@ def test_impossible_edits_are_refused_and_the_possible_ones_are_not(space):
     ]:
         space.kubectl(*patch(name, spec))
     assert "spec.replicas" in space.refusal("scale", "brokercluster/main", "--replicas=0")
+
+
+def test_the_usual_roles_cover_the_resources(space):
+    def rights(role):
+        space.kubectl("create", "rolebinding", role, f"--clusterrole={role}", f"--user={role}")
+        listed = space.kubectl("auth", "can-i", "--list", f"--as={role}").splitlines()
+        [line] = [line for line in listed if line.startswith("topics.guichet.dev")]
+        return {*line.rpartition("[")[2].strip("] ").split()}
+
+    assert rights("view") == {"get", "list", "watch"}
+    assert rights("edit") == rights("admin") > {"get", "create", "patch", "delete"}

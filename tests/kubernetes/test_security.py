@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from harness.kubernetes import (
+    OPEN,
     broker_cluster,
     broker_user,
     share_group,
@@ -122,11 +123,13 @@ def test_stock_clients_work_from_outside_through_a_new_certificate_and_authority
     space.kubectl("delete", "brokercluster/open")
     space.until_calm()
     pods = space.brokers()
-    assert [port["port"] for port in space.get("service/main")["spec"]["ports"]] == [9093]
+    assert [port["port"] for port in space.get("service/main")["spec"]["ports"]] == [9093, 9095]
     assert space.get("networkpolicy/main-peers")["spec"]["ingress"][0]["ports"][0]["port"] == 9091
     outside = space.status(MAIN)["externalBootstrapServers"]
     port = space.get("service/main-0-external")["spec"]["ports"][0]["nodePort"]
     assert outside.split(",")[0].endswith(f":{port}")
+    http = space.get("service/main-0-external")["spec"]["ports"][1]["nodePort"]
+    assert space.status(MAIN)["externalHttpEndpoint"] == f"https://{outside.split(':')[0]}:{http}"
     until_equal(lambda: space.secret("shop")["external.bootstrap.servers"], outside)
     shop, billing = space.login("shop", tmp_path), space.login("billing", tmp_path)
     assert run_as(space, shop, TRANSACTS) == "committed"
@@ -220,10 +223,11 @@ def test_security_is_turned_on_under_load_and_nothing_is_lost(kubernetes, quicks
 def test_an_edit_straight_to_tls_and_back_keeps_the_cluster_whole(quickstart, crew):
     space = quickstart
     crew.produce("python", "orders", jobs(50))
-    for security, port in [({"tls": {}}, 9093), (None, 9092)]:
+    encrypted = {"allowPlaintext": False, "authentication": {"type": "None"}}
+    for security, port in [(encrypted, 9093), ({**OPEN, "authentication": None}, 9092)]:
         space.edit(MAIN, security=security)
         space.until_calm(timeout=400)
-        assert space.bootstrap() == f"main.{space.name}.svc:{port}"
+        assert space.bootstrap() == f"main.{space.name}.svc.cluster.local:{port}"
         until_equal(lambda: space.status("sharegroup/billing")["backlog"], 50)
     assert "caCertificate" not in space.status(MAIN)
 
@@ -330,3 +334,32 @@ def test_a_load_balancers_address_is_advertised_once_it_has_one(space):
     space.edit(MAIN, external=None, networkPolicy={"enabled": False})
     space.until_calm()
     assert space.names("services,networkpolicies") == ["main", "main-0-broker", "main-peers"]
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(600)
+def test_clients_outside_are_shown_a_certificate_that_names_nothing_inside(space, tmp_path):
+    space.kubernetes.require_lab()
+
+    def provide(*key):
+        names = "subjectAltName=DNS:queue.example,IP:10.201.0.11"
+        words = ["-subj=/CN=queue", f"-addext={names}", "-out=tls.crt", "-keyout=tls.key"]
+        command = ["openssl", "req", "-x509", "-nodes", "-days=90", *key, *words]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+        data = {name: (tmp_path / name).read_text() for name in ("tls.crt", "tls.key")}
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "public"}}
+        space.apply({**secret, "stringData": data})
+        return data["tls.crt"]
+
+    provide("-newkey=ec", "-pkeyopt=ec_paramgen_curve:P-521")
+    brokers = [{"id": 0, "host": "10.201.0.11"}]
+    external = {"type": "NodePort", "tls": {"secretName": "public"}, "brokers": brokers}
+    space.apply(broker_cluster(replicas=1, security=None, external=external))
+    assert "ECDSA P-256 or P-384" in space.until_reason(MAIN, "Stalled", "CertificateInvalid")
+
+    for _ in range(2):
+        public = provide("-newkey=rsa:2048")
+        space.until_calm()
+        outside = space.status(MAIN)["externalBootstrapServers"]
+        until_equal(lambda at=outside: space.kubernetes.python("-c", SHOWN, at), public)
+    until_shown(space, space.secret("main-broker-tls")["tls.crt"])

@@ -2,8 +2,10 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from harness.kubernetes import EXAMPLES, until_equal
-from harness.workers import Job, jobs
+from harness.workers import Crew, Job, jobs
 
 
 @contextmanager
@@ -22,10 +24,18 @@ def printed_backlog(space):
     return row[header.index("BACKLOG") : header.index("OLDEST")].strip()
 
 
-def test_stock_workers_share_a_queue_through_a_poison_pill_and_a_lost_node(space, crew):
+@pytest.fixture
+def crew(space, tmp_path):
+    """Clients of the quick start, as its user."""
     space.kubectl("apply", "-f", EXAMPLES / "quickstart")
     space.edit("sharegroup/billing", retry={"initialDelay": "100ms"})  # or five tries take 85 s
     space.kubectl("wait", "--for=condition=Ready", "--timeout=3m", "-f", EXAMPLES / "quickstart")
+    servers, login = space.secret("billing")["bootstrap.servers"], space.login("billing", tmp_path)
+    with Crew(tmp_path, servers, prefix=space.kubernetes.prefix, login=login) as crew:
+        yield crew
+
+
+def test_stock_workers_share_a_queue_through_a_poison_pill_and_a_lost_node(space, crew):
     brokers = space.status("brokercluster/main")["brokers"]
     if space.kubernetes.is_lab:
         assert sorted(broker["rack"] for broker in brokers) == ["zone1", "zone2", "zone3"]

@@ -6,7 +6,7 @@ import pytest
 
 from harness import release
 from harness.client import GROUP
-from harness.kubernetes import EXAMPLES, broker_cluster, share_group, topic, until, until_equal
+from harness.kubernetes import OPEN, broker_cluster, open_quickstart, share_group, topic, until, until_equal
 from harness.traffic import under_load
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(2400)]
@@ -27,12 +27,13 @@ def helm(kubernetes, space):
     kubernetes.install()
 
 
-def until_rolled_onto(space, image):
-    def images():
-        pods = [pod for pod in space.get("pods")["items"] if "main-" in pod["metadata"]["name"]]
-        return [pod["spec"]["containers"][0]["image"] for pod in pods]
+def images(space):
+    pods = [pod for pod in space.get("pods")["items"] if "main-" in pod["metadata"]["name"]]
+    return [pod["spec"]["containers"][0]["image"] for pod in pods]
 
-    until_equal(images, [image] * 3, timeout=600)
+
+def until_rolled_onto(space, image):
+    until_equal(lambda: images(space), [image] * 3, timeout=600)
     space.until_calm()
 
 
@@ -45,7 +46,7 @@ def restart_a_broker(space):
 
 
 def test_a_rollback_works_before_the_level_rises_and_takes_no_broker_after(helm, space, crew):
-    space.kubectl("apply", "-f", EXAMPLES / "quickstart")
+    space.apply(*open_quickstart())
     space.apply(broker_cluster("pinned", replicas=1, image=OLD), topic("kept", "pinned"))
     space.apply(share_group("keeping", "kept", cluster="pinned", deliveryLimit=7))
     space.until_ready("sharegroup/billing", "sharegroup/keeping")
@@ -102,3 +103,37 @@ def test_a_rollback_works_before_the_level_rises_and_takes_no_broker_after(helm,
         assert space.brokers() == pods
     assert space.brokers("pinned") == pinned
     helm.until_operator_is_quiet()
+
+
+def test_an_open_cluster_keeps_its_clients_and_is_stalled_until_its_owner_chooses(helm, space, crew):
+    _, *queue = open_quickstart()
+    space.apply(broker_cluster(security=None), *queue)
+    space.apply(broker_cluster("pinned", replicas=1, image=OLD, security={"tls": {}}))
+    space.until_ready("sharegroup/billing")
+    space.until_calm()
+    space.until_calm("brokercluster/pinned")
+
+    def kept():
+        policies = [each["spec"] for each in space.get("networkpolicies")["items"]]
+        return policies, space.get("service/main")["spec"]["ports"], space.brokers("pinned")
+
+    def warnings():
+        return space.events("BrokerDown") + space.events("UnderReplicated")
+
+    before, warned = kept(), warnings()
+    with under_load(space, crew) as until_work_goes_on:
+        helm.install()
+        assert "allowPlaintext" in space.until_reason(MAIN, "Stalled", "SecurityUndecided")
+        assert "None" in space.until_reason("brokercluster/pinned", "Stalled", "SecurityUndecided")
+        space.kubectl("wait", "--for=condition=Reconciling=False", "--timeout=5m", MAIN)
+        assert (images(space), space.status(MAIN)["readyReplicas"]) == ([helm.image] * 3, 3)
+        assert warnings() == warned
+        until_work_goes_on()
+        space.until_reason(MAIN, "Stalled", "SecurityUndecided")
+
+        pods = restart_a_broker(space)
+        space.edit(MAIN, security=OPEN)
+        space.edit("brokercluster/pinned", security={"authentication": {"type": "None"}})
+        space.until_calm()
+        space.until_calm("brokercluster/pinned")
+        assert (kept(), space.brokers()) == (before, pods)

@@ -16,7 +16,9 @@ EVERYTHING = {
     "watchNamespace": "shop",
     "replicas": 1,
     "crds": {"install": True},
-    "rbac": {"readNodes": True, "autoscale": True},
+    "rbac": {"readNodes": True, "autoscale": True, "outliveNamespaces": True, "aggregate": True},
+    "clusterDomain": "k8s.example",
+    "extraEnv": [{"name": "HTTPS_PROXY", "value": "http://proxy.example"}],
     "runAsUser": 1000,
     "monitoring": {
         "podMonitors": {"enabled": True, "labels": SELECTED, "interval": "1m"},
@@ -59,6 +61,8 @@ def test_the_package_renders_with_every_option(package):
     pod = of("Deployment")[0]["spec"]["template"]
     (container,) = pod["spec"]["containers"]
     assert "--log-format=json" in container["args"]
+    assert "--cluster-domain=k8s.example" in container["args"]
+    assert container["env"][-1] == EVERYTHING["extraEnv"][0]
     brokers, operator = (each["spec"] for each in of("PodMonitor"))
     assert brokers["namespaceSelector"] == {"matchNames": ["shop"]}
     assert operator["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
@@ -68,6 +72,16 @@ def test_the_package_renders_with_every_option(package):
     links = [rule["annotations"]["runbook_url"] for group in groups for rule in group["rules"]]
     assert "https://example.com/runbook#guichetdiskfull" in links
     assert "https://example.com/runbook#guichetmovesslow" not in links
+
+
+@pytest.mark.parametrize(
+    ("rbac", "expected"),
+    [({}, True), ({"readNodes": False}, False), ({"readNodes": False, "outliveNamespaces": True}, True)],
+)
+def test_an_operator_without_rights_outside_its_namespace_gets_none_unasked(package, rbac, expected):
+    objects = chart.render({"watchNamespace": "shop", "rbac": rbac}, package)
+    assert any(each["kind"] == "ClusterRoleBinding" for each in objects) == expected
+    assert ("--retain-volumes" in str(objects)) == expected
 
 
 def test_monitoring_is_off_by_default(package):

@@ -59,8 +59,7 @@ def test_a_worker_settles_each_job_and_leaves_on_sigterm(make_cluster, language)
 )
 @pytest.mark.parametrize("language", COMMANDS)
 def test_a_worker_logs_in_with_a_mounted_secret(tmp_path, language, mechanism):
-    example = (paths.ROOT / "examples/workers/kubernetes.yaml").read_text()
-    user, _ = yaml.safe_load_all(example)
+    user = yaml.safe_load((paths.ROOT / "examples/quickstart/user.yaml").read_text())
     name, password = user["metadata"]["name"], 'a "brought" pass\\word'
     with SecuredCluster(tmp_path / "cluster", 1) as cluster:
         (cluster.passwords / name).write_text(password)

@@ -79,7 +79,9 @@ impl ServerTls {
 
 impl ResolvesServerCert for Certificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let is_asked_for = |it: &&Current<Arc<CertifiedKey>>| hello.server_name().is_some_and(|host| names(&it.leaf(), host));
+        let is_asked_for = |it: &&Current<Arc<CertifiedKey>>| {
+            hello.server_name().is_some_and(|host| names(&it.leaf(), host))
+        };
         Some(self.external.as_ref().filter(is_asked_for).unwrap_or(&self.usual).get())
     }
 }

@@ -30,6 +30,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- end }}
 
+{{/* Whoever has turned off the one right outside watchNamespace gets no other unasked. */}}
+{{- define "guichet.outlivesNamespaces" -}}
+{{- $given := .Values.rbac.outliveNamespaces -}}
+{{- $usual := or (empty .Values.watchNamespace) .Values.rbac.readNodes -}}
+{{- if kindIs "bool" $given | ternary $given $usual }}true{{ end -}}
+{{- end }}
+
 {{- define "guichet.subjects" -}}
 subjects:
   - kind: ServiceAccount

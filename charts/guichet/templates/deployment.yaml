@@ -47,6 +47,18 @@ spec:
             {{- with .Values.watchNamespace }}
             - --watch-namespace={{ . }}
             {{- end }}
+            {{- with .Values.clusterDomain }}
+            - --cluster-domain={{ . }}
+            {{- end }}
+            {{- if include "guichet.outlivesNamespaces" . }}
+            - --retain-volumes
+            {{- end }}
+          env:
+            - name: GUICHET_POD_IPS
+              valueFrom: {fieldRef: {fieldPath: status.podIPs}}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             - {name: health, containerPort: 8080}
           livenessProbe:

@@ -32,17 +32,18 @@ rules:
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, patch, delete]
+  # Never deleted. Where owner references are checked, as on OpenShift, changing one takes that verb.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
   # Deleted when a cluster turns it off.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [get, list, watch, create, patch, delete]
-  # Never listed or deleted. Patched to renew certificates, and to tell users of that.
+  # Never listed. Patched to renew certificates, and to tell users of that. Delete is as for budgets.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, create, patch]
+    verbs: [get, create, patch, delete]
   # Annotated, so that a kubelet brings a renewed certificate at once. Created to try an image.
   - apiGroups: [""]
     resources: [pods]
@@ -50,9 +51,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # Created for a volume that has outlived its namespace.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [list, watch, patch, delete]
+    verbs: [list, watch, create, patch, delete]
   {{- if .Values.rbac.autoscale }}
   - apiGroups: ["*"]
     resources: ["*/scale"]

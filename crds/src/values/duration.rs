@@ -59,8 +59,7 @@ impl TryFrom<String> for Duration {
     type Error = InvalidValue;
 
     fn try_from(text: String) -> Result<Self, InvalidValue> {
-        Self::parse(&text)
-            .ok_or_else(|| InvalidValue::new(text, A_DURATION))
+        Self::parse(&text).ok_or_else(|| InvalidValue::new(text, A_DURATION))
     }
 }
 
@@ -146,9 +145,9 @@ impl TryFrom<String> for StartFrom {
         match text.as_str() {
             "Earliest" => Ok(Self::Earliest),
             "Latest" => Ok(Self::Latest),
-            _ => Duration::parse(&text).map(Self::Ago).ok_or_else(|| {
-                InvalidValue::new(text, A_START)
-            }),
+            _ => Duration::parse(&text)
+                .map(Self::Ago)
+                .ok_or_else(|| InvalidValue::new(text, A_START)),
         }
     }
 }

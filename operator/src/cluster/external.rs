@@ -7,7 +7,7 @@ use guichet_security::certificate;
 use rustls::pki_types::ServerName;
 
 use super::{
-    names::EXTERNAL,
+    names::{EXTERNAL, HTTP},
     plan::{Plan, Situation},
 };
 use crate::conditions::Reason;
@@ -65,12 +65,23 @@ pub fn advertised(Situation { status, facts, .. }: Situation, broker: u32) -> Op
     })
 }
 
+/// The HTTP port, on the host that clients are told now.
+pub fn http_address(situation: Situation, broker: u32) -> Option<Address> {
+    let port = match situation.cluster.spec.external.as_ref()?.service_type {
+        ServiceType::NodePort => situation.facts.external.get(&broker)?.http_node_port?,
+        ServiceType::LoadBalancer => HTTP.number,
+    };
+    Some(Address { port, ..advertised(situation, broker)? })
+}
+
 /// A broker keeps its address until it is known to work at the new one.
 pub fn to_declare(situation: Situation, broker: u32) -> Option<Address> {
     let facts = situation.facts;
     situation.cluster.spec.external.as_ref()?;
     let works = |address: &Address| {
-        let shown = facts.identity(broker).and_then(|identity| identity.certificate.as_ref());
+        let shown = facts.identity(broker).and_then(|identity| {
+            identity.external_certificate.as_ref().or(identity.certificate.as_ref())
+        });
         facts.pods.get(&broker).is_some_and(|pod| {
             let is_named = shown.is_some_and(|der| certificate::names(der, &address.host));
             pod.listeners.external && (is_named || !pod.listeners.tls)

@@ -14,7 +14,7 @@ use guichet_crds::values::Size;
 use k8s_openapi::{
     api::{
         apps::v1::StatefulSet,
-        core::v1::{ContainerStatus, PersistentVolumeClaim, Pod, Service},
+        core::v1::{ContainerStatus, PersistentVolume, PersistentVolumeClaim, Pod, Service},
     },
     apimachinery::pkg::api::resource::Quantity,
     jiff::Timestamp,
@@ -24,19 +24,22 @@ use kube::ResourceExt;
 use super::{
     certificates::{Issued, Provided},
     image_check::ImageCheck,
+    inherited::Inherited,
     listeners::Listeners,
     names::{
-        CERTIFICATES_ANNOTATION, CLUSTER_ID_ANNOTATION, LEVEL_ANNOTATION, NODE_PORT_ANNOTATION,
-        TEMPLATE_ANNOTATION, TEMPLATE_SINCE_ANNOTATION,
+        CERTIFICATES_ANNOTATION, CLUSTER_ID_ANNOTATION, EXTERNAL, HTTP, LEVEL_ANNOTATION,
+        NODE_PORT_ANNOTATION, Port, TEMPLATE_ANNOTATION, TEMPLATE_SINCE_ANNOTATION,
     },
     pod_template,
 };
 use crate::conditions::{age, sentence};
 
-/// Until then a pod may just be waiting for its volume or a new node.
-const SCHEDULING_PATIENCE: Duration = Duration::from_secs(20);
+/// Until then, a pod that has no node, is missing, or is past its time to stop, is not remarked on.
+pub const MOMENT: Duration = Duration::from_secs(20);
+/// Until then, an autoscaler may be bringing the node that a pod waits for.
+const SCHEDULING_PATIENCE: Duration = Duration::from_secs(600);
 /// Until then, a pod that is not ready is taken to be starting or restarting.
-const READINESS_PATIENCE: Duration = Duration::from_secs(120);
+pub const READINESS_PATIENCE: Duration = Duration::from_secs(120);
 /// A kubelet notes a pod's start and its first conditions together, in whole seconds.
 const FIRST_STATUS_TIME: Duration = Duration::from_secs(1);
 
@@ -60,6 +63,15 @@ pub struct Facts {
     pub issued: Option<Issued>,
     /// If the spec names a Secret: its certificate, or what is wrong with it.
     pub provided: Option<Result<Provided, String>>,
+    /// The same, for `external.tls`.
+    pub provided_outside: Option<Result<Provided, String>>,
+    /// The cluster domain in the names that new pods advertise.
+    pub domain: Option<String>,
+    pub inherited: Inherited,
+    /// How long the StatefulSet has lacked a pod.
+    pub incomplete_for: Duration,
+    /// By broker, the volumes that outlived an earlier namespace of this name and have no claim yet.
+    pub left_behind: BTreeMap<u32, PersistentVolume>,
     /// Absent if the spec gives no valid pod.
     pub wanted_image: Option<String>,
     pub image_check: Option<ImageCheck>,
@@ -71,6 +83,7 @@ pub struct Facts {
 #[derive(Clone, Debug, Default)]
 pub struct ExternalFacts {
     pub node_port: Option<u16>,
+    pub http_node_port: Option<u16>,
     pub balancer: Option<String>,
 }
 
@@ -83,6 +96,8 @@ pub struct SetFacts {
     pub listeners: Listeners,
     pub claim_bytes: Option<u64>,
     pub is_terminating: bool,
+    /// It was last given the wanted pod template.
+    pub has_template: bool,
     /// The revision of the wanted pod template, once the StatefulSet has it and has taken it in.
     pub revision: Option<String>,
     /// When the operator last changed the pod template, if it has.
@@ -109,6 +124,8 @@ pub struct PodFacts {
     pub is_overdue: bool,
     /// Why it does not run, if that is more than a moment's delay. Follows the pod's name.
     pub failure: Option<String>,
+    /// What the scheduler says, once the pod has waited for more than a moment.
+    pub awaits_node: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -187,6 +204,7 @@ impl SetFacts {
             claim_bytes: spec
                 .and_then(|spec| requested(spec.volume_claim_templates.as_ref()?.first()?)),
             is_terminating: set.metadata.deletion_timestamp.is_some(),
+            has_template,
             revision: status
                 .filter(|status| {
                     has_template && status.observed_generation == set.metadata.generation
@@ -200,27 +218,25 @@ impl SetFacts {
 
 impl PodFacts {
     pub fn is_stuck_unready(&self) -> bool {
-        !self.is_ready && self.steady_for >= READINESS_PATIENCE
+        !self.is_ready && self.awaits_node.is_none() && self.steady_for >= READINESS_PATIENCE
     }
 
     pub fn of(pod: &Pod, now: Timestamp) -> Self {
         let status = pod.status.clone().unwrap_or_default();
         let condition = |type_| status.conditions.iter().flatten().find(|c| c.type_ == type_);
         let ready = condition("Ready");
-        let since = (ready.and_then(|ready| ready.last_transition_time.as_ref()))
-            .or(pod.metadata.creation_timestamp.as_ref());
+        let since =
+            (ready.or(condition("PodScheduled")).and_then(|it| it.last_transition_time.as_ref()))
+                .or(pod.metadata.creation_timestamp.as_ref());
         let steady_for = since.map(|since| age(since, now)).unwrap_or_default();
         let is_ready = ready.is_some_and(|ready| ready.status == "True");
         let has_changed = (status.start_time.as_ref().zip(since))
             .is_some_and(|(start, since)| age(start, since.0) > FIRST_STATUS_TIME);
-        let unschedulable = condition("PodScheduled")
-            .filter(|scheduled| scheduled.status == "False" && steady_for >= SCHEDULING_PATIENCE)
-            .map(|scheduled| {
-                format!(
-                    "cannot be scheduled: {}",
-                    sentence(scheduled.message.as_deref().unwrap_or(""))
-                )
-            });
+        let awaits_node = condition("PodScheduled")
+            .filter(|scheduled| scheduled.status == "False" && steady_for >= MOMENT)
+            .map(|scheduled| sentence(scheduled.message.as_deref().unwrap_or("see its events")));
+        let unschedulable = (awaits_node.as_ref().filter(|_| steady_for >= SCHEDULING_PATIENCE))
+            .map(|cause| format!("cannot be scheduled: {cause}"));
         let containers = [&status.init_container_statuses, &status.container_statuses];
         let deadline = pod.metadata.deletion_timestamp.as_ref();
         Self {
@@ -236,9 +252,10 @@ impl PodFacts {
             has_been_ready: is_ready || has_changed,
             steady_for,
             is_terminating: deadline.is_some(),
-            is_overdue: deadline.is_some_and(|deadline| age(deadline, now) >= SCHEDULING_PATIENCE),
+            is_overdue: deadline.is_some_and(|deadline| age(deadline, now) >= MOMENT),
             failure: unschedulable
                 .or_else(|| containers.into_iter().flatten().flatten().find_map(failure)),
+            awaits_node,
         }
     }
 }
@@ -272,11 +289,15 @@ fn failure(container: &ContainerStatus) -> Option<String> {
 
 impl ExternalFacts {
     pub fn of(service: &Service) -> Self {
-        let port = service.spec.as_ref().and_then(|spec| spec.ports.as_ref()?.first()?.node_port);
+        let node_port = |port: Port| {
+            let mut ports = service.spec.as_ref()?.ports.iter().flatten();
+            ports.find(|it| it.name.as_deref() == Some(port.name))?.node_port?.try_into().ok()
+        };
         let balancer = service.status.as_ref().and_then(|status| status.load_balancer.as_ref());
         let ingress = balancer.and_then(|balancer| balancer.ingress.as_ref()?.first());
         Self {
-            node_port: port.and_then(|port| port.try_into().ok()),
+            node_port: node_port(EXTERNAL),
+            http_node_port: node_port(HTTP),
             balancer: ingress.and_then(|it| it.hostname.clone().or(it.ip.clone())),
         }
     }
@@ -301,6 +322,6 @@ fn requested(claim: &PersistentVolumeClaim) -> Option<u64> {
 }
 
 /// Absent for the odd forms that `Size` does not read. Such a volume is left as it is.
-fn storage(resources: &Option<BTreeMap<String, Quantity>>) -> Option<u64> {
+pub fn storage(resources: &Option<BTreeMap<String, Quantity>>) -> Option<u64> {
     Some(resources.as_ref()?.get("storage")?.0.parse::<Size>().ok()?.bytes())
 }

@@ -9,8 +9,9 @@ use guichet_admin::{
 use guichet_crds::{BrokerClusterStatus, BrokerState, BrokerStatus, Reassignments};
 
 use super::{
-    access,
+    access, inherited,
     plan::{Plan, Situation},
+    roll,
 };
 use crate::{
     conditions::{Finding, READY, Reason, Report},
@@ -41,9 +42,15 @@ pub fn assess(situation: Situation, founding: Option<Finding>, plan: &mut Plan) 
             }
         }
         Some(obstacle) => report.extend(Report::waiting(obstacle)),
-        None => report.degraded = degradation(situation),
+        None => report.degraded = degradation(situation, plan.pods),
     }
     report.stalled.extend(faults);
+    for (&broker, pod) in situation.facts.pods.iter().filter(|(_, pod)| pod.failure.is_none()) {
+        report.reconciling.extend(pod.awaits_node.as_ref().map(|cause| {
+            let pod = situation.key.pod(broker);
+            Reason::WaitingForNode.because(format_args!("{pod} waits for a node: {cause}"))
+        }));
+    }
     assess_room(situation, report);
 }
 
@@ -160,18 +167,22 @@ fn lost_majority(description: &proto::Cluster) -> Option<Finding> {
     )))
 }
 
-fn degradation(situation: Situation) -> Vec<Finding> {
+/// What a roll costs by its nature is left out, for as long as that is all.
+fn degradation(situation: Situation, pods: u32) -> Vec<Finding> {
     let Some(description) = &situation.facts.description else { return Vec::new() };
     let health = description.health.clone().unwrap_or_default();
     let down = description.brokers.iter().filter(|member| member.joined && !member.live);
-    let down = Some(situation.pod_names(down.map(|member| member.id)));
+    let restarting = roll::restarting(situation, pods);
+    let down = down.map(|member| member.id).filter(|broker| !restarting.contains(broker));
+    let down = Some(situation.pod_names(down));
+    let is_routine = !restarting.is_empty() && any(&down).is_none();
     let findings = [
         lost_majority(description),
         any(&down).map(|pods| Reason::BrokerDown.because(format_args!("Down: {pods}."))),
         any(&health.leaderless).map(|logs| {
             Reason::PartitionsOffline.because(format_args!("Nobody leads {logs} now."))
         }),
-        any(&health.under_replicated).map(|logs| {
+        any(&health.under_replicated).filter(|_| !is_routine).map(|logs| {
             Reason::UnderReplicated.because(format_args!("A replica of {logs} is down or behind."))
         }),
     ];
@@ -224,6 +235,10 @@ pub fn status(situation: Situation, plan: &Plan) -> BrokerClusterStatus {
         upgrade: plan.upgrade.clone(),
         bootstrap_servers: has_been_ready.then(|| access::bootstrap_servers(situation)),
         external_bootstrap_servers: access::external_bootstrap_servers(situation),
+        http_endpoint: access::http_endpoint(situation),
+        external_http_endpoint: access::external_http_endpoint(situation),
+        logins: Some(inherited::logins(situation)),
+        admits_anybody: facts.inherited.admits_anybody.then_some(true),
         ca_certificate: access::ca_certificate(situation),
         replicas: facts.pods.len() as i32,
         ready_replicas: facts.pods.keys().filter(serves).count() as i32,

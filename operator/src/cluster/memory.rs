@@ -17,6 +17,8 @@ const REFUSAL_TIME: Duration = Duration::from_secs(60);
 const TURN_TIME: Duration = Duration::from_secs(300);
 /// How often users whose resource is gone are looked for.
 const USERS_PERIOD: Duration = Duration::from_secs(60);
+/// How often volumes are looked at while their claims stay the same.
+pub const VOLUMES_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Memory {
@@ -30,6 +32,9 @@ pub struct Memory {
     pub nodes: BTreeMap<String, NodeFacts>,
     users_checked: Option<Instant>,
     unusable_since: Option<Instant>,
+    incomplete_since: Option<Instant>,
+    /// When the volumes were last seen to be kept, and a digest of what that depends on.
+    volumes_kept: Option<(Instant, String)>,
     refusals: BTreeMap<String, (Instant, Finding)>,
     spec: (Option<String>, Option<i64>),
     /// Those used in this pass, and those of the pass before.
@@ -93,6 +98,21 @@ impl Memory {
     pub fn unusable_for(&mut self, is_usable: bool) -> Duration {
         self.unusable_since = self.unusable_since.or(Some(Instant::now())).filter(|_| !is_usable);
         self.unusable_since.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    pub fn incomplete_for(&mut self, is_complete: bool) -> Duration {
+        self.incomplete_since =
+            self.incomplete_since.or(Some(Instant::now())).filter(|_| !is_complete);
+        self.incomplete_since.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    pub fn are_volumes_kept(&self, digest: &str) -> bool {
+        (self.volumes_kept.as_ref())
+            .is_some_and(|(then, it)| it == digest && then.elapsed() < VOLUMES_PERIOD)
+    }
+
+    pub fn note_volumes_kept(&mut self, digest: String) {
+        self.volumes_kept = Some((Instant::now(), digest));
     }
 
     pub fn refusal(&self, write: &str) -> Option<Finding> {

@@ -8,6 +8,7 @@ mod facts;
 mod health;
 mod image;
 mod image_check;
+mod inherited;
 mod level;
 mod listeners;
 mod memory;
@@ -21,10 +22,12 @@ mod roll;
 mod security;
 #[cfg(test)]
 mod tests;
+mod volumes;
 
 use std::{
     collections::BTreeMap,
     fmt::Debug,
+    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -56,11 +59,13 @@ use self::{
     act::Actor,
     certificates::Issued,
     facts::Facts,
+    inherited::Inherited,
     listeners::Listeners,
     memory::{Memory, UpgradeTurn},
     names::CLUSTER_LABEL,
     observe::{AdminClients, Live},
     plan::{Plan, Situation, Step},
+    volumes::Volumes,
 };
 use crate::{
     conditions::{Finding, Reason, Report, sentence},
@@ -113,10 +118,13 @@ pub async fn run(context: Arc<Context>) {
         let pass = Box::pin(bounded(reconciler.reconcile(&cluster)));
         reconciler.context.metrics.time::<BrokerCluster, _, _>(pass).await
     };
-    (watches.into_iter().fold(clusters, |clusters, watch| watch(clusters, &context)))
+    let passes = (watches.into_iter().fold(clusters, |clusters, watch| watch(clusters, &context)))
         .run(reconcile, |_, error, _| error.retry(), reconciler)
-        .for_each(async |outcome| log_watch_error(outcome))
-        .await;
+        .for_each(async |outcome| log_watch_error(outcome));
+    tokio::select! {
+        () = passes => {}
+        () = volumes::sweep(&context) => {}
+    }
 }
 
 /// Only metadata is watched, and none of it is kept.
@@ -180,14 +188,33 @@ impl Reconciler {
         if let Some(taken) = live.name_taken(cluster) {
             return self.halt(watched, taken).await;
         }
+        let inherited =
+            Inherited::of(&cluster.spec, status, &live.listeners(), live.policy.as_ref());
+        let cluster = &inherited.spell_out(cluster);
         memory.token = live.token().or(memory.token.take());
         if let Some(secret) = &live.certificates {
             memory.issued = Issued::read(secret);
         }
-        let listeners = Listeners::next(&cluster.spec, &live.listeners());
+        let listeners = self.next_listeners(cluster, &live);
         let mut template = pod_template::pod_template(cluster, &listeners, &context.options.pods);
         let check = template.as_ref().ok().and_then(|it| image_check::pod(cluster, it));
         let mut facts = live.facts(key, template.as_ref().ok(), check.as_ref(), Timestamp::now());
+        (facts.inherited, facts.domain) = (inherited, listeners.domain.clone());
+        let is_complete = facts
+            .set
+            .as_ref()
+            .is_none_or(|set| (0..set.replicas).all(|it| facts.pods.contains_key(&it)));
+        facts.incomplete_for = memory.incomplete_for(is_complete);
+        if let Some(volumes) = Volumes::new(context)
+            && status.cluster_id.is_none()
+            && live.set.is_none()
+        {
+            facts.left_behind = volumes.left_behind(key).await?;
+            if memory.issued.is_none() && !facts.left_behind.is_empty() {
+                memory.issued = volumes.certificates(key).await?;
+            }
+            facts.left_behind.retain(|broker, _| !facts.claims.contains_key(broker));
+        }
         facts.issued.clone_from(&memory.issued);
         context.metrics.set_expiries(key, expiries(&facts));
         let racks =
@@ -218,7 +245,17 @@ impl Reconciler {
             is_busy: false,
         };
         actor.act(&listeners, template.as_ref().ok()).await;
-        let is_busy = actor.is_busy || !plan.report.reconciling.is_empty();
+        let has_written = actor.is_busy;
+        // Only the next pass sees what the writes of this one have set off.
+        let is_edited = watched.meta().generation != status.observed_generation;
+        if has_written
+            && is_edited
+            && plan.report.reconciling.is_empty()
+            && !cluster.spec.reconcile_paused
+        {
+            plan.report.reconciling.push(Reason::Applying.because("The spec is being applied."));
+        }
+        let is_busy = has_written || !plan.report.reconciling.is_empty();
 
         let summary = health::summary(facts.description.as_ref());
         let level = plan.level.unwrap_or_default();
@@ -226,6 +263,19 @@ impl Reconciler {
         context.links.publish(key.clone(), link, summary);
         set_status(context, watched, health::status(situation, &plan), &plan.report).await?;
         Ok(again_in(if is_busy { BUSY_PERIOD } else { CALM_PERIOD }))
+    }
+
+    /// What this release adds to a pod waits until something else restarts it.
+    fn next_listeners(&self, cluster: &BrokerCluster, live: &Live) -> Listeners {
+        let (options, key) = (&self.context.options, ClusterKey::of(cluster));
+        let former = Listeners::next(&cluster.spec, &live.listeners());
+        let template = pod_template::pod_template(cluster, &former, &options.pods).ok();
+        let facts = live.facts(&key, template.as_ref(), None, Timestamp::now());
+        if inherited::keeps_pods(&facts, &former) {
+            return former;
+        }
+        let domain = security::domain(cluster, &facts, options.cluster_domain.as_deref());
+        former.up_to_date(&cluster.spec, domain, options.pod_ips.iter().any(IpAddr::is_ipv6))
     }
 
     /// Holds back the first restart for a new default image while another cluster takes it.
@@ -273,7 +323,9 @@ fn expiries(facts: &Facts) -> Expiries {
     Expiries {
         ca: issued.map(|issued| issued.authority().not_after),
         issued: issued.and_then(|issued| Some(issued.leaf()?.not_after)),
-        provided: facts.provided.iter().flatten().map(|provided| provided.leaf.not_after).next(),
+        provided: (facts.provided.iter().chain(&facts.provided_outside).flatten())
+            .map(|provided| provided.leaf.not_after)
+            .min(),
     }
 }
 

@@ -17,6 +17,7 @@ pub const PEER: Port = Port { number: 9091, name: "peer" };
 pub const PLAINTEXT: Port = Port { number: 9092, name: "kafka" };
 pub const TLS: Port = Port { number: 9093, name: "kafka-tls" };
 pub const EXTERNAL: Port = Port { number: 9094, name: "external" };
+pub const HTTP: Port = Port { number: 9095, name: "http" };
 pub const HEALTH: Port = Port { number: 8080, name: "health" };
 
 pub const CLUSTER_LABEL: &str = "guichet.dev/cluster";
@@ -38,6 +39,7 @@ pub const CERTIFICATES_ANNOTATION: &str = "guichet.dev/certificates";
 pub const CONTAINER: &str = "broker";
 pub const DATA_VOLUME: &str = "data";
 pub const CLIENT_TLS_VOLUME: &str = "client-tls";
+pub const EXTERNAL_TLS_VOLUME: &str = "external-tls";
 pub const TOKEN_KEY: &str = "token";
 
 impl ClusterKey {
@@ -89,20 +91,27 @@ impl ClusterKey {
 
     /// Not the pod's own name, which a DNS cache would resolve to the pod before a restart.
     pub fn peer_address(&self, broker: u32) -> String {
-        format!("{}:{}", self.broker_host(&self.pod(broker)), PEER.number)
+        format!("{}:{}", self.broker_host(&self.pod(broker), None), PEER.number)
     }
 
-    /// Names end in `.svc`, and every pod's search path supplies the cluster's domain.
-    pub fn broker_host(&self, pod: &str) -> String {
-        format!("{pod}{BROKER_SUFFIX}.{}.svc", self.namespace)
+    /// Without the cluster's `domain`, a client's search path has to supply it, and not all do.
+    fn host(&self, service: &str, domain: Option<&str>) -> String {
+        let short = format!("{service}.{}.svc", self.namespace);
+        domain.map(|domain| format!("{short}.{domain}")).unwrap_or(short)
     }
 
-    pub fn bootstrap_host(&self) -> String {
-        format!("{}.{}.svc", self.name, self.namespace)
+    pub fn broker_host(&self, pod: &str, domain: Option<&str>) -> String {
+        self.host(&format!("{pod}{BROKER_SUFFIX}"), domain)
     }
 
-    pub fn bootstrap_servers(&self, port: Port) -> String {
-        format!("{}:{}", self.bootstrap_host(), port.number)
+    pub fn bootstrap_host(&self, domain: Option<&str>) -> String {
+        self.host(&self.name, domain)
+    }
+
+    /// The names that clients inside Kubernetes are given.
+    pub fn inside_hosts(&self, pods: u32, domain: Option<&str>) -> Vec<String> {
+        let of_brokers = (0..pods).map(|broker| self.broker_host(&self.pod(broker), domain));
+        [self.bootstrap_host(domain)].into_iter().chain(of_brokers).collect()
     }
 
     /// Selectors cannot be changed, so these hold no version and nothing of the user's.

@@ -20,13 +20,16 @@ use serde_json::{Value, json};
 use super::{
     certificates::Issued,
     names::{
-        DATA_VOLUME, EXTERNAL, LEVEL_ANNOTATION, OPERATOR_LEVEL_ANNOTATION, PEER, Port,
+        DATA_VOLUME, EXTERNAL, HTTP, LEVEL_ANNOTATION, OPERATOR_LEVEL_ANNOTATION, PEER, Port,
         TEMPLATE_ANNOTATION, TEMPLATE_SINCE_ANNOTATION, TOKEN_KEY,
     },
     plan::Plan,
     pod_template::digest,
 };
 use crate::links::ClusterKey;
+
+/// Kubernetes puts this label on every namespace.
+const NAMESPACE_NAME: &str = "kubernetes.io/metadata.name";
 
 pub fn stateful_set(cluster: &BrokerCluster, template: &PodTemplateSpec, pods: u32) -> StatefulSet {
     let (key, storage) = (ClusterKey::of(cluster), &cluster.spec.storage);
@@ -101,12 +104,18 @@ pub fn broker_service(cluster: &BrokerCluster, broker: u32, ports: &BTreeSet<Por
 }
 
 /// Every node forwards to the broker, so an address stays good when its pod moves.
-pub fn external_service(cluster: &BrokerCluster, broker: u32) -> Option<Service> {
+pub fn external_service(cluster: &BrokerCluster, broker: u32, http: bool) -> Option<Service> {
     let (key, external) = (ClusterKey::of(cluster), cluster.spec.external.as_ref()?);
     let own = external.broker(broker);
-    let mut spec = to_one_broker(&key, broker, vec![port(&EXTERNAL)]);
+    let on_nodes = |it: Port, node_port: Value| {
+        let mut port = port(&it);
+        port["nodePort"] = node_port;
+        port
+    };
+    let mut ports = vec![on_nodes(EXTERNAL, json!(own.and_then(|own| own.node_port)))];
+    ports.extend(http.then(|| on_nodes(HTTP, json!(own.and_then(|own| own.http_node_port)))));
+    let mut spec = to_one_broker(&key, broker, ports);
     spec["type"] = json!(external.service_type);
-    spec["ports"][0]["nodePort"] = json!(own.and_then(|own| own.node_port));
     let mut service: Service =
         object(cluster, &key.external_service(broker), json!({"spec": spec}));
     service.annotations_mut().extend(external.annotations.clone());
@@ -141,28 +150,42 @@ pub fn network_policy<'a>(
         })
         .map(|it| (it.container_port, it.protocol.as_deref().unwrap_or("TCP")))
         .collect();
+    let has_http = declared.contains(&(HTTP.number.into(), "TCP"));
     let open = |(port, protocol): (i32, &str)| json!({"port": port, "protocol": protocol});
-    let only = |port: Port| [open((port.number.into(), "TCP"))];
+    let tcp = |port: Port| open((port.number.into(), "TCP"));
 
     let brokers = json!({"podSelector": {"matchLabels": key.labels()}});
     let operator = json!({
-        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": operator_namespace}},
+        "namespaceSelector": {"matchLabels": {NAMESPACE_NAME: operator_namespace}},
         "podSelector": {"matchLabels": {"app.kubernetes.io/name": "guichet-operator"}},
     });
-    let mut ingress = vec![json!({"ports": only(PEER), "from": [brokers, operator]})];
+    let mut ingress = vec![json!({"ports": [tcp(PEER)], "from": [brokers, operator]})];
     // A rule without ports would open them all.
     if !declared.is_empty() {
         let ports: Vec<_> = declared.into_iter().map(open).collect();
-        ingress.push(json!({"ports": ports, "from": cluster.spec.network_policy.clients_from}));
+        ingress.push(json!({"ports": ports, "from": clients(cluster)}));
     }
     // What comes from outside bears a node's address, so there is nothing to select it by.
-    ingress.extend(cluster.spec.external.as_ref().map(|_| json!({"ports": only(EXTERNAL)})));
+    if cluster.spec.external.is_some() {
+        let ports = [EXTERNAL].into_iter().chain(has_http.then_some(HTTP)).map(tcp);
+        ingress.push(json!({"ports": Vec::from_iter(ports)}));
+    }
     let spec = json!({
         "podSelector": {"matchLabels": key.labels()},
         "policyTypes": ["Ingress"],
         "ingress": ingress,
     });
     object(cluster, &key.network_policy(), json!({"spec": spec}))
+}
+
+/// As a rule's `from`, where nothing means anybody.
+fn clients(cluster: &BrokerCluster) -> Value {
+    if let Some(given) = &cluster.spec.network_policy.clients_from {
+        return json!((!given.is_empty()).then_some(given));
+    }
+    let tenants = (cluster.spec.tenants.iter())
+        .map(|it| json!({"namespaceSelector": {"matchLabels": {NAMESPACE_NAME: it.namespace}}}));
+    [json!({"podSelector": {}})].into_iter().chain(tenants).collect()
 }
 
 pub fn disruption_budget(cluster: &BrokerCluster, plan: &Plan) -> PodDisruptionBudget {

@@ -41,6 +41,7 @@ pub struct Live {
     pub secret: Option<Secret>,
     pub certificates: Option<Secret>,
     provided: Option<Result<Provided, String>>,
+    provided_outside: Option<Result<Provided, String>>,
     pub set: Option<StatefulSet>,
     pub bootstrap: Option<Service>,
     pub peers: Option<Service>,
@@ -50,7 +51,7 @@ pub struct Live {
     pub budget: Option<PodDisruptionBudget>,
     pods: Vec<Pod>,
     image_check: Option<Pod>,
-    claims: Vec<PersistentVolumeClaim>,
+    pub claims: Vec<PersistentVolumeClaim>,
 }
 
 /// The ways to a cluster's brokers.
@@ -96,6 +97,7 @@ impl Live {
             image_check: checks.into_iter().find(|pod| pod.name_any() == key.image_check()),
             certificates: None,
             provided: None,
+            provided_outside: None,
             secret,
             set,
             bootstrap,
@@ -109,6 +111,10 @@ impl Live {
         }
         if let Some(name) = spec.tls().and_then(|tls| tls.secret_name.as_ref()) {
             live.provided = Some(Provided::read(named(context, cluster, name).await?.as_ref()));
+        }
+        if let Some(name) = spec.external_secret() {
+            let secret = named(context, cluster, name).await?;
+            live.provided_outside = Some(Provided::read(secret.as_ref()));
         }
         Ok(live)
     }
@@ -190,6 +196,7 @@ impl Live {
             now,
             external: external.map(|(&broker, it)| (broker, ExternalFacts::of(it))).collect(),
             provided: self.provided.clone(),
+            provided_outside: self.provided_outside.clone(),
             set: self.set_facts(template),
             wanted_image: pod_template::image(template.and_then(|it| it.spec.as_ref())),
             image_check: self.image_check.as_ref().map(|pod| ImageCheck::of(pod, check, now)),

@@ -13,10 +13,10 @@ use super::{
     certificates::Order,
     external,
     facts::{Facts, SetFacts},
-    health, image, level, roll, security,
+    health, image, inherited, level, roll, security,
 };
 use crate::{
-    conditions::{Finding, Reason, Report, sentence},
+    conditions::{Finding, RECONCILING, Reason, Report, sentence},
     links::ClusterKey,
 };
 
@@ -46,6 +46,8 @@ pub enum Step {
     MarkVolumeClaim(u32),
     GrowVolumeClaim(u32),
     DeleteVolumeClaim(u32),
+    /// Makes a claim for the volume that this broker had in an earlier namespace.
+    TakeVolumeBack(u32),
     /// Leaves the pods running. A StatefulSet's volume template cannot be edited.
     ReplaceStatefulSet,
 }
@@ -111,6 +113,9 @@ pub fn plan(situation: Situation) -> Plan {
     security::plan(situation, &mut plan);
     image::plan(situation, &mut plan);
     level::plan(situation, &mut plan);
+    // After the level, since it is no sign of ill health.
+    inherited::report(situation, &mut plan);
+    report_unconfirmed(situation, &mut plan.report);
 
     if cluster.spec.reconcile_paused {
         plan.steps.clear();
@@ -121,6 +126,20 @@ pub fn plan(situation: Situation) -> Plan {
         );
     }
     plan
+}
+
+/// Only the brokers can say that a change is done, so their silence does not end one.
+fn report_unconfirmed(Situation { cluster, status, facts, .. }: Situation, report: &mut Report) {
+    let is_open = cluster.metadata.generation != status.observed_generation
+        || status.conditions.is_true(RECONCILING);
+    if is_open
+        && facts.current().is_none()
+        && report.reconciling.is_empty()
+        && report.not_ready.is_empty()
+    {
+        let message = "Waiting for the brokers to say that they are as the spec asks.";
+        report.reconciling.push(Reason::Applying.because(message));
+    }
 }
 
 fn can_spare_one(facts: &Facts, pods: u32) -> bool {
@@ -275,6 +294,9 @@ fn plan_volumes(situation: Situation, plan: &mut Plan) {
     let Situation { cluster, facts, .. } = situation;
     let size = &cluster.spec.storage.size;
     let is_short = |bytes: Option<u64>| bytes.is_some_and(|bytes| bytes < size.bytes());
+    // Or the StatefulSet would make empty ones.
+    plan.holds_pods |= !facts.left_behind.is_empty();
+    plan.steps.extend(facts.left_behind.keys().copied().map(Step::TakeVolumeBack));
     let mut growing = Vec::new();
     for (&broker, claim) in facts.claims.iter().filter(|(_, claim)| !claim.is_terminating) {
         let is_ours = plan.cluster_id.is_some() && claim.cluster_id == plan.cluster_id;

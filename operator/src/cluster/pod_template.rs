@@ -1,4 +1,5 @@
-//! The brokers' pod. Any change to what this renders restarts every broker of every user.
+//! The brokers' pod. Any change to what this renders restarts every broker of every user,
+//! unless it comes by way of `Listeners::up_to_date`.
 
 use guichet_crds::{BrokerCluster, FieldError, first_dropped_field};
 use k8s_openapi::{
@@ -9,9 +10,13 @@ use serde_json::{Value, json};
 
 use super::{
     certificates::{CA_CERTIFICATE, CERTIFICATE, KEY},
-    listeners::{ALLOW_PLAINTEXT_PEERS, AUTHENTICATE, Listeners, PEER_TLS_DIR, PeerMode},
+    listeners::{
+        ADVERTISE, ALLOW_PLAINTEXT_PEERS, ALLOW_UNAUTHENTICATED, AUTHENTICATE, EXTERNAL_LISTEN,
+        HTTP_LISTEN, Listeners, PEER_TLS_DIR, PeerMode,
+    },
     names::{
-        CLIENT_TLS_VOLUME, CONTAINER, DATA_VOLUME, EXTERNAL, HEALTH, PEER, PLAINTEXT, TOKEN_KEY,
+        CLIENT_TLS_VOLUME, CONTAINER, DATA_VOLUME, EXTERNAL, EXTERNAL_TLS_VOLUME, HEALTH, HTTP,
+        PEER, PLAINTEXT, TOKEN_KEY,
     },
 };
 use crate::{
@@ -24,6 +29,7 @@ const TOKEN_DIR: &str = "/etc/guichet";
 const ISSUED_VOLUME: &str = "peer-tls";
 const ISSUED_DIR: &str = "/etc/guichet-peer-tls";
 const PROVIDED_DIR: &str = "/etc/guichet-client-tls";
+const EXTERNAL_DIR: &str = "/etc/guichet-external-tls";
 /// A stopping broker waits for held records, and then needs this long at most.
 const STOPPING_SECONDS: u64 = 30;
 /// Any `handoverTimeout` up to this gives the same pod, and so needs no restart.
@@ -128,18 +134,23 @@ fn secrets(key: &ClusterKey, listeners: &Listeners) -> Vec<(Value, &'static str)
     if let Some(name) = &listeners.provided_secret {
         secrets.push((volume(CLIENT_TLS_VOLUME, name, &[CERTIFICATE, KEY]), PROVIDED_DIR));
     }
+    if let Some(name) = &listeners.external_secret {
+        secrets.push((volume(EXTERNAL_TLS_VOLUME, name, &[CERTIFICATE, KEY]), EXTERNAL_DIR));
+    }
     secrets
 }
 
 /// Variables, not flags, so that `kubectl exec ... guichet status` has them too.
 fn variables(key: &ClusterKey, listeners: &Listeners, defaults: &PodDefaults) -> Vec<Value> {
-    let advertised = format!("{}:{}", key.broker_host("$(GUICHET_POD_NAME)"), PLAINTEXT.number);
+    let host = key.broker_host("$(GUICHET_POD_NAME)", listeners.domain.as_deref());
+    let advertised = format!("{host}:{}", PLAINTEXT.number);
     let token_file = format!("{TOKEN_DIR}/{TOKEN_KEY}");
-    let external = format!("0.0.0.0:{}", EXTERNAL.number);
+    let any = if listeners.ipv6 { "[::]" } else { "0.0.0.0" };
+    let [external, http] = [EXTERNAL, HTTP].map(|port| format!("{any}:{}", port.number));
     let tls_dir = if listeners.provided_secret.is_some() { PROVIDED_DIR } else { ISSUED_DIR };
     let flag = |is_set: bool| is_set.then_some("true");
     let values = [
-        ("GUICHET_ADVERTISE", Some(&*advertised)),
+        (ADVERTISE, Some(&*advertised)),
         ("GUICHET_DATA_DIR", Some(DATA_DIR)),
         ("GUICHET_TOKEN_FILE", Some(&token_file)),
         // With a heap for each thread, glibc keeps about twice the memory that a flood needs.
@@ -147,7 +158,10 @@ fn variables(key: &ClusterKey, listeners: &Listeners, defaults: &PodDefaults) ->
         ("GUICHET_TLS_DIR", listeners.tls.then_some(tls_dir)),
         ("GUICHET_ALLOW_PLAINTEXT", flag(listeners.tls && listeners.plaintext)),
         (AUTHENTICATE, flag(listeners.authenticates)),
-        ("GUICHET_EXTERNAL_LISTEN", listeners.external.then_some(&external)),
+        (ALLOW_UNAUTHENTICATED, flag(listeners.allows_unauthenticated)),
+        (EXTERNAL_LISTEN, listeners.external.then_some(&external)),
+        ("GUICHET_EXTERNAL_TLS_DIR", listeners.external_secret.as_ref().and(Some(EXTERNAL_DIR))),
+        (HTTP_LISTEN, listeners.http.then_some(&http)),
         (PEER_TLS_DIR, listeners.needs_certificates().then_some(ISSUED_DIR)),
         (ALLOW_PLAINTEXT_PEERS, flag(listeners.peers == PeerMode::Both)),
         ("GUICHET_LOG_FORMAT", (defaults.log_format == LogFormat::Json).then_some("json")),
@@ -166,6 +180,7 @@ fn container(
     defaults: &PodDefaults,
 ) -> Value {
     let ports = (listeners.client_ports().chain(listeners.external.then_some(EXTERNAL)))
+        .chain(listeners.http.then_some(HTTP))
         .chain([PEER, HEALTH])
         .map(|port| json!({"name": port.name, "containerPort": port.number}));
     let secrets = (secrets(key, listeners).into_iter())

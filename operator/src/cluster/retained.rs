@@ -42,8 +42,21 @@ pub async fn set_owners(
     secrets.patch(&secret.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
 }
 
-/// The policy is read now, in case it has just been changed.
 pub async fn clean_up(context: &Context, watched: &Watched<BrokerCluster>) -> kube::Result<()> {
+    match follow_policy(context, watched).await {
+        // The Role of an operator for one namespace goes with that namespace, as do the claims.
+        Err(kube::Error::Api(status))
+            if status.is_forbidden() && context.options.watch_namespace.is_some() =>
+        {
+            tracing::info!("leaving the claims to Kubernetes: {}", status.message);
+        }
+        outcome => outcome?,
+    }
+    set_finalizer(context, watched, false).await
+}
+
+/// The policy is read now, in case it has just been changed.
+async fn follow_policy(context: &Context, watched: &Watched<BrokerCluster>) -> kube::Result<()> {
     if let Ok(cluster) = &watched.resource {
         let key = ClusterKey::of(watched);
         let secret = context.beside::<Secret>(watched).get_opt(&key.certificates_secret()).await?;
@@ -54,7 +67,7 @@ pub async fn clean_up(context: &Context, watched: &Watched<BrokerCluster>) -> ku
             delete_claims(context, watched).await?;
         }
     }
-    set_finalizer(context, watched, false).await
+    Ok(())
 }
 
 async fn delete_claims(context: &Context, watched: &Watched<BrokerCluster>) -> kube::Result<()> {

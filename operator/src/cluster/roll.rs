@@ -5,10 +5,10 @@ use std::time::Duration;
 use guichet_admin::proto::{self, Sample};
 
 use super::{
-    facts::{Facts, PodFacts},
+    facts::{Facts, MOMENT, PodFacts, READINESS_PATIENCE},
     plan::{Plan, Situation, Step},
 };
-use crate::conditions::{Finding, Reason};
+use crate::conditions::{Finding, RECONCILING, Reason};
 
 /// How long the others must have been ready. Clients reconnect, and an image that dies soon shows.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
@@ -38,6 +38,11 @@ pub fn plan(situation: Situation, plan: &mut Plan) {
         .rev()
         .collect();
     if due.is_empty() {
+        let last = situation.pod_names(restarting(situation, plan.pods));
+        if last.count > 0 {
+            let message = format!("Waiting for {last} to be back.");
+            plan.report.reconciling.insert(0, Reason::Rolling.because(message));
+        }
         return;
     }
     let fails = |pod: &PodFacts| pod.failure.is_some() || pod.is_stuck_unready();
@@ -47,7 +52,7 @@ pub fn plan(situation: Situation, plan: &mut Plan) {
     match (next(situation, plan, &due), failed) {
         (Ok(restart), _) => {
             let message = format!("{progress} Restarting {}.", situation.key.pod(restart.broker));
-            plan.report.reconciling.push(Reason::Rolling.because(message));
+            plan.report.reconciling.insert(0, Reason::Rolling.because(message));
             plan.steps.push(Step::Restart(restart));
         }
         (Err(held), _) if held.reason == Reason::VolumeDeletionHeld => {
@@ -63,9 +68,35 @@ pub fn plan(situation: Situation, plan: &mut Plan) {
         ),
         (Err(wait), None) => {
             let message = format!("{progress} {}", wait.message);
-            plan.report.reconciling.push(wait.reason.because(message));
+            // The next pass tells by the first reason that a roll is under way.
+            let is_first =
+                wait.reason == Reason::Rolling && !restarting(situation, plan.pods).is_empty();
+            let place = if is_first { 0 } else { plan.report.reconciling.len() };
+            plan.report.reconciling.insert(place, wait.reason.because(message));
         }
     }
+}
+
+/// The brokers that a roll has taken, and that are within their time to come back and catch up.
+pub fn restarting(Situation { status, facts, .. }: Situation, pods: u32) -> Vec<u32> {
+    let Some(set) = &facts.set else { return Vec::new() };
+    let is_outdated = |pod: &PodFacts| set.revision.is_some() && pod.revision != set.revision;
+    let was_rolling = (status.conditions.get(RECONCILING))
+        .is_some_and(|it| it.reason == Reason::Rolling.to_string());
+    if !was_rolling && !facts.pods.values().any(is_outdated) {
+        return Vec::new();
+    }
+    let health = facts.description.as_ref().and_then(|it| it.health.as_ref());
+    let any_behind =
+        health.is_none_or(|it| it.under_replicated.as_ref().is_some_and(|it| it.count > 0));
+    let is_restarting = |broker: &u32| match facts.pods.get(broker) {
+        None => facts.incomplete_for < MOMENT,
+        Some(pod) if pod.is_terminating => !pod.is_overdue,
+        Some(pod) if is_outdated(pod) || pod.steady_for >= READINESS_PATIENCE => false,
+        Some(pod) if pod.is_ready => any_behind || facts.member(*broker).is_some_and(|it| !it.live),
+        Some(pod) => !pod.has_been_ready && pod.failure.is_none() && pod.awaits_node.is_none(),
+    };
+    (0..pods).filter(is_restarting).collect()
 }
 
 fn next(situation: Situation, plan: &Plan, due: &[u32]) -> Result<Restart, Finding> {
@@ -152,7 +183,7 @@ fn is_idle(Situation { facts, .. }: Situation, plan: &Plan, broker: u32) -> bool
             awaits_mending && are_partitioned(facts, plan) && (is_none_ready || !is_live)
         }
         None if pod.is_ready || is_live => false,
-        None => pod.failure.is_some() || awaits_mending,
+        None => pod.failure.is_some() || pod.awaits_node.is_some() || awaits_mending,
     }
 }
 

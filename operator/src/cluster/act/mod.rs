@@ -2,6 +2,7 @@
 
 mod network;
 mod secrets;
+mod volumes;
 
 use std::fmt::Debug;
 
@@ -77,6 +78,7 @@ impl Actor<'_> {
         // Certificates do not stop expiring, nor do deleted users stop mattering.
         let has_certificates = self.keep_certificates().await;
         self.take_steps(security::refreshes(self.situation)).await;
+        self.keep_volumes().await;
         if self.situation.facts.current().is_some() && self.memory.is_time_for_users() {
             self.remove_orphaned_users().await;
         }
@@ -184,6 +186,7 @@ impl Actor<'_> {
             }
             Step::MarkVolumeClaim(broker) => (format!("annotate {}", key.claim(*broker)), refused),
             Step::DeleteVolumeClaim(broker) => (format!("delete {}", key.claim(*broker)), refused),
+            Step::TakeVolumeBack(broker) => (format!("create {}", key.claim(*broker)), refused),
             Step::GrowVolumeClaim(broker) => {
                 (format!("grow {}", key.claim(*broker)), Reason::VolumeCannotGrow)
             }
@@ -231,6 +234,7 @@ impl Actor<'_> {
                 let note = format!("Deleted {name}, whose broker has been drained and has left.");
                 self.about_pod(broker, Notice::normal("VolumeDeleted", note))
             }
+            Step::TakeVolumeBack(broker) => self.take_volume_back(broker).await?,
             Step::RaiseLevel(level) => self.raise_level(level).await?,
             Step::MarkLevel(level) => {
                 let annotations = json!({LEVEL_ANNOTATION: level.to_string()});

@@ -12,7 +12,12 @@ use serde_json::json;
 
 use super::{Actor, FIELD_MANAGER, exactly};
 use crate::{
-    cluster::{listeners::Listeners, names::PEER, objects, plan::Situation},
+    cluster::{
+        listeners::Listeners,
+        names::{HTTP, PEER},
+        objects,
+        plan::Situation,
+    },
     conditions::{Reason, Report},
     context::Namespaced,
 };
@@ -29,9 +34,12 @@ impl Actor<'_> {
             self.plan.report.extend(Report::waiting(Reason::Starting.because(message)));
         }
         // A port stays for as long as any pod has it.
-        let ports = facts.listeners().chain([next]).flat_map(Listeners::client_ports).collect();
+        let ports: BTreeSet<_> =
+            facts.listeners().chain([next]).flat_map(Listeners::client_ports).collect();
+        let http = facts.listeners().chain([next]).any(|it| it.http);
+        let shared = ports.iter().copied().chain(http.then_some(HTTP)).collect();
         self.apply(objects::peers_service(cluster), live.peers.as_ref()).await;
-        self.apply(objects::bootstrap_service(cluster, &ports), live.bootstrap.as_ref()).await;
+        self.apply(objects::bootstrap_service(cluster, &shared), live.bootstrap.as_ref()).await;
 
         let wanted: BTreeSet<u32> = (0..self.plan.pods).chain(facts.pods.keys().copied()).collect();
         let mut all_exist = true;
@@ -40,7 +48,7 @@ impl Actor<'_> {
             let exists = self.apply(service, live.broker_services.get(&broker)).await;
             all_exist &=
                 exists && (facts.peer_ports.contains(&broker) || self.add_peer_port(broker).await);
-            if let Some(service) = objects::external_service(cluster, broker) {
+            if let Some(service) = objects::external_service(cluster, broker, http) {
                 let stored = live.external_services.get(&broker);
                 if let (None, Some(port)) =
                     (stored, facts.claims.get(&broker).and_then(|it| it.node_port))
@@ -65,8 +73,9 @@ impl Actor<'_> {
     /// Makes the Service on the port that it had. If that is taken, the next apply gets any other.
     async fn ask_for_node_port(&self, service: &Service, port: u16) {
         let mut wanted = service.clone();
-        for it in wanted.spec.iter_mut().flat_map(|spec| spec.ports.iter_mut().flatten()) {
-            it.node_port.get_or_insert(port.into());
+        if let Some(kafka) = wanted.spec.as_mut().and_then(|spec| spec.ports.as_mut()?.first_mut())
+        {
+            kafka.node_port.get_or_insert(port.into());
         }
         let (name, params) = (service.name_any(), PatchParams::apply(FIELD_MANAGER));
         if let Err(error) = self.api::<Service>().patch(&name, &params, &Patch::Apply(wanted)).await

@@ -1,12 +1,18 @@
 use guichet_security::ServerTls;
-use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
+use k8s_openapi::{
+    api::core::v1::Secret,
+    jiff::{SignedDuration, Timestamp},
+};
 
 use super::{CA_CERTIFICATE, CERTIFICATE, Certificate, KEY, text};
 
 /// `ca.crt` is copied into a status and into every user's Secret.
 const MAX_AUTHORITIES: usize = 16;
 
-/// What may be known of the Secret that `tls.secretName` names. Its key is not kept.
+/// Issuers commonly renew 15 or 30 days ahead, whatever the lifetime.
+const LEAST_LEAD: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// What may be known of a Secret that a `tls.secretName` names. Its key is not kept.
 #[derive(Clone, Debug)]
 pub struct Provided {
     pub leaf: Certificate,
@@ -34,6 +40,6 @@ impl Provided {
     /// Its issuer has had time to renew it, and has not.
     pub fn is_running_out(&self, now: Timestamp) -> bool {
         let Certificate { not_before, not_after, .. } = self.leaf;
-        not_after.duration_since(now) < not_after.duration_since(not_before) / 5
+        not_after.duration_since(now) < LEAST_LEAD.min(not_after.duration_since(not_before) / 10)
     }
 }

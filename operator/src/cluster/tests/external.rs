@@ -1,9 +1,11 @@
 use super::{
-    certificates::issue,
+    certificates::{issue, secret},
     security::{HOSTS, provided, secured},
     *,
 };
-use crate::cluster::{access, facts::ExternalFacts, objects::external_service};
+use crate::cluster::{
+    access, certificates::Provided, facts::ExternalFacts, objects::external_service,
+};
 
 fn exposed(external: Value) -> World {
     let mut spec = secured();
@@ -12,7 +14,7 @@ fn exposed(external: Value) -> World {
     for id in 0..3 {
         world.pod(id).node_ip = Some(format!("10.0.0.{id}"));
         let node_port = Some(30000 + id as u16);
-        world.facts.external.insert(id, ExternalFacts { node_port, balancer: None });
+        world.facts.external.insert(id, ExternalFacts { node_port, ..Default::default() });
         world.claim(id).node_port = node_port;
     }
     world
@@ -103,11 +105,12 @@ fn a_brokers_own_settings_go_over_those_for_all() {
     let cluster = resource(json!({"external": {
         "type": "LoadBalancer",
         "annotations": {"a": "all", "b": "all"},
-        "brokers": [{"id": 1, "nodePort": 30001, "annotations": {"b": "own"}}],
+        "brokers": [{"id": 1, "nodePort": 30001, "httpNodePort": 31001, "annotations": {"b": "own"}}],
     }}));
-    let [plain, own] = [0, 1].map(|broker| json!(external_service(&cluster, broker)));
+    let [plain, own] = [0, 1].map(|broker| json!(external_service(&cluster, broker, true)));
     assert_eq!(own["metadata"]["annotations"], json!({"a": "all", "b": "own"}));
     assert_eq!(own["spec"]["ports"][0]["nodePort"], 30001);
+    assert_eq!(own["spec"]["ports"][1]["nodePort"], 31001);
     assert_eq!(plain["spec"]["ports"][0]["nodePort"], Value::Null);
 }
 
@@ -124,7 +127,7 @@ fn a_newcomer_gets_no_replicas_until_it_can_be_reached_from_outside() {
         world.plan().steps.iter().any(|step| matches!(step, Step::DeclareBrokers(_)))
     };
     assert!(!declares(&world));
-    world.facts.external.insert(3, ExternalFacts { node_port: Some(30003), balancer: None });
+    world.facts.external.insert(3, ExternalFacts { node_port: Some(30003), ..Default::default() });
     assert!(declares(&world));
 }
 
@@ -149,4 +152,37 @@ fn a_namespace_of_digits_orders_only_what_a_certificate_can_name() {
     let hosts =
         plan::plan(Situation { cluster: &cluster, status, key, facts }).order.unwrap().hosts;
     assert!(hosts.contains("main.1234.svc") && !hosts.contains("main.1234"));
+}
+
+#[test]
+fn a_certificate_for_the_outside_need_name_nothing_inside() {
+    let brokers =
+        Vec::from_iter((0..3).map(|id| json!({"id": id, "host": format!("k{id}.a.example")})));
+    let mut world = exposed(json!({"type": "NodePort", "brokers": brokers}));
+    world.settle();
+    world.spec["external"]["tls"] = json!({"secretName": "public"});
+    let mut provide = |host| {
+        world.facts.provided_outside = Some(Provided::read(Some(&secret(&issue(&[host])))));
+        world.plan()
+    };
+    let plan = provide("k0.a.example");
+    assert!(plan.holds_pods && plan.report.not_ready.is_empty());
+    assert!(plan.report.stalled[0].message.contains("name k1.a.example, k2.a.example."));
+    assert_eq!(provide("*.a.example").report, Report::default());
+
+    world.pod(0).listeners.external_secret = Some("public".into());
+    assert!(world.plan().report.stalled[0].message.ends_with("a newer image on main-0."));
+}
+
+#[test]
+fn the_http_port_is_announced_once_every_broker_serves_it() {
+    let mut world = exposed(json!({"type": "NodePort"}));
+    world.settle();
+    world.facts.external.get_mut(&0).unwrap().http_node_port = Some(31000);
+    assert_eq!(world.ask(access::http_endpoint), None, "release 0.1.0 has none");
+    world.run_image("new", 2);
+    assert_eq!(world.ask(access::http_endpoint).unwrap(), "https://main.shop.svc:9095");
+    assert_eq!(world.ask(access::external_http_endpoint).unwrap(), "https://10.0.0.0:31000");
+    world.pod(1).listeners.http = false;
+    assert_eq!(world.ask(access::http_endpoint), None);
 }

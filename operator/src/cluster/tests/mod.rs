@@ -4,8 +4,10 @@ mod certificates;
 mod external;
 mod founding;
 mod image;
+mod inherited;
 mod level;
 mod objects;
+mod outliving;
 mod rolling;
 mod scaling;
 mod security;
@@ -36,6 +38,9 @@ fn resource(spec: Value) -> BrokerCluster {
         "spec": {"replicas": 3, "storage": {"size": "1Gi"}},
     });
     cluster["spec"].merge_from(spec);
+    // Most tests are about something else, and their pods are open ones.
+    let spec = cluster["spec"].as_object_mut().unwrap();
+    spec.entry("security").or_insert(json!({"allowPlaintext": true}));
     serde_json::from_value(cluster).unwrap()
 }
 

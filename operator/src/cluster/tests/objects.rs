@@ -44,7 +44,7 @@ fn only_what_needs_a_restart_changes_the_pod_template() {
         "replicas": 9, "config": {"num.partitions": 2}, "reconcilePaused": true,
         "storage": {"size": "9Gi", "deletionPolicy": "Delete"},
         "handoverTimeout": "1m", "rebalance": {"automatic": false}, "undeclaredGroups": "Wait",
-        "networkPolicy": {"enabled": false}, "security": {},
+        "networkPolicy": {"enabled": false}, "http": {"enabled": false},
     });
     assert_eq!(template(live_changes), template(json!({})));
 
@@ -173,4 +173,25 @@ fn the_stateful_set_has_the_levels_that_the_admission_policy_reads() {
         json!(set.metadata.annotations),
         json!({"guichet.dev/feature-level": "1", "guichet.dev/operator-level": latest})
     );
+}
+
+#[test]
+fn a_pod_that_waits_for_a_node_fails_only_once_an_autoscaler_has_had_its_time() {
+    let pod = json!({"metadata": {}, "status": {"conditions": [{
+        "type": "PodScheduled", "status": "False", "message": "0/3 nodes are available",
+        "lastTransitionTime": "1970-01-01T00:00:00Z",
+    }]}});
+    let pod = serde_json::from_value(pod).unwrap();
+    let after = |seconds| {
+        let mut world = World::healthy(3);
+        world.go_down(1, None);
+        let revision = world.pod(1).revision.clone();
+        let facts = PodFacts::of(&pod, Timestamp::from_second(seconds).unwrap());
+        *world.pod(1) = PodFacts { revision, ..facts };
+        let report = world.plan().report;
+        (reasons(&report.reconciling), reasons(&report.stalled))
+    };
+    assert_eq!(after(5), (vec![], vec![]));
+    assert_eq!(after(590), (vec![Reason::WaitingForNode], vec![]));
+    assert_eq!(after(600), (vec![], vec![Reason::PodFailing]));
 }

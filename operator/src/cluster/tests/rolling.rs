@@ -329,3 +329,40 @@ fn clusters_take_a_new_default_image_one_after_another() {
     assert_eq!(turn.take(&key("b"), now), Ok(()));
     assert_eq!(turn.take(&key("c"), now + Duration::from_secs(300)), Ok(()));
 }
+
+#[test]
+fn a_routine_roll_degrades_nothing_and_lasts_until_its_last_pod_has_caught_up() {
+    let mut world = World::healthy(3);
+    let rolling = Report { reconciling: vec![Reason::Rolling.because("")], ..Report::default() };
+    world.status.conditions = rolling.conditions(&Default::default(), None, world.facts.now);
+    let seen = |world: &World| {
+        let report = world.plan().report;
+        (reasons(&report.reconciling), reasons(&report.degraded))
+    };
+    let routine = (vec![Reason::Rolling], vec![]);
+    world.go_down(0, None);
+    world.pod(0).has_been_ready = false;
+    world.description().health.as_mut().unwrap().under_replicated = sample(&["orders-0"]);
+    assert_eq!(seen(&world), routine);
+    world.wait(120);
+    assert_eq!(seen(&world), (vec![], vec![Reason::BrokerDown, Reason::UnderReplicated]));
+
+    world.start_empty(0);
+    world.join(0);
+    world.pod(0).steady_for = Duration::ZERO;
+    assert_eq!(seen(&world), routine);
+    world.member(1).live = false;
+    assert_eq!(world.plan().report.degraded[0].message, "Down: main-1.");
+    world.member(1).live = true;
+    world.description().health = Some(Default::default());
+    assert_eq!(seen(&world), (vec![], vec![]));
+}
+
+#[test]
+fn an_edit_is_not_done_while_the_brokers_cannot_say_so() {
+    let mut world = World::healthy(3);
+    world.description().current = false;
+    assert_eq!(world.plan().report.reconciling, []);
+    world.status.observed_generation = Some(1);
+    assert_eq!(reasons(&world.plan().report.reconciling), [Reason::Applying]);
+}

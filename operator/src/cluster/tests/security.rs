@@ -16,7 +16,7 @@ pub const HOSTS: [&str; 4] =
     ["main.shop.svc", "main-0-broker.shop.svc", "main-1-broker.shop.svc", "main-2-broker.shop.svc"];
 
 pub fn secured() -> Value {
-    json!({"security": {"tls": {}, "authentication": {}}})
+    json!({"security": {}})
 }
 
 fn migrating() -> Value {
@@ -39,7 +39,8 @@ impl World {
     /// Restarts a pod onto the template of this moment. Returns whether that changed it.
     fn roll(&mut self, broker: u32) -> bool {
         let cluster = resource(self.spec.clone());
-        let next = Listeners::next(&cluster.spec, &Vec::from_iter(self.facts.listeners().cloned()));
+        let next = Listeners::next(&cluster.spec, &Vec::from_iter(self.facts.listeners().cloned()))
+            .up_to_date(&cluster.spec, self.facts.domain.as_deref(), true);
         let pod = pod_template(&cluster, &next, &defaults()).unwrap().spec.unwrap();
         assert_eq!(Listeners::of(&pod), next);
         self.facts.set.as_mut().unwrap().listeners = next.clone();
@@ -127,7 +128,10 @@ fn a_provided_certificate_that_runs_out_degrades_the_cluster_and_then_ends_it() 
     let mut world = World::running(provided());
     world.provide(&HOSTS);
     assert_eq!(world.plan().report, Report::default());
+    // As far as a renewal 15 days ahead lets a life of 90 days run down.
     world.facts.now = day(25);
+    assert_eq!(world.plan().report, Report::default());
+    world.facts.now = day(28);
     assert_eq!(reasons(&world.plan().report.degraded), [Reason::CertificateExpiring]);
     world.facts.now = day(31);
     assert_eq!(reasons(&world.plan().report.not_ready), [Reason::CertificateInvalid]);
@@ -166,4 +170,71 @@ fn the_network_policy_opens_the_peer_port_to_brokers_and_the_operator_alone() {
     let operators = &rules[0]["from"][1]["namespaceSelector"]["matchLabels"];
     assert_eq!(operators["kubernetes.io/metadata.name"], "system");
     assert_eq!(rules[1]["from"], json!([{"podSelector": {}}]));
+}
+
+#[test]
+fn the_network_policy_admits_the_namespace_and_its_tenants_unless_it_is_told_otherwise() {
+    let rules = |mut spec: Value| {
+        spec.merge_from(json!({"security": {}, "tenants": [{"namespace": "team"}]}));
+        let cluster = resource(spec);
+        let listeners = Listeners::next(&cluster.spec, &[]).up_to_date(&cluster.spec, None, false);
+        let pod = pod_template(&cluster, &listeners, &defaults()).unwrap().spec.unwrap();
+        json!(network_policy(&cluster, [&pod].into_iter(), "system").spec.unwrap().ingress)
+    };
+    let team =
+        json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "team"}}});
+    let http = json!({"port": 9095, "protocol": "TCP"});
+    let usual = rules(json!({}));
+    assert_eq!(
+        (&usual[1]["from"], &usual[1]["ports"][2]),
+        (&json!([{"podSelector": {}}, team]), &http)
+    );
+    assert_eq!(usual[2], Value::Null);
+    assert_eq!(rules(json!({"networkPolicy": {"clientsFrom": [team]}}))[1]["from"], json!([team]));
+    assert_eq!(rules(json!({"external": {"type": "NodePort"}}))[2]["ports"][1], http);
+}
+
+#[test]
+fn the_http_port_is_open_where_there_are_logins_unless_the_spec_says() {
+    for (security, enabled, expected) in [
+        (json!({}), None, true),
+        (json!({}), Some(false), false),
+        (json!({"authentication": {"type": "None"}}), None, false),
+        (json!({"allowPlaintext": true}), None, false),
+        (json!({"allowPlaintext": true}), Some(true), true),
+    ] {
+        let mut world = World::running(json!({"security": security, "http": {"enabled": enabled}}));
+        assert_eq!(world.pod(0).listeners.http, expected, "{security} {enabled:?}");
+    }
+}
+
+#[test]
+fn clients_are_given_the_clusters_domain_once_every_pod_has_it() {
+    let mut world = World::running(secured());
+    world.facts.domain = Some("k8s.example".into());
+    let hosts = world.plan().order.unwrap().hosts;
+    assert!(
+        hosts.contains("main-2-broker.shop.svc")
+            && hosts.contains("main-2-broker.shop.svc.k8s.example")
+    );
+    for (broker, host) in
+        [(2, "main.shop.svc"), (1, "main.shop.svc"), (0, "main.shop.svc.k8s.example")]
+    {
+        world.roll(broker);
+        assert_eq!(world.ask(access::bootstrap_servers), format!("{host}:9093"));
+    }
+}
+
+#[test]
+fn a_provided_certificate_with_only_the_short_names_keeps_them_short() {
+    let mut world = World::running(provided());
+    for (hosts, expected) in [
+        (&["*.shop.svc", "main.shop.svc.cluster.local"][..], None),
+        (&["*.shop.svc", "*.shop.svc.cluster.local"], Some("cluster.local")),
+        (&["*.shop.svc.cluster.local"], Some("cluster.local")),
+    ] {
+        world.provide(hosts);
+        let cluster = resource(world.spec.clone());
+        assert_eq!(security::domain(&cluster, &world.facts, Some("cluster.local")), expected);
+    }
 }

@@ -27,6 +27,9 @@ enum ScaleError {
     Missing,
     #[error("{0}")]
     Refused(String),
+    /// The API server is busy or away.
+    #[error("{0}")]
+    Passing(String),
 }
 
 impl From<kube::Error> for ScaleError {
@@ -34,8 +37,11 @@ impl From<kube::Error> for ScaleError {
         match error {
             kube::Error::Discovery(_) => Self::Missing,
             kube::Error::Api(status) if status.code == 404 => Self::Missing,
+            kube::Error::Api(status) if matches!(status.code, 408 | 409 | 429 | 500..) => {
+                Self::Passing(status.message)
+            }
             kube::Error::Api(status) => Self::Refused(status.message),
-            other => Self::Refused(other.to_string()),
+            other => Self::Passing(other.to_string()),
         }
     }
 }
@@ -74,9 +80,18 @@ pub async fn run(context: &Context, group: &ShareGroup, pass: Pass<'_, ShareGrou
         pass.status.autoscale = Some(next);
         Ok::<(), ScaleError>(())
     };
-    if let Err(hindrance) = resize.await {
-        let message = format!("Cannot scale the {kind} {name}: {}", sentence(hindrance));
-        pass.report.stalled.push(Reason::CannotAutoscale.because(message));
+    match resize.await {
+        Ok(()) => {}
+        Err(ScaleError::Passing(cause)) => {
+            // Or the wait before a scale-down would start anew.
+            pass.status.autoscale.clone_from(&pass.old_status.autoscale);
+            let message = format!("Cannot scale the {kind} {name} yet: {}", sentence(cause));
+            pass.report.reconciling.push(Reason::NotPossibleYet.because(message));
+        }
+        Err(hindrance) => {
+            let message = format!("Cannot scale the {kind} {name}: {}", sentence(hindrance));
+            pass.report.stalled.push(Reason::CannotAutoscale.because(message));
+        }
     }
 }
 
@@ -105,4 +120,19 @@ async fn check_no_rival(
             && seniority(other) < seniority(group)
     });
     rival.map_or(Ok(()), |rival| Err(ScaleError::Taken(rival.name_any())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_that_will_last_needs_somebody_to_act() {
+        let passes = |code: u16| {
+            let status = serde_json::from_value(json!({"code": code, "message": "no"})).unwrap();
+            matches!(kube::Error::Api(status).into(), ScaleError::Passing(_))
+        };
+        assert_eq!([409, 429, 500, 503].map(passes), [true; 4]);
+        assert_eq!([403, 404, 422].map(passes), [false; 3]);
+    }
 }
