@@ -5,7 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.kubernetes import Kubernetes, Namespace, open_quickstart, scratch_namespace, with_operator
+from harness.kubernetes import (
+    Kubernetes,
+    Namespace,
+    open_quickstart,
+    scratch_namespace,
+    with_operator,
+)
 from harness.workers import Crew
 
 

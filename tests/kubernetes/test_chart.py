@@ -4,7 +4,16 @@ import shutil
 
 import pytest
 
-from harness.kubernetes import CHART, OPERATOR, OPERATOR_NAMESPACE, Namespace, broker_cluster, scratch_namespace, topic, until_equal
+from harness.kubernetes import (
+    CHART,
+    OPERATOR,
+    OPERATOR_NAMESPACE,
+    Namespace,
+    broker_cluster,
+    scratch_namespace,
+    topic,
+    until_equal,
+)
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(600)]
 

@@ -26,7 +26,9 @@ def as_a_cloud_would_make_it(space):
 
 def test_a_namespace_made_again_has_the_data_and_the_authority_back(kubernetes, space):
     kubernetes.require_lab()
-    kubernetes.lab("load", "docker.io/library/billing:1", paths.installed(paths.DRIVERS / "go/worker"))
+    kubernetes.lab(
+        "load", "docker.io/library/billing:1", paths.installed(paths.DRIVERS / "go/worker")
+    )
 
     def apply():
         files = [f"-f={file}" for file in EXAMPLES.glob("quickstart/*") if file.stem != "cluster"]

@@ -6,7 +6,15 @@ import pytest
 
 from harness import release
 from harness.client import GROUP
-from harness.kubernetes import OPEN, broker_cluster, open_quickstart, share_group, topic, until, until_equal
+from harness.kubernetes import (
+    OPEN,
+    broker_cluster,
+    open_quickstart,
+    share_group,
+    topic,
+    until,
+    until_equal,
+)
 from harness.traffic import under_load
 
 pytestmark = [pytest.mark.soak, pytest.mark.timeout(2400)]
@@ -105,7 +113,9 @@ def test_a_rollback_works_before_the_level_rises_and_takes_no_broker_after(helm,
     helm.until_operator_is_quiet()
 
 
-def test_an_open_cluster_keeps_its_clients_and_is_stalled_until_its_owner_chooses(helm, space, crew):
+def test_an_open_cluster_keeps_its_clients_and_is_stalled_until_its_owner_chooses(
+    helm, space, crew
+):
     _, *queue = open_quickstart()
     space.apply(broker_cluster(security=None), *queue)
     space.apply(broker_cluster("pinned", replicas=1, image=OLD, security={"tls": {}}))

@@ -76,9 +76,15 @@ def test_the_package_renders_with_every_option(package):
 
 @pytest.mark.parametrize(
     ("rbac", "expected"),
-    [({}, True), ({"readNodes": False}, False), ({"readNodes": False, "outliveNamespaces": True}, True)],
+    [
+        ({}, True),
+        ({"readNodes": False}, False),
+        ({"readNodes": False, "outliveNamespaces": True}, True),
+    ],
 )
-def test_an_operator_without_rights_outside_its_namespace_gets_none_unasked(package, rbac, expected):
+def test_an_operator_without_rights_outside_its_namespace_gets_none_unasked(
+    package, rbac, expected
+):
     objects = chart.render({"watchNamespace": "shop", "rbac": rbac}, package)
     assert any(each["kind"] == "ClusterRoleBinding" for each in objects) == expected
     assert ("--retain-volumes" in str(objects)) == expected
