@@ -43,13 +43,20 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].status
+      name: Stalled
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].reason
+      name: Stalled-by
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     name: v1
     schema:
       openAPIV3Schema:
-        description: 'Brokers that Kafka clients reach at the Service of this name: port 9092, or 9093 with TLS.'
+        description: 'Brokers that Kafka clients reach at the Service of this name: port 9093, or 9092 without TLS.'
         properties:
           spec:
             description: What the cluster should be.
@@ -79,9 +86,7 @@ spec:
                 properties:
                   allowUnauthenticated:
                     default: false
-                    description: |-
-                      Permits this listener without `security.authentication`. Whoever reaches it then has every
-                      right.
+                    description: Permits this listener on a cluster without logins. Whoever reaches it then has every right.
                     type: boolean
                   annotations:
                     additionalProperties:
@@ -103,8 +108,17 @@ spec:
                             its load balancer.
                           maxLength: 253
                           nullable: true
-                          pattern: ^(([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\.)*[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7})$
                           type: string
+                          x-kubernetes-validations:
+                          - message: must be a host name in lower case or an IP address, without a port
+                            rule: self.matches(r'^(([a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?\.)*[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7})$')
+                        httpNodePort:
+                          description: Like `nodePort`, for the SQS API.
+                          format: int32
+                          maximum: 65535.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
                         id:
                           description: The broker, which is the number in its pod's name.
                           format: int32
@@ -127,6 +141,22 @@ spec:
                     x-kubernetes-list-map-keys:
                     - id
                     x-kubernetes-list-type: map
+                  tls:
+                    description: |-
+                      A certificate for clients outside alone, such as a public one. By default they are shown that of
+                      `security.tls`.
+                    nullable: true
+                    properties:
+                      secretName:
+                        description: A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`. It must name each external host.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must be a Kubernetes name: up to 253 lower-case letters, digits, dots and hyphens'
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                    required:
+                    - secretName
+                    type: object
                   type:
                     description: The type of each broker's Service.
                     enum:
@@ -140,11 +170,21 @@ spec:
                 default: 30s
                 description: How long a planned change of leader waits for the records that workers hold. From 0s to 12h.
                 maxLength: 60
-                pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
                 type: string
                 x-kubernetes-validations:
+                - message: must be a duration such as 500ms, 30s, 5m or 7d
+                  rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                 - message: must be between 0s and 12h
                   rule: '!self.contains(''d'') && duration(self) >= duration(''0s'') && duration(self) <= duration(''12h'')'
+              http:
+                description: Port 9095, for the SQS API. It has the TLS and the logins of `security`.
+                nullable: true
+                properties:
+                  enabled:
+                    description: By default the port is open if the cluster requires logins. A change restarts the pods.
+                    nullable: true
+                    type: boolean
+                type: object
               image:
                 description: The brokers' image. By default, the image that the chart names.
                 nullable: true
@@ -152,12 +192,14 @@ spec:
               networkPolicy:
                 default:
                   enabled: true
-                description: The NetworkPolicy that keeps all but the brokers and the operator off the peer and admin port.
+                description: |-
+                  The NetworkPolicy that says who may reach the brokers. Only they and the operator may reach the
+                  peer and admin port.
                 properties:
                   clientsFrom:
                     description: |-
-                      Who may reach the client and metrics ports, as in a NetworkPolicy's `from`. By default,
-                      anybody. It does not limit the external listener.
+                      Who may reach the client and metrics ports, as in a NetworkPolicy's `from`. By default, the
+                      cluster's namespace and those of its tenants. It does not limit outside access.
                     items:
                       description: NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of fields are allowed
                       properties:
@@ -272,9 +314,10 @@ spec:
                     default: 64Mi
                     description: How fast each broker sends data to new replicas.
                     nullable: true
-                    pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: must be a size above zero such as 500Mi or 10Gi
+                      rule: type(self) == int || self.matches(r'^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$')
                     - message: must be above zero
                       rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                 type: object
@@ -328,25 +371,29 @@ spec:
                     type: object
                 type: object
               security:
-                description: Encryption and logins. Both are off by default, and a change restarts the pods.
+                description: Encryption and logins. Both are on by default, and a change restarts the pods.
                 nullable: true
                 properties:
                   allowPlaintext:
                     default: false
                     description: |-
-                      Keeps port 9092 open beside TLS, for a migration. Whoever reaches it has every right,
-                      without a login.
+                      Opens port 9092, where whoever reaches it has every right, without a login. Alone, it asks
+                      for a cluster with no TLS and no logins. Beside `tls` or `authentication`, it is for a
+                      migration.
                     type: boolean
                   authentication:
-                    description: Clients log in as a BrokerUser, and may do only what it grants. Needs `tls`.
+                    description: Clients log in as a BrokerUser, and may do only what it grants.
                     nullable: true
                     properties:
                       type:
                         default: ScramSha512
-                        description: The SASL mechanism that users' Secrets name. The brokers accept both.
+                        description: |-
+                          The SASL mechanism that users' Secrets name. The brokers accept both. With None there is TLS
+                          without logins, and every client has every right.
                         enum:
                         - ScramSha512
                         - ScramSha256
+                        - None
                         type: string
                     type: object
                   tls:
@@ -359,47 +406,50 @@ spec:
                         default: 3650d
                         description: Like `certificateLifetime`, for the operator's certificate authority.
                         maxLength: 5
-                        pattern: ^[1-9][0-9]{0,3}[hd]$
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a lifetime of 1 to 9999 hours or days, such as 12h or 90d
+                          rule: self.matches(r'^[1-9][0-9]{0,3}[hd]$')
                       certificateLifetime:
                         default: 365d
                         description: |-
                           How long a certificate that the operator issues is valid: 1h to 9999d. It is renewed after
                           two thirds of that, or when this changes.
                         maxLength: 5
-                        pattern: ^[1-9][0-9]{0,3}[hd]$
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a lifetime of 1 to 9999 hours or days, such as 12h or 90d
+                          rule: self.matches(r'^[1-9][0-9]{0,3}[hd]$')
                       secretName:
                         description: |-
                           A Secret with the `tls.crt` and `tls.key` to show to clients, and optionally their
                           `ca.crt`. By default, the operator issues the certificate.
                         maxLength: 253
                         nullable: true
-                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
+                        x-kubernetes-validations:
+                        - message: 'must be a Kubernetes name: up to 253 lower-case letters, digits, dots and hyphens'
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     type: object
                 type: object
-                x-kubernetes-validations:
-                - fieldPath: .authentication
-                  message: needs security.tls, or a session could be read and taken over
-                  rule: has(self.tls) || !has(self.authentication)
               storage:
                 description: Each broker's volume.
                 properties:
                   deletionPolicy:
                     default: Retain
                     description: |-
-                      What deleting the cluster does to its volumes and its certificate authority. With Retain,
-                      making it again brings both back.
+                      What deleting the cluster, or its namespace, does to its volumes and its certificate
+                      authority. With Retain, making it again brings both back.
                     enum:
                     - Retain
                     - Delete
                     type: string
                   size:
                     description: The size of each volume. It can only grow.
-                    pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: must be a size above zero such as 500Mi or 10Gi
+                      rule: type(self) == int || self.matches(r'^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$')
                     - message: must be above zero
                       rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                   storageClassName:
@@ -416,6 +466,84 @@ spec:
                 - fieldPath: .storageClassName
                   message: cannot be changed
                   rule: has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
+              tenants:
+                default: []
+                description: The other namespaces whose resources may name this cluster. It needs feature level 2.
+                items:
+                  description: A namespace whose Topics, ShareGroups and BrokerUsers may name this cluster.
+                  properties:
+                    mayRead:
+                      default: []
+                      description: The other topics that it may consume. An entry that ends in * or in a dot is a prefix.
+                      items:
+                        maxLength: 249
+                        pattern: ^([-a-zA-Z0-9_.]+\*?|\*)$
+                        type: string
+                      maxItems: 100
+                      type: array
+                    namespace:
+                      description: Not the cluster's own, whose resources are not confined.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: 'must be a namespace: up to 63 lower-case letters, digits and inner hyphens'
+                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    prefixes:
+                      description: |-
+                        It owns the topics, groups and transactional ids that begin with one of these. No prefix
+                        may begin another. By default, the namespace and a dot.
+                      items:
+                        maxLength: 200
+                        pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*\*?$
+                        type: string
+                      maxItems: 32
+                      minItems: 1
+                      nullable: true
+                      type: array
+                    quota:
+                      description: What the tenant may use. What is left out has no limit.
+                      nullable: true
+                      properties:
+                        consumeBytesPerSecond:
+                          description: What its users together may read.
+                          nullable: true
+                          pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                        partitions:
+                          description: The partitions of its topics.
+                          format: int32
+                          maximum: 200000.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        produceBytesPerSecond:
+                          description: What its users together may write.
+                          nullable: true
+                          pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                        storage:
+                          description: The size of its topics.
+                          nullable: true
+                          pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                          x-kubernetes-int-or-string: true
+                          x-kubernetes-validations:
+                          - message: must be above zero
+                            rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                      type: object
+                  required:
+                  - namespace
+                  type: object
+                maxItems: 500
+                type: array
+                x-kubernetes-list-map-keys:
+                - namespace
+                x-kubernetes-list-type: map
               undeclaredGroups:
                 default: Allow
                 description: Whether a share group that no ShareGroup declares is allowed records, or must wait.
@@ -457,8 +585,11 @@ spec:
               message: set spec.undeclaredGroups instead of guichet.undeclared.groups
               rule: '!has(self.config) || !has(self.config.guichet__dot__undeclared__dot__groups)'
             - fieldPath: .external
-              message: would give every right to whoever reaches it; set security.authentication, or external.allowUnauthenticated
-              rule: '!has(self.external) || self.external.allowUnauthenticated || self.?security.authentication.hasValue()'
+              message: would give every right to whoever reaches it; let security require logins, or set external.allowUnauthenticated
+              rule: '!has(self.external) || self.external.allowUnauthenticated || (self.?security.authentication.hasValue() ? self.security.authentication.type != ''None'' : self.?security.tls.hasValue() || !self.?security.allowPlaintext.orValue(false))'
+            - fieldPath: .external.tls
+              message: has no effect on an open cluster; set security.tls
+              rule: '!self.?external.tls.hasValue() || self.?security.tls.hasValue() || !self.?security.allowPlaintext.orValue(false) || (self.?security.authentication.hasValue() ? self.security.authentication.type != ''None'' : self.?security.tls.hasValue() || !self.?security.allowPlaintext.orValue(false))'
           status:
             default:
               conditions:
@@ -470,6 +601,10 @@ spec:
               observedGeneration: 0
             nullable: true
             properties:
+              admitsAnybody:
+                description: The NetworkPolicy admits anybody, as it did under release 0.1.0, until `clientsFrom` is set.
+                nullable: true
+                type: boolean
               bootstrapServers:
                 description: What clients set `bootstrap.servers` to.
                 nullable: true
@@ -563,11 +698,30 @@ spec:
                 description: What clients outside Kubernetes set `bootstrap.servers` to.
                 nullable: true
                 type: string
+              externalHttpEndpoint:
+                description: The same, for clients outside Kubernetes.
+                nullable: true
+                type: string
               featureLevel:
                 description: Which formats and rules are in force. No image that lacks this level is rolled out.
                 format: int64
                 nullable: true
                 type: integer
+              httpEndpoint:
+                description: The URL of the SQS API.
+                nullable: true
+                type: string
+              logins:
+                description: |-
+                  Whether clients are to log in. Undecided is for a cluster that ran without logins under
+                  release 0.1.0, and goes on so until `security` says what it should do.
+                enum:
+                - Required
+                - Off
+                - Undecided
+                - null
+                nullable: true
+                type: string
               observedGeneration:
                 description: The generation of the spec that this status is about.
                 format: int64

@@ -32,6 +32,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].status
+      name: Stalled
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].reason
+      name: Stalled-by
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -48,13 +55,23 @@ spec:
                 description: Grants everything. Nobody else may place replicas or administer the cluster.
                 type: boolean
               clusterRef:
-                description: The BrokerCluster, in the same namespace. It cannot be changed.
+                description: The BrokerCluster. It cannot be changed.
                 properties:
                   name:
                     description: Its name.
                     maxLength: 50
-                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a cluster name: up to 50 lower-case letters, digits and inner hyphens, a letter first'
+                      rule: self.matches(r'^[a-z]([-a-z0-9]*[a-z0-9])?$')
+                  namespace:
+                    description: By default, this resource's own. A cluster in another must list this one in its `tenants`.
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a namespace: up to 63 lower-case letters, digits and inner hyphens'
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                 required:
                 - name
                 type: object
@@ -69,14 +86,18 @@ spec:
                     group:
                       description: The id of a share group or a consumer group. A trailing * matches a prefix.
                       maxLength: 255
-                      pattern: ^[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'must be a group id: up to 255 characters, with no control codes and no spaces around them'
+                        rule: self.matches(r'^[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$')
                     topics:
                       description: Topic names. A trailing * matches a prefix.
                       items:
                         maxLength: 249
-                        pattern: ^([-a-zA-Z0-9_.]+\*?|\*)$
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a topic name, or the start of one followed by *
+                          rule: self.matches(r'^([-a-zA-Z0-9_.]+\*?|\*)$')
                       maxItems: 100
                       minItems: 1
                       type: array
@@ -92,8 +113,10 @@ spec:
                   prefix. It needs feature level 2.
                 items:
                   maxLength: 255
-                  pattern: ^([^\x00-\x20\x7f*]([^\x00-\x1f\x7f*]*[^\x00-\x20\x7f*])?\*?|\*)$
                   type: string
+                  x-kubernetes-validations:
+                  - message: must be a name with no control codes and no spaces around it, or the start of one followed by *
+                    rule: self.matches(r'^([^\x00-\x20\x7f*]([^\x00-\x1f\x7f*]*[^\x00-\x20\x7f*])?\*?|\*)$')
                 maxItems: 100
                 nullable: true
                 type: array
@@ -102,18 +125,52 @@ spec:
                 description: The topics that it may write to. A trailing * matches a prefix.
                 items:
                   maxLength: 249
-                  pattern: ^([-a-zA-Z0-9_.]+\*?|\*)$
                   type: string
+                  x-kubernetes-validations:
+                  - message: must be a topic name, or the start of one followed by *
+                    rule: self.matches(r'^([-a-zA-Z0-9_.]+\*?|\*)$')
                 maxItems: 100
                 type: array
+              quota:
+                description: What the user may use. What is left out has no limit. It needs feature level 2.
+                nullable: true
+                properties:
+                  connections:
+                    description: The connections that it may have open.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  consumeBytesPerSecond:
+                    description: What it may read.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a size above zero such as 500Mi or 10Gi
+                      rule: type(self) == int || self.matches(r'^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$')
+                    - message: must be above zero
+                      rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                  produceBytesPerSecond:
+                    description: What it may write.
+                    nullable: true
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a size above zero such as 500Mi or 10Gi
+                      rule: type(self) == int || self.matches(r'^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$')
+                    - message: must be above zero
+                      rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                type: object
               transactionalIds:
                 description: |-
                   The transactional ids that its producers may use. A trailing * matches a prefix. It needs
                   feature level 2.
                 items:
                   maxLength: 255
-                  pattern: ^([^\x00-\x20\x7f*]([^\x00-\x1f\x7f*]*[^\x00-\x20\x7f*])?\*?|\*)$
                   type: string
+                  x-kubernetes-validations:
+                  - message: must be a name with no control codes and no spaces around it, or the start of one followed by *
+                    rule: self.matches(r'^([^\x00-\x20\x7f*]([^\x00-\x1f\x7f*]*[^\x00-\x20\x7f*])?\*?|\*)$')
                 maxItems: 100
                 nullable: true
                 type: array

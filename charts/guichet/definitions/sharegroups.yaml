@@ -45,6 +45,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].status
+      name: Stalled
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].reason
+      name: Stalled-by
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -91,26 +98,34 @@ spec:
                     default: 5m
                     description: How long fewer replicas must have been enough before any is taken away.
                     maxLength: 60
-                    pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 30s, 5m or 7d
+                      rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                   targetRef:
                     description: A workload in this namespace that has a scale subresource.
                     properties:
                       apiVersion:
                         description: Such as `apps/v1`.
                         maxLength: 317
-                        pattern: ^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be an API version such as apps/v1
+                          rule: self.matches(r'^([a-z0-9][-a-z0-9.]*/)?[a-z0-9]+$')
                       kind:
                         description: Such as `Deployment`.
                         maxLength: 63
-                        pattern: ^[A-Z][A-Za-z0-9]*$
                         type: string
+                        x-kubernetes-validations:
+                        - message: must be a kind such as Deployment
+                          rule: self.matches(r'^[A-Z][A-Za-z0-9]*$')
                       name:
                         description: Its name.
                         maxLength: 253
-                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
+                        x-kubernetes-validations:
+                        - message: 'must be a Kubernetes name: up to 253 lower-case letters, digits, dots and hyphens'
+                          rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                     required:
                     - apiVersion
                     - kind
@@ -128,13 +143,23 @@ spec:
                   message: must be that of the workers, not of Guichet's own resources
                   rule: '!self.targetRef.apiVersion.startsWith(''guichet.dev/'')'
               clusterRef:
-                description: The BrokerCluster, in the same namespace. It cannot be changed.
+                description: The BrokerCluster. It cannot be changed.
                 properties:
                   name:
                     description: Its name.
                     maxLength: 50
-                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a cluster name: up to 50 lower-case letters, digits and inner hyphens, a letter first'
+                      rule: self.matches(r'^[a-z]([-a-z0-9]*[a-z0-9])?$')
+                  namespace:
+                    description: By default, this resource's own. A cluster in another must list this one in its `tenants`.
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a namespace: up to 63 lower-case letters, digits and inner hyphens'
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                 required:
                 - name
                 type: object
@@ -154,8 +179,10 @@ spec:
                     description: By default the group's id followed by `-dead`. Made if missing, with unlimited retention.
                     maxLength: 249
                     nullable: true
-                    pattern: ^(\.{0,2}[-a-zA-Z0-9_]|\.{3})[-a-zA-Z0-9_.]*$
                     type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a topic name: up to 249 letters, digits, dots, hyphens and underscores'
+                      rule: self.matches(r'^(\.{0,2}[-a-zA-Z0-9_]|\.{3})[-a-zA-Z0-9_.]*$')
                 type: object
               deletionPolicy:
                 default: Retain
@@ -175,8 +202,10 @@ spec:
                 description: The workers' `group.id`; by default, the resource's name. It cannot be changed.
                 maxLength: 255
                 nullable: true
-                pattern: ^[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$
                 type: string
+                x-kubernetes-validations:
+                - message: 'must be a group id: up to 255 characters, with no control codes and no spaces around them'
+                  rule: self.matches(r'^[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$')
               isolationLevel:
                 default: ReadCommitted
                 description: Whether a record of a transaction goes out only once that has committed, or at once.
@@ -188,9 +217,10 @@ spec:
                 default: 30s
                 description: How long a worker may hold a record without renewing it, before it goes to another. From 1s to 12h.
                 maxLength: 60
-                pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
                 type: string
                 x-kubernetes-validations:
+                - message: must be a duration such as 500ms, 30s, 5m or 7d
+                  rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                 - message: must be between 1s and 12h
                   rule: '!self.contains(''d'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''12h'')'
               maxInFlight:
@@ -226,9 +256,10 @@ spec:
                     description: The period of the rate limit. From 1s to 1h. By default 1s.
                     maxLength: 60
                     nullable: true
-                    pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
                     type: string
                     x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 30s, 5m or 7d
+                      rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                     - message: must be between 1s and 1h
                       rule: '!self.contains(''d'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''1h'')'
                   records:
@@ -254,14 +285,18 @@ spec:
                     default: 1s
                     description: How long a record waits before its second delivery. With zero, no delivery waits. From 0s to 7d.
                     maxLength: 60
-                    pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 30s, 5m or 7d
+                      rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                   maxDelay:
                     default: 15m
                     description: The longest wait before a delivery. From 0s to 7d.
                     maxLength: 60
-                    pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 30s, 5m or 7d
+                      rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                   multiplier:
                     default: 4.0
                     description: Each further wait is this many times the one before.
@@ -273,14 +308,18 @@ spec:
                 default: Earliest
                 description: Where a share group starts on a topic that it does not track yet. Earliest, Latest, or a duration back such as 2h.
                 maxLength: 60
-                pattern: ^(Earliest|Latest|([0-9]{1,10}(ms|s|m|h|d)){1,5})$
                 type: string
+                x-kubernetes-validations:
+                - message: must be Earliest, Latest or a duration such as 2h
+                  rule: self.matches(r'^(Earliest|Latest|([0-9]{1,10}(ms|s|m|h|d)){1,5})$')
               topics:
                 description: Kafka topic names. They are tracked from now on, before any worker has joined.
                 items:
                   maxLength: 249
-                  pattern: ^(\.{0,2}[-a-zA-Z0-9_]|\.{3})[-a-zA-Z0-9_.]*$
                   type: string
+                  x-kubernetes-validations:
+                  - message: 'must be a topic name: up to 249 letters, digits, dots, hyphens and underscores'
+                    rule: self.matches(r'^(\.{0,2}[-a-zA-Z0-9_]|\.{3})[-a-zA-Z0-9_.]*$')
                 maxItems: 1000
                 minItems: 1
                 type: array

@@ -39,6 +39,13 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].status
+      name: Stalled
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].reason
+      name: Stalled-by
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -51,13 +58,23 @@ spec:
             description: What the topic should be.
             properties:
               clusterRef:
-                description: The BrokerCluster, in the same namespace. It cannot be changed.
+                description: The BrokerCluster. It cannot be changed.
                 properties:
                   name:
                     description: Its name.
                     maxLength: 50
-                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
                     type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a cluster name: up to 50 lower-case letters, digits and inner hyphens, a letter first'
+                      rule: self.matches(r'^[a-z]([-a-z0-9]*[a-z0-9])?$')
+                  namespace:
+                    description: By default, this resource's own. A cluster in another must list this one in its `tenants`.
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a namespace: up to 63 lower-case letters, digits and inner hyphens'
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                 required:
                 - name
                 type: object
@@ -85,8 +102,10 @@ spec:
                 description: How long a record's guichet-dedup-id keeps later records with that id, in its partition, from share groups. Zero turns that off. It needs feature level 2. From 0s to 7d. By default 5m.
                 maxLength: 60
                 nullable: true
-                pattern: ^([0-9]{1,10}(ms|s|m|h|d)){1,5}$
                 type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 500ms, 30s, 5m or 7d
+                  rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
               deletionPolicy:
                 default: Retain
                 description: What deleting this resource does to the topic and its records.
@@ -97,9 +116,10 @@ spec:
               maxBytesPerPartition:
                 description: The size past which a partition refuses produces, so that it cannot fill the disks. By default Unlimited.
                 nullable: true
-                pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
+                - message: must be a size above zero such as 500Mi or 10Gi
+                  rule: type(self) == int || self.matches(r'^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$')
                 - message: must be above zero
                   rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
               partitions:
@@ -124,24 +144,29 @@ spec:
                   sizePerPartition:
                     description: The size past which a partition loses its oldest records. By default the cluster's `log.retention.bytes`, which starts at Unlimited. A dead-letter topic's default is Unlimited.
                     nullable: true
-                    pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
+                    - message: must be a size above zero such as 500Mi or 10Gi
+                      rule: type(self) == int || self.matches(r'^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$')
                     - message: must be above zero
                       rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                   time:
                     description: How long records are kept. A duration, or Unlimited. By default the cluster's `log.retention.ms`, which starts at 7d. A dead-letter topic's default is Unlimited.
                     maxLength: 60
                     nullable: true
-                    pattern: ^(Unlimited|([0-9]{1,10}(ms|s|m|h|d)){1,5})$
                     type: string
+                    x-kubernetes-validations:
+                    - message: must be Unlimited or a duration such as 7d
+                      rule: self.matches(r'^(Unlimited|([0-9]{1,10}(ms|s|m|h|d)){1,5})$')
                 type: object
               topicName:
                 description: The name that clients use; by default, the resource's. It cannot be changed.
                 maxLength: 249
                 nullable: true
-                pattern: ^(\.{0,2}[-a-zA-Z0-9_]|\.{3})[-a-zA-Z0-9_.]*$
                 type: string
+                x-kubernetes-validations:
+                - message: 'must be a topic name: up to 249 letters, digits, dots, hyphens and underscores'
+                  rule: self.matches(r'^(\.{0,2}[-a-zA-Z0-9_]|\.{3})[-a-zA-Z0-9_.]*$')
             required:
             - clusterRef
             - partitions

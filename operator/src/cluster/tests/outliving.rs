@@ -27,7 +27,7 @@ fn patched(volume: &PersistentVolume, patch: Value) -> PersistentVolume {
 /// A dynamic volume of main-1 that is kept, and whose claim has gone since.
 fn kept(name: &str, year: u32) -> PersistentVolume {
     let volume = serde_json::from_value(json!({
-        "metadata": {"name": name},
+        "metadata": {"name": name, "annotations": {}},
         "spec": {
             "persistentVolumeReclaimPolicy": "Delete", "storageClassName": "fast",
             "capacity": {"storage": "1Gi"},
