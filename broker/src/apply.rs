@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 use crate::output::say;
 use crate::passwords;
 use crate::target::Target;
+use crate::tenants;
 
 /// Declarations that are under way together share a sync of the metadata.
 const AT_ONCE: usize = 32;
@@ -24,7 +25,7 @@ pub struct Args {
     /// A manifest in YAML or JSON, or a directory of them
     #[arg(short, long = "filename", value_name = "FILE|DIR", required = true)]
     files: Vec<PathBuf>,
-    /// Where each BrokerUser's password is, in a file of its name; one that is missing is made
+    /// Where each BrokerUser's password and SQS secret are, in the files NAME and NAME+sqs; one that is missing is made
     #[arg(long, value_name = "DIR")]
     passwords: Option<PathBuf>,
     /// How long to wait until all that they declare is usable
@@ -89,10 +90,11 @@ async fn declare_users(
 ) -> anyhow::Result<()> {
     let deadline = Instant::now() + patience;
     for user in &manifests.users {
-        let name = user.user_name();
+        let name = &user.login();
         // The same each time, since another salt would close the user's connections.
         let salt = format!("{cluster_id}/{name}");
-        let request = user.declaration(&passwords::of(name, dir)?, salt.as_bytes());
+        let mut request = user.declaration(&passwords::of(name, dir)?, salt.as_bytes());
+        request.sqs_secret = Some(passwords::sqs_secret_of(name, dir)?);
         let declared = persist(deadline, || admin.declare_user(request.clone())).await;
         declared.with_context(|| origin(manifests, "BrokerUser", name))?;
         say(format_args!("user {name} is ready"))?;
@@ -118,12 +120,17 @@ pub async fn declare(
     patience: Duration,
 ) -> anyhow::Result<()> {
     let deadline = Instant::now() + patience;
+    let running = persist(deadline, || admin.describe_cluster()).await?;
+    tenants::check(manifests, &running)?;
     if let Some(cluster) = &manifests.cluster {
         let name = cluster.metadata.name.as_deref().unwrap_or_default();
         persist(deadline, || admin.declare_settings(cluster.declaration())).await.with_context(
             || format!("{}: spec.config", origin(manifests, "BrokerCluster", name)),
         )?;
         warn(&origin(manifests, "BrokerCluster", name), cluster.warnings());
+        tenants::declare(admin, cluster, &running, deadline).await.with_context(|| {
+            format!("{}: spec.tenants", origin(manifests, "BrokerCluster", name))
+        })?;
     }
     let defaults = &persist(deadline, || admin.describe_cluster()).await?.settings;
     stream::iter(&manifests.topics)

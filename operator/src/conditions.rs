@@ -36,11 +36,12 @@ reasons! {
     RollWaiting, RollStopped, VolumeGrowing, VolumeCannotGrow, VolumeDeletionHeld, DiskFilling,
     DiskFull, CertificateInvalid, CertificateExpiring, PlaintextOpen, AddressPending,
     CheckingImage, RollbackRefused, Finalizing, SecurityUndecided, WaitingForNode, Applying,
+    TenantsNotWatched,
     // Topics, share groups and users.
     ClusterNotFound, ClusterNotReady, ClusterUnreachable, Conflict, NotPossibleYet,
     MorePartitionsThanDeclared, TopicMissing, DeletionWaiting, DeadLettersWaiting,
     CannotAutoscale, AuthenticationOff, PasswordInvalid, RecordsLost, RecordsSkipped,
-    ProducersWaiting, QueueHeldUp,
+    ProducersWaiting, QueueHeldUp, NotAdmitted, OutsideTenant,
 }
 
 impl std::fmt::Display for Reason {

@@ -22,7 +22,9 @@ def test_what_the_manifest_reader_refuses_is_refused_naming_the_field(space):
         space.kubectl(*create, stdin=json.dumps(valid))
         for case in cases:
             refusal = space.refusal(*create, stdin=json.dumps(merged(valid, case["set"])))
-            assert case["field"] in refusal and "should match" not in refusal, (case, refusal)
+            assert case["field"] in refusal, case
+            # The lists of a thousand tenants are more than the server's rules may look at.
+            assert "should match" not in refusal or "spec.tenants" in case["field"], refusal
 
 
 def test_impossible_edits_are_refused_and_the_possible_ones_are_not(space):

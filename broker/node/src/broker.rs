@@ -17,9 +17,9 @@ use crate::partitions::Reader;
 use crate::shards::Signal;
 use crate::storage::Storage;
 use crate::{
-    Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process, Queues,
-    Readiness, Room, Shards, StartError, Transactions, cluster, control, groups, queues,
-    transactions,
+    Audit, Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process,
+    Queues, Quotas, Readiness, Receipts, Room, Shards, StartError, Transactions, cluster, control,
+    groups, queues, quotas, transactions,
 };
 
 /// What the changes of leader themselves may take, once held records have been waited for.
@@ -32,15 +32,18 @@ pub struct Broker(Arc<Parts>);
 /// The crate's header says what each is for.
 pub struct Parts {
     pub process: Arc<Process>,
+    pub audit: Arc<Audit>,
     pub shards: Arc<Shards>,
     pub cluster: Arc<Cluster>,
     pub readiness: Arc<Readiness>,
     pub peers: Arc<Peers>,
     pub planner: Arc<Planner>,
+    pub quotas: Arc<Quotas>,
     pub partitions: Arc<Partitions>,
     pub groups: Arc<Groups>,
     pub transactions: Arc<Transactions>,
     pub queues: Arc<Queues>,
+    pub receipts: Arc<Receipts>,
     pub room: Arc<Room>,
     pub membership: Arc<Membership>,
     pub control: Arc<Control>,
@@ -63,7 +66,8 @@ impl Parts {
         let peers = Arc::new(Peers::new(&cluster));
         let planner = Arc::new(Planner::new(&cluster, &peers));
         let reader = Arc::new(Reader { process: process.clone(), shards: shards.clone() });
-        let partitions = Arc::new(Partitions::new(&reader, &cluster));
+        let quotas = Arc::new(Quotas::new(&process, &cluster));
+        let partitions = Arc::new(Partitions::new(&reader, &cluster, &quotas));
         let groups = Arc::new(Groups {
             process: process.clone(),
             shards: shards.clone(),
@@ -77,6 +81,7 @@ impl Parts {
             groups: groups.clone(),
         });
         let queues = Queues::new(&reader, &cluster, &peers, &planner, &partitions);
+        let receipts = Arc::new(Receipts::new(&queues));
         let room = Arc::new(Room::new(&process));
         let storage = Arc::new(Storage {
             process: process.clone(),
@@ -98,16 +103,19 @@ impl Parts {
             membership: membership.clone(),
         });
         Self {
+            audit: Arc::new(Audit::new(&process)),
             process,
             shards,
             cluster,
             readiness,
             peers,
             planner,
+            quotas,
             partitions,
             groups,
             transactions,
             queues,
+            receipts,
             room,
             membership,
             control,
@@ -143,6 +151,10 @@ impl Broker {
         });
         broker.process.spawn(control::keep_rebalancing(Arc::clone(&broker.control)));
         broker.process.spawn(transactions::keep_ending_orphans(Arc::clone(&broker.transactions)));
+        broker.spawn(|it| async move { it.audit.keep_reporting().await });
+        broker.spawn(|it| {
+            quotas::keep_measuring(it.quotas.clone(), it.peers.clone(), it.shards.clone())
+        });
         broker.storage.start();
         Ok(broker)
     }
@@ -164,6 +176,7 @@ impl Broker {
             .add_service(groups::service(Arc::clone(&self.groups)))
             .add_service(transactions::service(Arc::clone(&self.transactions)))
             .add_service(queues::service(Arc::clone(&self.queues)))
+            .add_service(queues::receipts_service(Arc::clone(&self.receipts)))
             .add_service(control::service(Arc::clone(&self.control)))
     }
 
@@ -187,6 +200,7 @@ impl Broker {
     /// Ends every task and thread at once. The data directory is free when the last clone is dropped.
     pub async fn stop(&self) {
         self.process.end_tasks().await;
+        self.audit.close();
         for log in self.shards.logs() {
             drop(self.shards.of(log).with(|shard, now| shard.stop_replica(log, now)));
         }

@@ -27,7 +27,7 @@ use crate::limits::BEFORE_LOGIN;
 use crate::{Context, codec};
 
 /// Slows down guessing, as Kafka's `connection.failed.authentication.delay.ms` does.
-const FAILURE_DELAY: Duration = Duration::from_millis(100);
+pub(super) const FAILURE_DELAY: Duration = Duration::from_millis(100);
 
 /// None of these quotes the client, which may have put its password in the wrong place.
 #[derive(Debug, thiserror::Error)]
@@ -46,6 +46,16 @@ pub(super) enum LoginFault {
     Greeting(ScramError),
     #[error("login failed for user {0}: {1}")]
     Proof(Arc<str>, ScramError),
+}
+
+impl LoginFault {
+    /// The user that it claimed to be, if there is one of that name.
+    pub(super) fn user(&self) -> Option<Arc<str>> {
+        match self {
+            Self::Proof(user, _) => Some(Arc::clone(user)),
+            _ => None,
+        }
+    }
 }
 
 /// The caller sets the deadline.
@@ -207,7 +217,7 @@ fn look_up(
     // Random, the same on every broker, and never shown to a client.
     let secret = metadata.brokers().find_map(|broker| broker.disk_id).unwrap_or_default();
     let decoy = Credential::decoy(mechanism, secret.as_bytes(), name);
-    let known = metadata.users().get(name).and_then(|user| {
+    let known = metadata.users().get(name).filter(|user| user.is_admitted).and_then(|user| {
         let guichet_cluster::Credential { salt, iterations, stored_key, server_key } =
             user.credentials.get(mechanism.name())?.clone();
         Some((Some(Arc::clone(user)), Credential { salt, iterations, stored_key, server_key }))
