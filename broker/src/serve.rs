@@ -154,7 +154,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let kafka = kafka_listeners(&args, certificate.clone(), external)?;
     let addresses = kafka.iter().map(|it| Ok(format!("{:?} {}", it.name, it.socket.local_addr()?)));
     let listening = addresses.collect::<std::io::Result<Vec<_>>>()?.join(", ");
-    let http = args.http_listen.map(|address| bind(address, "--http-listen")).transpose()?;
+    let http = args.http_listen.map(|it| args.security.bind(it, "--http-listen")).transpose()?;
     let (tls, requires_login) = (certificate.clone(), args.security.authenticate);
     let http = http.map(|socket| guichet_sqs::Listener { socket, tls, requires_login });
     let port = args.security.tls_listen.port();

@@ -82,7 +82,12 @@ fn clients_without_a_login_are_served_beyond_loopback_only_on_request() {
                      --peer-listen 127.0.0.1:0 --health-listen 127.0.0.1:0";
         sandbox.run(format!("{start} {flags}").trim_end()).error()
     };
-    for flags in ["", "--listen 0.0.0.0:0", "--listen 127.0.0.1:0 --external-listen [::]:0"] {
+    for flags in [
+        "",
+        "--listen 0.0.0.0:0",
+        "--listen 127.0.0.1:0 --external-listen [::]:0",
+        "--listen 127.0.0.1:0 --http-listen [::]:0",
+    ] {
         assert!(error(flags).contains("--allow-unauthenticated"), "{flags}");
     }
     for flags in ["--listen 127.0.0.1:0", "--listen [::]:0 --allow-unauthenticated"] {
