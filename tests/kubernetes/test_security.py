@@ -3,10 +3,13 @@
 import base64
 import json
 import subprocess
+import sys
 
 import pytest
 
+from harness import processes
 from harness.kubernetes import (
+    OPEN,
     broker_cluster,
     broker_user,
     share_group,
@@ -82,16 +85,50 @@ def run_as(space, login, script):
     return space.kubernetes.python("-c", script, json.dumps(settings)).strip()
 
 
+# An SDK would be a cloud client with an endpoint that is not on loopback, so only its signer is used.
+USES_SQS = """
+import json, ssl, sys, urllib.request
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+secret = json.load(sys.stdin)
+endpoint, trust = secret[sys.argv[1]], ssl.create_default_context(cadata=secret["ca.crt"])
+keys = Credentials(secret["AWS_ACCESS_KEY_ID"], secret["AWS_SECRET_ACCESS_KEY"])
+
+def call(action, **fields):
+    body = json.dumps(fields).encode()
+    signed = AWSRequest("POST", endpoint, {"X-Amz-Target": f"AmazonSQS.{action}"}, body)
+    SigV4Auth(keys, "sqs", "us-east-1").add_auth(signed)
+    request = urllib.request.Request(endpoint, body, dict(signed.headers))
+    return json.load(urllib.request.urlopen(request, context=trust))
+
+url = call("CreateQueue", QueueName="shop-mail")["QueueUrl"]
+call("SendMessage", QueueUrl=url, MessageBody="hello")
+message = call("ReceiveMessage", QueueUrl=url, WaitTimeSeconds=20)["Messages"][0]
+call("DeleteMessage", QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+print(message["Body"])
+"""
+
+
+def use_sqs(space, user, endpoint_key):
+    command = [*space.kubernetes.prefix, "env", "-i", sys.executable, "-c", USES_SQS, endpoint_key]
+    return processes.run(command, stdin=json.dumps(space.secret(user))).stdout.strip()
+
+
 def set_password(space, user, password):
     patch = json.dumps({"stringData": {"password": password}})
     space.kubectl("patch", f"secret/{user}", "--type=merge", "-p", patch)
+
+
+SECRET_KEYS = ("password", "token", "AWS_SECRET_ACCESS_KEY")
 
 
 def assert_nothing_leaks(space, *more):
     secrets = [*more]
     for name in space.names("secrets"):
         data = space.secret(name)
-        secrets += [data[key] for key in ("password", "token") if key in data]
+        secrets += [data[key] for key in SECRET_KEYS if key in data]
         secrets += [data[key].splitlines()[2] for key in data if key.endswith(".key")]
     logs = ("logs", "--tail=-1", "-lapp.kubernetes.io/name")
     said = space.kubectl(*logs) + space.kubernetes.system.kubectl(*logs)
@@ -122,14 +159,19 @@ def test_stock_clients_work_from_outside_through_a_new_certificate_and_authority
     space.kubectl("delete", "brokercluster/open")
     space.until_calm()
     pods = space.brokers()
-    assert [port["port"] for port in space.get("service/main")["spec"]["ports"]] == [9093]
+    assert [port["port"] for port in space.get("service/main")["spec"]["ports"]] == [9093, 9095]
     assert space.get("networkpolicy/main-peers")["spec"]["ingress"][0]["ports"][0]["port"] == 9091
     outside = space.status(MAIN)["externalBootstrapServers"]
     port = space.get("service/main-0-external")["spec"]["ports"][0]["nodePort"]
     assert outside.split(",")[0].endswith(f":{port}")
+    http = space.get("service/main-0-external")["spec"]["ports"][1]["nodePort"]
+    assert space.status(MAIN)["externalHttpEndpoint"] == f"https://{outside.split(':')[0]}:{http}"
     until_equal(lambda: space.secret("shop")["external.bootstrap.servers"], outside)
     shop, billing = space.login("shop", tmp_path), space.login("billing", tmp_path)
     assert run_as(space, shop, TRANSACTS) == "committed"
+    until_equal(lambda: "external.sqs.endpoint" in space.secret("shop"), True)
+    for key in ("AWS_ENDPOINT_URL_SQS", "external.sqs.endpoint"):
+        assert use_sqs(space, "shop", key) == "hello"
 
     prefix, first_ca = space.kubernetes.prefix, space.secret("shop")["ca.crt"]
     with Crew(tmp_path / "outside", outside, prefix=prefix) as crew:
@@ -220,10 +262,11 @@ def test_security_is_turned_on_under_load_and_nothing_is_lost(kubernetes, quicks
 def test_an_edit_straight_to_tls_and_back_keeps_the_cluster_whole(quickstart, crew):
     space = quickstart
     crew.produce("python", "orders", jobs(50))
-    for security, port in [({"tls": {}}, 9093), (None, 9092)]:
+    encrypted = {"allowPlaintext": False, "authentication": {"type": "None"}}
+    for security, port in [(encrypted, 9093), ({**OPEN, "authentication": None}, 9092)]:
         space.edit(MAIN, security=security)
         space.until_calm(timeout=400)
-        assert space.bootstrap() == f"main.{space.name}.svc:{port}"
+        assert space.bootstrap() == f"main.{space.name}.svc.cluster.local:{port}"
         until_equal(lambda: space.status("sharegroup/billing")["backlog"], 50)
     assert "caCertificate" not in space.status(MAIN)
 
@@ -330,3 +373,32 @@ def test_a_load_balancers_address_is_advertised_once_it_has_one(space):
     space.edit(MAIN, external=None, networkPolicy={"enabled": False})
     space.until_calm()
     assert space.names("services,networkpolicies") == ["main", "main-0-broker", "main-peers"]
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(600)
+def test_clients_outside_are_shown_a_certificate_that_names_nothing_inside(space, tmp_path):
+    space.kubernetes.require_lab()
+
+    def provide(*key):
+        names = "subjectAltName=DNS:queue.example,IP:10.201.0.11"
+        words = ["-subj=/CN=queue", f"-addext={names}", "-out=tls.crt", "-keyout=tls.key"]
+        command = ["openssl", "req", "-x509", "-nodes", "-days=90", *key, *words]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+        data = {name: (tmp_path / name).read_text() for name in ("tls.crt", "tls.key")}
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "public"}}
+        space.apply({**secret, "stringData": data})
+        return data["tls.crt"]
+
+    provide("-newkey=ec", "-pkeyopt=ec_paramgen_curve:P-521")
+    brokers = [{"id": 0, "host": "10.201.0.11"}]
+    external = {"type": "NodePort", "tls": {"secretName": "public"}, "brokers": brokers}
+    space.apply(broker_cluster(replicas=1, security=None, external=external))
+    assert "ECDSA P-256 or P-384" in space.until_reason(MAIN, "Stalled", "CertificateInvalid")
+
+    for _ in range(2):
+        public = provide("-newkey=rsa:2048")
+        space.until_calm()
+        outside = space.status(MAIN)["externalBootstrapServers"]
+        until_equal(lambda at=outside: space.kubernetes.python("-c", SHOWN, at), public)
+    until_shown(space, space.secret("main-broker-tls")["tls.crt"])
