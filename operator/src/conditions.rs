@@ -35,7 +35,8 @@ reasons! {
     MajorityLost, BrokerDown, RacksUnknown, Paused, ScalingUp, Draining, DrainHeld, Rolling,
     RollWaiting, RollStopped, VolumeGrowing, VolumeCannotGrow, VolumeDeletionHeld, DiskFilling,
     DiskFull, CertificateInvalid, CertificateExpiring, PlaintextOpen, AddressPending,
-    CheckingImage, RollbackRefused, Finalizing, TenantsNotWatched,
+    CheckingImage, RollbackRefused, Finalizing, SecurityUndecided, WaitingForNode, Applying,
+    TenantsNotWatched,
     // Topics, share groups and users.
     ClusterNotFound, ClusterNotReady, ClusterUnreachable, Conflict, NotPossibleYet,
     MorePartitionsThanDeclared, TopicMissing, DeletionWaiting, DeadLettersWaiting,

@@ -69,7 +69,9 @@ impl Declared for BrokerUser {
             Err(report) => return Ok(Err(lock_out(self, &brokers.admin, report).await)),
         };
         let mut report = Report::default();
-        let secret_uid = match store(context, self, stored.as_ref(), &wanted).await {
+        let written = store(context, self, stored.as_ref(), &wanted).await;
+        let is_written = written.is_ok();
+        let secret_uid = match written {
             Ok(uid) => uid,
             Err(kube::Error::Api(status)) if [400, 403, 422].contains(&status.code) => {
                 report = Report::stuck(Reason::KubernetesRefused.because(format_args!(
@@ -94,7 +96,12 @@ impl Declared for BrokerUser {
         let salt = scram::salt(
             [self.uid(), secret_uid].map(Option::unwrap_or_default).concat().as_bytes(),
         );
-        Ok(Ok(Prepared { request: self.declaration(&wanted.password, &salt), report }))
+        // One that could not be stored is new at each pass, and nobody has it.
+        let is_stored = is_written || !wanted.changes.contains_key(secret::SQS_SECRET);
+        let sqs_secret = wanted.sqs_secret.filter(|_| is_stored);
+        let request =
+            DeclareUserRequest { sqs_secret, ..self.declaration(&wanted.password, &salt) };
+        Ok(Ok(Prepared { request, report }))
     }
 
     async fn describe(&self, admin: &AdminClient) -> Answer<proto::User> {
@@ -135,7 +142,7 @@ impl Declared for BrokerUser {
         match before {
             None => Some(Notice::normal("Created", format!("Created the user {}.", after.name))),
             Some(before) if before == after => None,
-            Some(_) => Some(Notice::normal("Updated", "Changed the password or the rights.")),
+            Some(_) => Some(Notice::normal("Updated", "Changed the secrets or the rights.")),
         }
     }
 

@@ -15,13 +15,18 @@ use crate::{
 /// With it, whoever made a Secret gives it to the user of that name.
 const USER_ANNOTATION: &str = "guichet.dev/user";
 const PASSWORD: &str = "password";
+pub const SQS_SECRET: &str = "AWS_SECRET_ACCESS_KEY";
 /// About 190 bits.
 const PASSWORD_LENGTH: usize = 32;
 const MAX_PASSWORD_BYTES: usize = 256;
+/// Anyone who overhears a signature can try secrets against it.
+const MIN_SQS_SECRET_BYTES: usize = 16;
 
 /// It has no `Debug`, so that it cannot be logged.
 pub struct Wanted {
     pub password: String,
+    /// Absent until the cluster serves SQS.
+    pub sqs_secret: Option<String>,
     /// The password is not stored yet.
     pub is_new: bool,
     /// The keys to set, or to remove. Any other is left alone.
@@ -32,14 +37,27 @@ pub struct Wanted {
 pub fn wanted(user: &BrokerUser, login: &Login, stored: Option<&Secret>) -> Result<Wanted, Report> {
     stored.map_or(Ok(()), |secret| check_owner(user, secret))?;
     let (name, held) = (user.user_name(), |key: &str| stored?.data.as_ref()?.get(key));
+    let random = || Alphanumeric.sample_string(&mut rand::rng(), PASSWORD_LENGTH);
     let password = match held(PASSWORD) {
-        None => Alphanumeric.sample_string(&mut rand::rng(), PASSWORD_LENGTH),
+        None => random(),
         Some(bytes) => usable(&bytes.0).map(str::to_owned).ok_or_else(|| {
             Report::stuck(Reason::PasswordInvalid.because(format_args!(
                 "The password in the Secret {name} must be 1 to {MAX_PASSWORD_BYTES} printable \
                  ASCII characters, with no line break at its end. Nobody can log in as {name}."
             )))
         })?,
+    };
+    let sqs_secret = match held(SQS_SECRET) {
+        None => login.http_endpoint.as_ref().map(|_| random()),
+        Some(bytes) => {
+            let secret = usable(&bytes.0).filter(|it| it.len() >= MIN_SQS_SECRET_BYTES);
+            Some(secret.map(str::to_owned).ok_or_else(|| {
+                Report::stuck(Reason::PasswordInvalid.because(format_args!(
+                    "{SQS_SECRET} in the Secret {name} must be {MIN_SQS_SECRET_BYTES} to {MAX_PASSWORD_BYTES} \
+                     printable ASCII characters, with no line break at its end. Nobody can log in as {name}."
+                )))
+            })?)
+        }
     };
     let quoted = password.replace('\\', r"\\").replace('"', r#"\""#);
     let username = user.login();
@@ -56,12 +74,16 @@ pub fn wanted(user: &BrokerUser, login: &Login, stored: Option<&Secret>) -> Resu
         ("security.protocol", Some("SASL_SSL")),
         ("sasl.mechanism", Some(login.mechanism.sasl_name())),
         ("sasl.jaas.config", Some(&jaas)),
+        ("AWS_ACCESS_KEY_ID", sqs_secret.as_ref().map(|_| &*username)),
+        (SQS_SECRET, sqs_secret.as_deref()),
+        ("AWS_ENDPOINT_URL_SQS", login.http_endpoint.as_deref()),
+        ("external.sqs.endpoint", login.external_http_endpoint.as_deref()),
     ];
     let changes = (contents.into_iter())
         .map(|(key, text)| (key, text.map(|text| ByteString(text.into()))))
         .filter(|(key, value)| held(key) != value.as_ref())
         .collect();
-    Ok(Wanted { is_new: held(PASSWORD).is_none(), password, changes })
+    Ok(Wanted { is_new: held(PASSWORD).is_none(), password, sqs_secret, changes })
 }
 
 pub fn new(user: &BrokerUser, wanted: &Wanted) -> Secret {
@@ -144,6 +166,19 @@ mod tests {
         let public = Login { ca_certificate: None, ..login() };
         let changes = wanted(&user(), &public, Some(&stored)).unwrap().changes;
         assert_eq!(changes, [("ca.crt", None)].into());
+    }
+
+    #[test]
+    fn an_sqs_secret_comes_with_the_port_and_outlasts_it_and_the_password() {
+        assert_eq!(wanted(&user(), &login(), None).unwrap().sqs_secret, None);
+        let with_port = Login { http_endpoint: Some("https://main:9095".into()), ..login() };
+        let first = wanted(&user(), &with_port, None).unwrap();
+        assert!(first.sqs_secret.as_ref().is_some_and(|it| *it != first.password));
+        let mut stored = new(&user(), &first);
+        stored.data.as_mut().unwrap().remove(PASSWORD);
+        assert_eq!(wanted(&user(), &login(), Some(&stored)).unwrap().sqs_secret, first.sqs_secret);
+        stored.data.as_mut().unwrap().insert(SQS_SECRET.into(), ByteString(b"short".into()));
+        assert_eq!(refusal(&stored), Some(Reason::PasswordInvalid));
     }
 
     #[test]
