@@ -18,7 +18,8 @@ impl BrokerCluster {
 
     /// Only the operator can tell, since elsewhere the flags of `guichet serve` decide.
     pub fn tenants_warning(&self) -> Option<Warning> {
-        (!self.spec.tenants.is_empty() && self.spec.authentication().is_none()).then(|| Warning {
+        let is_open = self.spec.security.as_ref().is_some_and(|it| it.mechanism().is_none());
+        (!self.spec.tenants.is_empty() && is_open).then(|| Warning {
             reason: "TenantsWithoutLogins",
             note: "This cluster asks for no login. The tenants' resources are confined, but their \
                    clients can use every topic, and no rate limits them."
