@@ -505,7 +505,7 @@ spec:
                       nullable: true
                       properties:
                         consumeBytesPerSecond:
-                          description: What its users together may read.
+                          description: What its users together may fetch from each broker.
                           nullable: true
                           pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
@@ -513,14 +513,14 @@ spec:
                           - message: must be above zero
                             rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                         partitions:
-                          description: The partitions of its topics.
+                          description: The partitions of its topics in the whole cluster, dead-letter topics included.
                           format: int32
                           maximum: 200000.0
                           minimum: 1.0
                           nullable: true
                           type: integer
                         produceBytesPerSecond:
-                          description: What its users together may write.
+                          description: What its users together may send to each broker.
                           nullable: true
                           pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
@@ -528,7 +528,7 @@ spec:
                           - message: must be above zero
                             rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                         storage:
-                          description: The size of its topics.
+                          description: The size of its topics in the whole cluster, counting one copy of each partition.
                           nullable: true
                           pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
