@@ -18,7 +18,7 @@ impl BrokerCluster {
 
     /// Only the operator can tell, since elsewhere the flags of `guichet serve` decide.
     pub fn tenants_warning(&self) -> Option<Warning> {
-        (!self.spec.tenants.is_empty() && self.spec.authentication().is_none()).then(|| Warning {
+        (!self.spec.tenants.is_empty() && self.spec.mechanism().is_none()).then(|| Warning {
             reason: "TenantsWithoutLogins",
             note: "This cluster asks for no login. The tenants' resources are confined, but their \
                    clients can use every topic, and no rate limits them."

@@ -324,8 +324,8 @@ spec:
               reconcilePaused:
                 default: false
                 description: |-
-                  Leaves the pods, volumes and settings as they are. The status is still kept, and
-                  certificates are still renewed.
+                  Leaves the pods, volumes and settings as they are. The status is still kept,
+                  certificates are still renewed, and `tenants` is still applied.
                 type: boolean
               replicas:
                 description: The number of brokers. With three or more, the loss of one costs nothing.
@@ -506,12 +506,10 @@ spec:
                       properties:
                         consumeBytesPerSecond:
                           description: What its users together may read.
+                          minimum: 1.0
                           nullable: true
-                          pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                          pattern: ^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: must be above zero
-                            rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                         partitions:
                           description: The partitions of its topics.
                           format: int32
@@ -521,20 +519,16 @@ spec:
                           type: integer
                         produceBytesPerSecond:
                           description: What its users together may write.
+                          minimum: 1.0
                           nullable: true
-                          pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                          pattern: ^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: must be above zero
-                            rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                         storage:
                           description: The size of its topics.
+                          minimum: 1.0
                           nullable: true
-                          pattern: ^([0-9]{1,18})(\.[0-9]{1,3})?([KMGTP]i|[kMGTP])?$
+                          pattern: ^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
-                          x-kubernetes-validations:
-                          - message: must be above zero
-                            rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                       type: object
                   required:
                   - namespace
