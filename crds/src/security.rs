@@ -82,7 +82,8 @@ pub enum Mechanism {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Logins {
     Required,
-    Off,
+    // Not Off, which Kubernetes reads as a boolean in YAML.
+    NotRequired,
     Undecided,
 }
 

@@ -711,7 +711,7 @@ spec:
                   release 0.1.0, and goes on so until `security` says what it should do.
                 enum:
                 - Required
-                - Off
+                - NotRequired
                 - Undecided
                 - null
                 nullable: true

@@ -91,7 +91,7 @@ pub fn logins(Situation { cluster, facts, .. }: Situation) -> Logins {
     match cluster.spec.mechanism() {
         _ if facts.inherited.is_undecided => Logins::Undecided,
         Some(_) => Logins::Required,
-        None => Logins::Off,
+        None => Logins::NotRequired,
     }
 }
 

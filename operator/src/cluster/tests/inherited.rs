@@ -43,7 +43,10 @@ fn an_open_cluster_keeps_its_pods_and_policy_and_is_stalled_until_its_owner_choo
 
     let open = json!({"security": {"allowPlaintext": true}});
     assert_eq!(world.pass(open), (Listeners::default(), Value::Null));
-    assert_eq!((world.status.logins, world.plan().report.stalled), (Some(Logins::Off), vec![]));
+    assert_eq!(
+        (world.status.logins, world.plan().report.stalled),
+        (Some(Logins::NotRequired), vec![])
+    );
     assert!(world.pass(unsaid()).0.authenticates, "from now on, saying nothing means closed");
 }
 
