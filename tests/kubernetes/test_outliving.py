@@ -7,6 +7,8 @@ import pytest
 from harness import paths
 from harness.kubernetes import EXAMPLES, broker_cluster, until, until_equal
 
+pytestmark = pytest.mark.soak
+
 MAIN = "brokercluster/main"
 
 
@@ -51,7 +53,6 @@ def test_a_namespace_made_again_has_the_data_and_the_authority_back(kubernetes, 
     assert "billed tea" in space.kubectl("logs", "deployment/billing")
 
 
-@pytest.mark.soak
 def test_a_claim_that_is_deleted_on_purpose_gives_its_volume_up(kubernetes, space):
     kubernetes.require_lab()
     space.apply(broker_cluster(replicas=1, security=None))
