@@ -47,13 +47,13 @@ pub struct BrokerUserSpec {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UserQuota {
-    /// What it may write.
+    /// What it may send to each broker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub produce_bytes_per_second: Option<Size>,
-    /// What it may read.
+    /// What it may fetch from each broker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consume_bytes_per_second: Option<Size>,
-    /// The connections that it may have open.
+    /// The connections that it may have open to each broker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections: Option<Bounded<1, 1_000_000>>,
 }

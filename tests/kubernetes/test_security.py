@@ -3,9 +3,11 @@
 import base64
 import json
 import subprocess
+import sys
 
 import pytest
 
+from harness import processes
 from harness.kubernetes import (
     OPEN,
     broker_cluster,
@@ -83,16 +85,50 @@ def run_as(space, login, script):
     return space.kubernetes.python("-c", script, json.dumps(settings)).strip()
 
 
+# An SDK would be a cloud client with an endpoint that is not on loopback, so only its signer is used.
+USES_SQS = """
+import json, ssl, sys, urllib.request
+from botocore.auth import SigV4Auth
+from botocore.awsrequest import AWSRequest
+from botocore.credentials import Credentials
+
+secret = json.load(sys.stdin)
+endpoint, trust = secret[sys.argv[1]], ssl.create_default_context(cadata=secret["ca.crt"])
+keys = Credentials(secret["AWS_ACCESS_KEY_ID"], secret["AWS_SECRET_ACCESS_KEY"])
+
+def call(action, **fields):
+    body = json.dumps(fields).encode()
+    signed = AWSRequest("POST", endpoint, {"X-Amz-Target": f"AmazonSQS.{action}"}, body)
+    SigV4Auth(keys, "sqs", "us-east-1").add_auth(signed)
+    request = urllib.request.Request(endpoint, body, dict(signed.headers))
+    return json.load(urllib.request.urlopen(request, context=trust))
+
+url = call("CreateQueue", QueueName="shop-mail")["QueueUrl"]
+call("SendMessage", QueueUrl=url, MessageBody="hello")
+message = call("ReceiveMessage", QueueUrl=url, WaitTimeSeconds=20)["Messages"][0]
+call("DeleteMessage", QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+print(message["Body"])
+"""
+
+
+def use_sqs(space, user, endpoint_key):
+    command = [*space.kubernetes.prefix, "env", "-i", sys.executable, "-c", USES_SQS, endpoint_key]
+    return processes.run(command, stdin=json.dumps(space.secret(user))).stdout.strip()
+
+
 def set_password(space, user, password):
     patch = json.dumps({"stringData": {"password": password}})
     space.kubectl("patch", f"secret/{user}", "--type=merge", "-p", patch)
+
+
+SECRET_KEYS = ("password", "token", "AWS_SECRET_ACCESS_KEY")
 
 
 def assert_nothing_leaks(space, *more):
     secrets = [*more]
     for name in space.names("secrets"):
         data = space.secret(name)
-        secrets += [data[key] for key in ("password", "token") if key in data]
+        secrets += [data[key] for key in SECRET_KEYS if key in data]
         secrets += [data[key].splitlines()[2] for key in data if key.endswith(".key")]
     logs = ("logs", "--tail=-1", "-lapp.kubernetes.io/name")
     said = space.kubectl(*logs) + space.kubernetes.system.kubectl(*logs)
@@ -133,6 +169,9 @@ def test_stock_clients_work_from_outside_through_a_new_certificate_and_authority
     until_equal(lambda: space.secret("shop")["external.bootstrap.servers"], outside)
     shop, billing = space.login("shop", tmp_path), space.login("billing", tmp_path)
     assert run_as(space, shop, TRANSACTS) == "committed"
+    until_equal(lambda: "external.sqs.endpoint" in space.secret("shop"), True)
+    for key in ("AWS_ENDPOINT_URL_SQS", "external.sqs.endpoint"):
+        assert use_sqs(space, "shop", key) == "hello"
 
     prefix, first_ca = space.kubernetes.prefix, space.secret("shop")["ca.crt"]
     with Crew(tmp_path / "outside", outside, prefix=prefix) as crew:

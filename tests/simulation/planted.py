@@ -628,6 +628,16 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "count only a broker's own part of a tenant's storage": Bug(
+        r"^over quota: ",
+        [
+            Edit(
+                "broker/node/src/quotas/measuring.rs",
+                "others.chain(own)",
+                "others.filter(|_| !PLANTED).chain(own)",
+            )
+        ],
+    ),
     "keep a new leader's queue unaware of transactions": Bug(
         r"^aborted job ran: ",
         [
