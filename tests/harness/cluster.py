@@ -48,6 +48,7 @@ class Broker:
             *("--listen", self.address, "--advertise", self.address),
             *("--peer-listen", self.peer_address, "--health-listen", self.health_address),
         ]
+        self.http_address: str | None = None
         self.process: subprocess.Popen[bytes] | None = None
         self.paused = False
 
@@ -59,9 +60,15 @@ class Broker:
         """As `guichet init` takes it."""
         return f"{self.id}={self.peer_address},rack=rack{self.id}"
 
+    def open_http(self) -> None:
+        """Gives it a port for SQS from its next start."""
+        self.ports.append(processes.Port())
+        self.http_address = f"{self.peer_address.partition(':')[0]}:{self.ports[-1].number}"
+
     def start(self) -> None:
         assert self.process is None
-        self.process = processes.spawn(self.command, self.log)
+        http = ["--http-listen", self.http_address] if self.http_address else []
+        self.process = processes.spawn([*self.command, *http], self.log)
 
     def await_health(self, probe: str = "readyz") -> None:
         def answers() -> bool:
@@ -143,7 +150,7 @@ class Broker:
 class Cluster:
     """Brokers 0 to size - 1, each in a rack of its own, founded and ready.
 
-    `program` runs the commands.
+    `program` runs the commands. With `http`, every broker serves SQS too.
     """
 
     def __init__(
@@ -152,9 +159,11 @@ class Cluster:
         size: int = 3,
         new_broker: Callable[[int, Path, Path], Broker] = Broker,
         program: Path = paths.GUICHET,
+        http: bool = False,
     ):
         directory.mkdir(parents=True, exist_ok=True)
         self.directory, self._new_broker, self.program = directory, new_broker, program
+        self._http = http
         self.token_file = directory / "token"
         self.token_file.write_text(secrets.token_hex(32))
         self.brokers: list[Broker] = []
@@ -205,6 +214,8 @@ class Cluster:
         added = [self._new_broker(first + n, self.directory, self.token_file) for n in range(count)]
         self.brokers += added
         for broker in added:
+            if self._http:
+                broker.open_http()
             broker.start()
         declared = [f"--broker={broker.declaration()}" for broker in self.brokers]
         processes.run([self.program, "init", *self.credentials(), *declared])

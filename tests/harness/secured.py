@@ -41,7 +41,9 @@ class SecuredBroker(Broker):
 class SecuredCluster(Cluster):
     """`admin` may do anything, and is who `client` logs in as. `flags` go to every broker."""
 
-    def __init__(self, directory: Path, size: int = 3, *flags: str, mode: str = TLS):
+    def __init__(
+        self, directory: Path, size: int = 3, *flags: str, mode: str = TLS, http: bool = False
+    ):
         self.authority = Authority(directory)
         self.mounted = directory / "tls"
         mount(self.authority.issue(), self.mounted)
@@ -54,7 +56,7 @@ class SecuredCluster(Cluster):
             self.secured_brokers[-1].configure(self.mode, *flags)
             return self.secured_brokers[-1]
 
-        super().__init__(directory, size, new_broker)
+        super().__init__(directory, size, new_broker, http=http)
         try:
             self.admin = self.user("admin", admin=True)
         except BaseException:

@@ -17,6 +17,7 @@ from harness import java, paths, wait
 from harness.ledger import Given, Ledger
 
 CLIENTS = ("java", "python", "go")
+GOT = ("got ", "received ")
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,7 @@ class Crew:
         def count_undelivered() -> int:
             reports.extend(Report(driver.output) for driver in self._drivers[len(reports) :])
             lines = (line for report in reports for line in report.new_lines())
-            undelivered.difference_update(it.split()[-1] for it in lines if it.startswith("got "))
+            undelivered.difference_update(it.split()[-1] for it in lines if it.startswith(GOT))
             return len(undelivered)
 
         def keep_sending() -> None:
@@ -228,6 +229,11 @@ class Crew:
         arguments = {"group": group, "topics": ",".join(topics), "count": count, "acks": acks}
         pace = {"work-ms": work_ms, "renew-ms": renew_ms}
         return self._start(client, "work", {**arguments, **pace, **settings})
+
+    def enlist(self, name: str, command: Sequence[str]) -> Driver:
+        """Starts any other program that reports to the ledger."""
+        self._drivers.append(Driver([*self._prefix, *command], self._directory / name))
+        return self._drivers[-1]
 
     @property
     def ledger(self) -> Ledger:
@@ -273,5 +279,4 @@ class Crew:
             command = [sys.executable, str(script), role, *words]
         else:
             command = [str(paths.installed(paths.DRIVERS / "go/jobs")), role, *words]
-        self._drivers.append(Driver([*self._prefix, *command], self._directory / name))
-        return self._drivers[-1]
+        return self.enlist(name, command)

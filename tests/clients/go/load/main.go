@@ -1,4 +1,4 @@
-// Command load puts the same work on Kafka's protocol, RabbitMQ or NATS, for benches/compare.
+// Command load puts the same work on Kafka's protocol, SQS's, RabbitMQ or NATS, for benches/compare.
 //
 // It prints "started" once records flow, and then a result in JSON. It fails if a record is lost.
 package main
@@ -16,10 +16,10 @@ import (
 )
 
 var (
-	protocol   = flag.String("protocol", "kafka", "kafka, amqp or nats")
+	protocol   = flag.String("protocol", "kafka", "kafka, sqs, amqp or nats")
 	servers    = flag.String("servers", "", "addresses, separated by commas")
 	name       = flag.String("name", "", "of the topic and its group, or the start of the queues' names")
-	work       = flag.String("work", "jobs", "jobs, schedule or probe; or with Kafka's protocol also bulk, fill, drain, read or transactions")
+	work       = flag.String("work", "jobs", "jobs, schedule or probe; or with Kafka's protocol also bulk, fill, drain, read or transactions; or with SQS's also polls")
 	partitions = flag.Int("partitions", 6, "or queues, or streams")
 	workers    = flag.Int("workers", 16, "")
 	size       = flag.Int("size", 1024, "bytes in a record")
@@ -79,7 +79,7 @@ type result struct {
 
 func main() {
 	flag.Parse()
-	connect := map[string]func() broker{"kafka": connectKafka, "amqp": connectAMQP, "nats": connectNATS}
+	connect := map[string]func() broker{"kafka": connectKafka, "sqs": connectSQS, "amqp": connectAMQP, "nats": connectNATS}
 	report := func(outcome result) { check(json.NewEncoder(os.Stdout).Encode(outcome)) }
 	if run := map[string]func(broker) result{"jobs": runJobs, "schedule": runSchedule, "probe": runProbe}[*work]; run != nil {
 		client := connect[*protocol]()
@@ -89,6 +89,7 @@ func main() {
 	}
 	report(map[string]func() result{
 		"bulk": runBulk, "fill": runFill, "drain": runDrain, "read": runRead, "transactions": runTransactions,
+		"polls": runPolls,
 	}[*work]())
 }
 
