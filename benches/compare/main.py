@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from bench import machine_description
-from compare import costs, deep, machine, workloads
+from compare import costs, deep, machine, sqs, workloads
 from compare.results import SYSTEMS, Results
 from compare.runner import Run
 from harness import paths
@@ -17,6 +17,7 @@ WORKLOADS = {
         *(workloads.partitions, workloads.backlog, workloads.old_reader, workloads.transactions),
         *(deep.priorities, deep.tenants, deep.delays, deep.takeover),
         *(costs.topics, costs.idle_groups, costs.cold, costs.idle, costs.locks),
+        *(sqs.sqs_jobs, sqs.sqs_latency, sqs.sqs_polls),
     )
 }
 

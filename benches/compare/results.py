@@ -7,8 +7,8 @@ from html import escape
 
 BASELINE = "Guichet, baseline"
 SYSTEMS = (
-    *("Guichet", BASELINE, "Guichet, TLS"),
-    *("Kafka", "Kafka, synced", "RabbitMQ", "NATS", "NATS, synced"),
+    *("Guichet", BASELINE, "Guichet, TLS", "Guichet, SQS"),
+    *("Kafka", "Kafka, synced", "RabbitMQ", "NATS", "NATS, synced", "ElasticMQ"),
 )
 _ROW, _BAR_AT, _BAR_WIDTH = 20, 120, 400
 

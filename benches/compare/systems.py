@@ -13,7 +13,7 @@ from typing import Self
 
 from bench import KAFKA_JVM, bytes_read, cpu_seconds, memory_mib
 from compare.results import BASELINE
-from harness import kafka, paths, processes, release, wait
+from harness import java, kafka, paths, processes, release, wait
 from harness.client import GROUP, UNSETTLED, Client, unique_name
 from harness.cluster import Broker, resource
 from harness.cluster import Cluster as GuichetCluster
@@ -206,6 +206,22 @@ class SecuredGuichet(Guichet):
         return cluster
 
 
+class GuichetSqs(Guichet):
+    """The same topics and groups, through the SQS API."""
+
+    protocol = "sqs"
+
+    def __init__(self, directory: Path, size: int):
+        super().__init__("Guichet, SQS", directory, size)
+
+    def _found(self) -> GuichetCluster:
+        return GuichetCluster(self.directory, self.size, http=True)
+
+    def _start(self) -> None:
+        super()._start()
+        self.addresses = [str(broker.http_address) for broker in self.cluster.brokers]
+
+
 class Kafka(SpeaksKafka):
     has_jit = True
 
@@ -318,6 +334,31 @@ class Nats(System):
         self._spawn_all([command(id) for id in range(self.size)])
         for id in range(self.size):
             self._await_listening(id)
+
+
+class ElasticMQ(System):
+    """One server that keeps its messages only in memory, as it does by default."""
+
+    protocol = "sqs"
+    has_jit = True
+
+    def __init__(self, directory: Path):
+        super().__init__("ElasticMQ", directory, 1)
+
+    def _start(self) -> None:
+        [port] = self._new_ports()
+        self.addresses = [str(port)]
+        settings = {
+            "rest-sqs.bind-hostname": processes.LOOPBACK,
+            "rest-sqs.bind-port": port.number,
+            "generate-node-address": "true",
+            # Its HTTP server would take only 1,024.
+            "pekko.http.server.max-connections": 20_000,
+        }
+        options = [*KAFKA_JVM, *(f"-D{name}={value}" for name, value in settings.items())]
+        jars = paths.CACHE / "elasticmq"
+        self._spawn_all([java.command("org.elasticmq.server.Main", options=options, jars=jars)])
+        self._await_listening(0)
 
 
 def others(directory: Path, size: int) -> list[System]:

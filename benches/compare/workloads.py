@@ -20,7 +20,7 @@ WARM_UP, MAX_WARM_UPS = "15s", 10
 RESTARTS = 9
 
 
-def _warm_up(started: Sequence[System], **flags: object) -> None:
+def warm_up(started: Sequence[System], **flags: object) -> None:
     """Runs the load on each JVM until its compiler has little more to give."""
     for system in (each for each in started if each.has_jit):
         rates: list[float] = []
@@ -38,7 +38,7 @@ def jobs(run: Run) -> None:
     for size in run.sizes:
         of = replicas(size)
         with run.started(*run.with_all(size)) as started:
-            _warm_up(started, duration=WARM_UP)
+            warm_up(started, duration=WARM_UP)
             for system in run.turns(started):
                 full = load.on_new_queue(system, duration=run.duration)
                 add(f"Jobs a second, {of}", system.name, full.per_second, charted=True)
@@ -59,7 +59,7 @@ def bulk(run: Run) -> None:
         of = replicas(size)
         candidates = [each for each in run.with_all(size) if isinstance(each, SpeaksKafka)]
         with run.started(*candidates) as started:
-            _warm_up(started, work="bulk", duration="5s")
+            warm_up(started, work="bulk", duration="5s")
             for system in run.turns(started):
                 disk_rate = machine.disk_megabytes(run.directory)
                 moved = load.on_new_queue(system, work="bulk", duration=run.duration)
@@ -85,7 +85,7 @@ def transactions(run: Run) -> None:
     add, flags = run.results.add, {"work": "transactions", "size": 100}
     for size in run.sizes:
         with run.started(*run.with_kafka(size)) as started:
-            _warm_up(started, producers=16, duration=run.duration, **flags)
+            warm_up(started, producers=16, duration=run.duration, **flags)
             for system in run.turns(started):
                 for count, who in ((1, "1 producer"), (16, "16 producers")):
                     # No share group, which would cost only Guichet something while nobody reads.
@@ -137,7 +137,7 @@ def partitions(run: Run) -> None:
     for size in run.sizes:
         of = replicas(size)
         with run.started(*run.with_kafka(size)) as started:
-            _warm_up(started, duration=WARM_UP)
+            warm_up(started, duration=WARM_UP)
             for system in run.turns(started):
                 few = load.on_new_queue(system, duration=run.duration)
                 many = load.on_new_queue(system, 1000, duration=run.duration)
