@@ -13,17 +13,19 @@ from pathlib import Path
 
 from chaos import faults, network, replicas
 from chaos.transactions import Transactions
-from harness import checker, paths, processes
+from harness import aws, checker, paths, processes
 from harness.batches import Record
 from harness.cluster import Cluster
 from harness.declared import Declared
 from harness.ledger import Ledger
+from harness.service import Service
 from harness.transactors import Transactors
 from harness.volumes import Volume
 from harness.workers import Crew, Job
 
 BROKERS, PARTITIONS, KEYS = 3, 3, 600
 CLIENTS = ("go", "python")
+KINDS_OF_WORKER = len(CLIENTS) + 1  # And those that speak SQS.
 FIRST_PARTITION_LOG = 7
 VOLUME_MIB = 192
 # Most writes then need a new page, and so notice a full disk before the broker has measured it.
@@ -34,6 +36,7 @@ STRIKES_BETWEEN_CHECKS = 4
 JOBS_PER_SECOND = 20
 # On a starved machine so short a lock allows one record a fetch, and the workers fall behind.
 JOBS_AHEAD = 60
+SQS_JOB_EVERY_S = 0.25
 
 
 def jobs_of(client: str) -> Callable[[int], Job]:
@@ -67,7 +70,7 @@ def await_progress(crew: Crew, transactions: Transactions) -> None:
         done = ledger.accepted & ledger.sent.keys() - before
         written = {(job.rstrip("0123456789"), ledger.sent[job].partition) for job in done}
         working = {ledger.history(job)[-1].worker.partition("-")[0] for job in done}
-        return (len(written), len(working)) == (len(CLIENTS) * PARTITIONS, len(CLIENTS))
+        return (len(written), len(working)) == (len(CLIENTS) * PARTITIONS, KINDS_OF_WORKER)
 
     crew.until("work to go on", moved_on)
     transactions.await_more_than(commits)
@@ -119,7 +122,9 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int, pause_ms: int)
     network.lay(BROKERS)
     links = (directory / f"broker-{id}" for id in range(BROKERS))
     volumes = [stack.enter_context(Volume(link, VOLUME_MIB)) for link in links]
-    cluster = stack.enter_context(Cluster(directory, BROKERS, network.broker_on_its_host))
+    cluster = stack.enter_context(
+        Cluster(directory, BROKERS, network.broker_on_its_host, http=True)
+    )
     crew = stack.enter_context(Crew(directory / "clients", cluster.bootstrap))
     queue = Declared(
         cluster,
@@ -132,6 +137,8 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int, pause_ms: int)
         retry={"initialDelay": "50ms", "maxDelay": "200ms"},
     )
     workers = [queue.workers(client, count=2, work_ms=2) for client in CLIENTS]
+    endpoint = stack.enter_context(Service(cluster.brokers)).endpoint
+    workers.append(aws.share_workers(crew, endpoint, queue.group, count=2))
     producers = {client: crew.producer(client, queue.topic, size=JOB_BYTES) for client in CLIENTS}
     feeds = {
         client: crew.feed(producer, jobs_of(client), JOBS_PER_SECOND, JOBS_AHEAD)
@@ -139,8 +146,16 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int, pause_ms: int)
     }
     drivers = stack.enter_context(Transactors(directory / "transactions", cluster.client))
     transactions = Transactions(drivers, cluster.client, pause_ms)
-    strike_all(queue, transactions, volumes, seed, count)
-    transactions.finish()
+    # One more client makes a queue of its own, and sends to it too.
+    with aws.Fleet(directory / "sqs", endpoint, ["go"]) as fleet:
+        with fleet.fed(every_s=SQS_JOB_EVERY_S):
+            fleet.await_progress()
+            strike_all(queue, transactions, volumes, seed, count)
+            fleet.await_progress()
+        transactions.finish()
+        fleet.await_finished()
+        with fleet.accounts() as accounts:
+            sqs = accounts["go"]
 
     work = [jobs_of(client)(n) for client, finish in feeds.items() for n in range(finish())]
     rejected = sum(job.action == "reject" for job in work)
@@ -149,7 +164,7 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int, pause_ms: int)
         driver.finish()
     ledger = crew.ledger
     assert (ledger.unsent, len(ledger.sent)) == ({}, len(work)), ledger.unsent
-    broken = list(transactions.broken_promises())
+    broken = [*transactions.broken_promises(), *sqs.broken_promises()]
     broken += ledger.broken_promises(*what_brokers_hold(queue))
     assert not broken, "\n".join(broken[:20])
 
@@ -161,6 +176,8 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int, pause_ms: int)
         f"and brokers ran out of disk {said.count('the disk is full')} times"
     )
     print(transactions.summary())
+    shared = sum(count for worker, count in ledger.per_worker().items() if worker.startswith("sqs"))
+    print(f"SQS: {shared} of those deliveries; on a queue of its own, {sqs.summary()}")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ SEED = int(os.environ.get("GUICHET_TEST_SEED", 1))
 def campaign(directory, faults, pause_ms):
     paths.installed(paths.DRIVERS / "go/jobs")
     paths.installed(paths.DRIVERS / "go/transactions")
+    paths.installed(paths.DRIVERS / "go/sqs")
     run_isolated("chaos.campaign", directory, str(SEED), str(faults), str(pause_ms))
 
 

@@ -29,7 +29,7 @@ JOBS_AHEAD = 15
 
 
 def environment(endpoint: str) -> list[str]:
-    """What to run an AWS client under. It inherits no proxy and no keys, and knows no other host."""
+    """What to run an AWS client under. It inherits no proxy or keys, and knows no other host."""
     assert endpoint.partition("://")[2].startswith(f"{processes.LOOPBACK}:"), endpoint
     variables = {
         **ALONE,

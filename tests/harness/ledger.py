@@ -17,6 +17,10 @@ class Position(NamedTuple):
         return {"partition": checker.partition_name(*self[:2]), "offset": self.offset}
 
 
+UNTOLD = Position("", -1, -1)
+"""SQS tells a worker no position. The checker is given the one that the job's producer was told."""
+
+
 class Given(NamedTuple):
     """A job as its producer got it."""
 
@@ -37,6 +41,8 @@ class Delivery:
     decided_ms: int | None = None
     error: str | None = None
     """Why the broker did not confirm the decision."""
+    asked_ms: int | None = None
+    """Known only for a client that does not fetch ahead."""
 
     @property
     def confirmed(self) -> str | None:
@@ -46,7 +52,10 @@ class Delivery:
         who = {"place": self.position.place(), "worker": self.worker}
         # Stock clients fetch ahead, and may show a dead leader's record late. That is no new
         # delivery, and the broker proves it by refusing the acknowledgement.
-        times = {"asked_ms": 0 if self.error else self.at_ms, "got_ms": self.at_ms}
+        times = {
+            "asked_ms": self.asked_ms or (0 if self.error else self.at_ms),
+            "got_ms": self.at_ms,
+        }
         yield {"event": "delivered", "job": self.job, **who, **times}
         if self.decision:
             # A reject is as final as an accept.
@@ -85,14 +94,23 @@ class Ledger:
                 self._held.setdefault((worker, position), []).append(delivery)
             case ["confirmed" | "unconfirmed", time, worker, topic, index, offset, decision, *why]:
                 delivery = self._held[worker, Position(topic, int(index), int(offset))].pop(0)
-                delivery.decision, delivery.decided_ms = decision, int(time)
-                delivery.error = " ".join(why) or None
-                if delivery.confirmed == "accept":
-                    self.accepted.add(delivery.job)
+                self._decide(delivery, decision, int(time), why)
+            case ["received", time, worker, asked, count, job]:
+                delivery = Delivery(job, UNTOLD, worker, int(count), int(time), asked_ms=int(asked))
+                self.deliveries[job].append(delivery)
+            case ["settled" | "unsettled", time, worker, job, decision, *why]:
+                own = [each for each in self.deliveries[job] if each.worker == worker]
+                self._decide(own[-1], decision, int(time), why)
             case ["error", _, *words]:
                 self.errors.append(" ".join(words))
             case _:
                 raise ValueError(f"cannot read {line!r}")
+
+    def _decide(self, delivery: Delivery, decision: str, at_ms: int, why: list[str]) -> None:
+        delivery.decision, delivery.decided_ms = decision, at_ms
+        delivery.error = " ".join(why) or None
+        if delivery.confirmed == "accept":
+            self.accepted.add(delivery.job)
 
     def history(self, job: str) -> list[Delivery]:
         return sorted(self.deliveries.get(job, []), key=lambda each: (each.at_ms, each.count))
@@ -124,6 +142,8 @@ class Ledger:
             yield {"event": "confirmed", "job": job, "place": position.place()}
         seen = defaultdict(set)
         for delivery in self.all_deliveries():
+            if delivery.position == UNTOLD:
+                delivery.position = self.sent[delivery.job]
             yield from delivery.events()
             seen[delivery.position[:2]].add((delivery.position.offset, delivery.job))
         for partition, records in seen.items():
