@@ -1,6 +1,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -13,7 +14,7 @@ def secured(tmp_path: Path) -> Iterator[Callable[..., SecuredCluster]]:
     clusters: list[SecuredCluster] = []
     with ExitStack() as stack:
 
-        def make(size: int, *flags: str, **options: str) -> SecuredCluster:
+        def make(size: int, *flags: str, **options: Any) -> SecuredCluster:
             cluster = SecuredCluster(tmp_path / "cluster", size, *flags, **options)
             clusters.append(stack.enter_context(cluster))
             return cluster

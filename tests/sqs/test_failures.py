@@ -1,0 +1,66 @@
+"""What outlives the broker that gave it."""
+
+from harness.cluster import Cluster
+from sqs.queues import HOURS_12, LONG_S, Api, tries
+
+
+def test_held_messages_and_their_handles_outlive_a_kill_a_roll_and_a_blackout(tmp_path):
+    def kill_the_leader():
+        victim = cluster.leader(queue.name)
+        victim.kill()
+        return [each for each in cluster.brokers if each is not victim]
+
+    def roll():
+        for broker in cluster.brokers:
+            if not broker.up:
+                broker.restart()
+        for broker in cluster.brokers:
+            cluster.await_in_sync()
+            broker.stop()
+            broker.restart()
+        return cluster.brokers
+
+    def kill_all():
+        cluster.restart()
+        return cluster.brokers
+
+    with Cluster(tmp_path / "cluster", http=True) as cluster:
+        sqs = Api.of(cluster.brokers)
+        queue, fifo = sqs.create(), sqs.create_fifo(ContentBasedDeduplication=True)
+        queue.call("tag_queue", Tags={"team": "shop"})
+        for number in range(18):
+            queue.send(f"job{number}")
+        queue.send("delayed", DelaySeconds=LONG_S)
+        held = queue.take(9, VisibilityTimeout=HOURS_12)
+        # These are held only because a change says so.
+        for message in queue.take(9):
+            queue.change(message, 1)
+            queue.change(message, HOURS_12 - LONG_S)
+            held.append(message)
+        for body in ("first", "second"):
+            fifo.send(body, MessageGroupId="a")
+        first = fifo.one(VisibilityTimeout=HOURS_12)
+        cluster.await_in_sync()
+
+        for strike in (kill_the_leader, roll, kill_all):
+            sqs = Api.of(strike())
+            queue, fifo = queue.via(sqs), fifo.via(sqs)
+            queue.await_counts(held=len(held), delayed=1)
+            fifo.send("first", MessageGroupId="a")
+            assert queue.receive(WaitTimeSeconds=1) == fifo.receive() == [], strike.__name__
+
+            released, *finished = held[::4]
+            held = [each for each in held if each not in (released, *finished)]
+            queue.change(released, 0)
+            again = queue.one()
+            assert (again["MessageId"], tries(again)) == (released["MessageId"], 2)
+            queue.delete(again, *finished)
+
+        queue.delete(*held)
+        queue.await_counts(delayed=1)
+        assert queue.call("list_queue_tags") == {"Tags": {"team": "shop"}}
+        fifo.delete(first)
+        second = fifo.one()
+        assert second["Body"] == "second"
+        fifo.delete(second)
+        fifo.await_empty()

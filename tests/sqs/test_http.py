@@ -1,0 +1,78 @@
+"""Requests that boto3 would not send."""
+
+import http.client
+import json
+from contextlib import closing
+
+import pytest
+
+from harness import wait
+from sqs.queues import ACCOUNT, MIB, MISSING, bodies, refused
+
+JSON = "application/x-amz-json-1.0"
+
+
+@pytest.fixture
+def post(common):
+    def post(action, body, path="/", **headers):
+        connection = http.client.HTTPConnection(
+            common.brokers[1].http_address, timeout=wait.DEADLINE_S
+        )
+        with closing(connection):
+            usual = {"Content-Type": JSON, "X-Amz-Target": action and f"AmazonSQS.{action}"}
+            given = usual | {name.replace("_", "-"): value for name, value in headers.items()}
+            data = body if isinstance(body, bytes) else json.dumps(body)
+            connection.request("POST", path, data, {k: v for k, v in given.items() if v})
+            reply = connection.getresponse()
+            assert reply.headers["Content-Type"] == JSON
+            return reply.status, json.loads(reply.read()), reply.headers["x-amzn-query-error"]
+
+    return post
+
+
+def test_urls_are_built_from_the_host_and_read_by_their_last_segment(post, queue):
+    status, reply, _ = post("GetQueueUrl", {"QueueName": queue.name}, Host="queues.test:9095")
+    assert (status, reply) == (200, {"QueueUrl": f"http://queues.test:9095/{ACCOUNT}/{queue.name}"})
+    message = {"QueueUrl": f"https://elsewhere.test/123/{queue.name}", "MessageBody": "job"}
+    assert post("SendMessage", message, path=f"/123/{queue.name}")[0] == 200
+    assert bodies(queue.take(1)) == ["job"]
+
+
+def test_an_error_has_its_type_in_the_body_and_its_code_in_a_header(post, empty):
+    status, reply, code = post("GetQueueUrl", {"QueueName": "absent"})
+    assert (status, reply["__type"]) == (400, "com.amazonaws.sqs#QueueDoesNotExist")
+    assert code == "AWS.SimpleQueueService.NonExistentQueue;Sender"
+    _, reply, code = post("ReceiveMessage", {"QueueUrl": empty.url, "WaitTimeSeconds": 21})
+    assert reply["__type"] == "com.amazon.coral.service#InvalidParameterValueException"
+    assert code == "InvalidParameterValue;Sender"
+
+
+def test_a_missing_parameter_is_named(sqs, empty):
+    with refused(MISSING, "QueueName"):
+        sqs.create_queue()
+    with refused(MISSING, "QueueUrl"):
+        sqs.receive_message()
+    with refused(MISSING, "ReceiptHandle"):
+        empty.call("delete_message")
+
+
+def test_what_cannot_be_read_is_refused_with_its_cause(post, empty):
+    send = f'{{"QueueUrl": "{empty.url}", "MessageBody": '.encode()
+    form = {"Content_Type": "application/x-www-form-urlencoded"}
+    for (status, reply, code), cause in (
+        (post("Publish", {}), "Publish"),
+        (post("", b"Action=ListQueues&Version=2012-11-05", **form), "query protocol"),
+        (post("SendMessage", send), ""),
+        (post("SendMessage", b"[" * 10_000), ""),
+        (post("SendMessage", send + b"7}"), ""),
+        (post("SendMessage", send + b'"\xff"}'), ""),
+        (post("SendMessage", send + b'"\\ud800"}'), ""),
+    ):
+        assert (status, code.partition(";")[2]) == (400, "Sender"), reply
+        assert reply["message"] and cause in reply["message"]
+    assert empty.receive() == []
+
+
+def test_a_body_over_the_limit_is_refused_before_it_is_read(post):
+    status, reply, _ = post("SendMessage", b"", Content_Length=str(1024 * MIB))
+    assert status == 413 and "bytes" in reply["message"]
