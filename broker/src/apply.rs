@@ -24,7 +24,7 @@ pub struct Args {
     /// A manifest in YAML or JSON, or a directory of them
     #[arg(short, long = "filename", value_name = "FILE|DIR", required = true)]
     files: Vec<PathBuf>,
-    /// Where each BrokerUser's password is, in a file of its name; one that is missing is made
+    /// Where each BrokerUser's password and SQS secret are, in the files NAME and NAME+sqs; one that is missing is made
     #[arg(long, value_name = "DIR")]
     passwords: Option<PathBuf>,
     /// How long to wait until all that they declare is usable
@@ -92,7 +92,8 @@ async fn declare_users(
         let name = user.user_name();
         // The same each time, since another salt would close the user's connections.
         let salt = format!("{cluster_id}/{name}");
-        let request = user.declaration(&passwords::of(name, dir)?, salt.as_bytes());
+        let mut request = user.declaration(&passwords::of(name, dir)?, salt.as_bytes());
+        request.sqs_secret = Some(passwords::sqs_secret_of(name, dir)?);
         let declared = persist(deadline, || admin.declare_user(request.clone())).await;
         declared.with_context(|| origin(manifests, "BrokerUser", name))?;
         say(format_args!("user {name} is ready"))?;

@@ -15,8 +15,10 @@ impl Metadata {
     pub(super) fn alter_group(&mut self, change: stored::AlterGroup) -> Result<(), Refusal> {
         let mut group = self.group_or_new(&change.group)?;
         if let Some(ownership) = change.ownership {
+            let tenant = self.check_reach(ownership.owner.as_ref(), &group.id)?;
+            group.tenant_prefixes = tenant.map(|it| it.prefixes.clone()).unwrap_or_default();
             ownership.check(group.owner.as_ref(), &format!("group {}", group.id))?;
-            group.owner = ownership.owner;
+            (group.owner, group.sqs) = (ownership.owner, None);
             group.declared_topics = change.declared_topics.into_iter().collect();
             group.subscribed_topics.retain(|name| !group.declared_topics.contains(name));
         }
@@ -32,15 +34,19 @@ impl Metadata {
         let Some(mut group) = self.group(&release.group).map(|group| Group::clone(group)) else {
             return;
         };
+        // A tenant that has lost the name cannot take the data with it.
+        let keep_data =
+            release.keep_data || self.check_reach(group.owner.as_ref(), &group.id).is_err();
         if group.owner.take().is_none_or(|owner| owner.uid != release.owner_uid) {
             return;
         }
         group.declared_topics.clear();
+        group.tenant_prefixes.clear();
         // Its workers may go on, and their failures must not vanish.
-        group.was_declared = release.keep_data && self.level() >= FeatureLevel::V2;
+        group.was_declared = keep_data && self.level() >= FeatureLevel::V2;
         if group.was_declared {
             group.overrides.insert(RETAIN_UNSETTLED.into(), "false".into());
-        } else if release.keep_data {
+        } else if keep_data {
             group.overrides.remove(RETAIN_UNSETTLED);
         } else {
             self.note_untracking(&group.id);
@@ -102,7 +108,7 @@ impl Metadata {
         }
     }
 
-    fn track_declared(&self, group: &mut Group, unix_ms: i64) {
+    pub(super) fn track_declared(&self, group: &mut Group, unix_ms: i64) {
         for topic in group.declared_topics.iter().filter_map(|name| self.topic(name)) {
             let tracking = self.tracking(group, topic, unix_ms);
             group.tracked.entry(topic.id).or_insert(tracking);
@@ -123,17 +129,17 @@ impl Metadata {
         }
     }
 
-    fn note_untracking(&mut self, group: &str) {
+    pub(super) fn note_untracking(&mut self, group: &str) {
         if self.level() >= FeatureLevel::V2 {
             self.untrackings.note(group, self.index);
         }
     }
 
-    fn resolve_settings(&self, group: &mut Group) {
+    pub(super) fn resolve_settings(&self, group: &mut Group) {
         group.settings = self.settings.for_group(group.role(), &group.overrides);
     }
 
-    fn group_or_new(&self, id: &str) -> Result<Group, Refusal> {
+    pub(super) fn group_or_new(&self, id: &str) -> Result<Group, Refusal> {
         if let Some(group) = self.group(id) {
             return Ok(Group::clone(group));
         }
@@ -142,17 +148,19 @@ impl Metadata {
         Ok(Group {
             id: id.into(),
             owner: None,
+            sqs: None,
             was_declared: false,
             lost_with_topics: 0,
             declared_topics: BTreeSet::new(),
             subscribed_topics: BTreeSet::new(),
+            tenant_prefixes: BTreeSet::new(),
             tracked: BTreeMap::new(),
             overrides: Overrides::new(),
             settings: self.settings.group.clone(),
         })
     }
 
-    fn store_group(&mut self, mut group: Group) {
+    pub(super) fn store_group(&mut self, mut group: Group) {
         let is_tracked =
             |name: &String| self.topic(name).is_some_and(|it| group.tracked.contains_key(&it.id));
         group.subscribed_topics.retain(is_tracked);

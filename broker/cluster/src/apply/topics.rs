@@ -28,7 +28,12 @@ impl Metadata {
         within(MAX_PARTITIONS, self.partition_count() + count, "partitions in a cluster")
     }
 
-    fn check_new_partitions(&self, new: &stored::NewPartitions) -> Result<(), Refusal> {
+    fn check_new_partitions(
+        &self,
+        topic: &str,
+        new: &stored::NewPartitions,
+    ) -> Result<(), Refusal> {
+        self.check_partition_quota(topic, new.assignments.len())?;
         self.check_room_for_partitions(new.assignments.len())?;
         self.check_brokers_exist(&new.assignments)
     }
@@ -45,8 +50,9 @@ impl Metadata {
             return Ok(());
         }
         let new = creation.partitions.unwrap_or_default();
+        self.check_reach(creation.owner.as_ref(), &creation.name)?;
         self.check_room_for_topic(&creation.name)?;
-        self.check_new_partitions(&new)?;
+        self.check_new_partitions(&creation.name, &new)?;
 
         let partitions = self.new_logs(&new.assignments, new.pinned);
         self.topics.insert(Topic {
@@ -71,6 +77,7 @@ impl Metadata {
         let topic = self.existing_topic(topic_id(change.id))?;
         let id = topic.id;
         if let Some(ownership) = &change.ownership {
+            self.check_reach(ownership.owner.as_ref(), &topic.name)?;
             ownership.check(topic.owner.as_ref(), &format!("topic {}", topic.name))?;
         }
         if let Some(new) = &change.partitions {
@@ -78,7 +85,7 @@ impl Metadata {
                 let message = format!("the topic now has {} partitions", topic.partitions.len());
                 return Err(ErrorCode::InvalidPartitions.because(message));
             }
-            self.check_new_partitions(new)?;
+            self.check_new_partitions(&topic.name, new)?;
         }
 
         let mut topic = self.topics.remove(id);
@@ -109,7 +116,8 @@ impl Metadata {
         } else if drop.owner_uid.as_ref() != owner_uid {
             return Ok(());
         }
-        if drop.keep_data {
+        // A tenant that has lost the name cannot take the data with it.
+        if drop.keep_data || self.check_reach(topic.owner.as_ref(), &topic.name).is_err() {
             let topic = self.topics.get_mut(id);
             (topic.owner, topic.inherited) = (None, Overrides::new());
         } else {

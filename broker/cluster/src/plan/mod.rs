@@ -5,9 +5,11 @@ mod brokers;
 mod groups;
 mod moves;
 mod names;
+mod queues;
 mod rebalance;
 mod recovery;
 mod settings;
+mod tenants;
 mod topics;
 mod users;
 
@@ -23,6 +25,8 @@ pub(crate) use brokers::found;
 pub use groups::GroupDeclaration;
 pub use moves::Move;
 pub use names::{check_group_id, check_topic_name};
+pub use queues::{QueueDefinition, RedrivePolicy, SQS_MESSAGE_BYTES};
+pub use tenants::check_tenants;
 pub use topics::{NewTopic, TopicDeclaration, TopicLosses};
 pub use users::UserDeclaration;
 

@@ -1,12 +1,15 @@
 //! The admin API, which the operator and the command line call.
 
+mod audit;
 mod health;
 mod queues;
 mod recovery;
 mod service;
 mod share_groups;
+mod tenants;
 mod users;
 
+pub(crate) use audit::actor;
 pub(crate) use health::describe_cluster;
 pub(crate) use queues::queues_service;
 pub(crate) use service::admin_service;
