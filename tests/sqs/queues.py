@@ -25,11 +25,14 @@ COUNTS = [f"ApproximateNumberOfMessages{kind}" for kind in ("", "NotVisible", "D
 INVALID = "InvalidParameterValueException"
 MISSING = "MissingRequiredParameterException"
 DENIED = "AccessDeniedException"
+UNSUPPORTED = "UnsupportedOperation"
+BAD_SIGNATURE = "InvalidSignatureException"
 _LEGACY = "AWS.SimpleQueueService."
 CODES = {
     INVALID: "InvalidParameterValue",
     MISSING: "MissingParameter",
     DENIED: "AccessDenied",
+    BAD_SIGNATURE: "SignatureDoesNotMatch",
     "QueueDoesNotExist": f"{_LEGACY}NonExistentQueue",
     "QueueNameExists": "QueueAlreadyExists",
     **{
@@ -37,21 +40,21 @@ CODES = {
         for kind in (
             *("EmptyBatchRequest", "TooManyEntriesInBatchRequest", "BatchEntryIdsNotDistinct"),
             *("InvalidBatchEntryId", "BatchRequestTooLong", "MessageNotInflight"),
-            *("QueueDeletedRecently", "UnsupportedOperation", "PurgeQueueInProgress"),
+            UNSUPPORTED,
         )
     },
 }
 """By an error's type, where the code in its header is another word."""
 STATUSES = {
     DENIED: 403,
-    "PurgeQueueInProgress": 403,
-    "OverLimit": 403,
+    BAD_SIGNATURE: 403,
+    "RequestThrottled": 403,
     "ResourceNotFoundException": 404,
 }
 
 
 @contextmanager
-def refused(kind: str, naming: str = "", status: int | None = None) -> Iterator[None]:
+def refused(kind: str, naming: str = "") -> Iterator[None]:
     """With AWS's type, code and status, since clients differ in which they read."""
     from botocore.exceptions import ClientError
 
@@ -60,7 +63,7 @@ def refused(kind: str, naming: str = "", status: int | None = None) -> Iterator[
     except ClientError as refusal:
         error, details = refusal.response["Error"], refusal.response["ResponseMetadata"]
         seen = (error.get("QueryErrorCode"), error["Code"], details["HTTPStatusCode"])
-        expected = (kind, CODES.get(kind, kind), status or STATUSES.get(kind, 400))
+        expected = (kind, CODES.get(kind, kind), STATUSES.get(kind, 400))
         assert seen == expected, f"{seen} is not {expected}: {error['Message']}"
         assert error["Type"] == "Sender" and error["Message"] and naming in error["Message"], error
     else:
@@ -82,6 +85,7 @@ def connect(
     keys: tuple[str, str] = aws.DUMMY_KEYS,
     ca: Path | None = None,
     region: str = aws.REGION,
+    tries: int = 5,
 ) -> Any:
     """A client that leaves the checking of its input to the broker."""
     from botocore.config import Config
@@ -94,7 +98,9 @@ def connect(
         aws_secret_access_key=keys[1],
         region_name=region,
         verify=str(ca) if ca else True,
-        config=Config(proxies={}, parameter_validation=False),
+        config=Config(
+            proxies={}, parameter_validation=False, retries={"total_max_attempts": tries}
+        ),
     )
 
 

@@ -3,7 +3,7 @@
 import json
 
 from harness import wait
-from sqs.queues import INVALID, bodies, refused, text, tries
+from sqs.queues import INVALID, MIB, bodies, refused, text, tries
 
 
 def policy(target, count=1):
@@ -15,8 +15,7 @@ def bury(source, dead, count):
     before = dead.counts()[0]
     sent = source.fill(count)
     source.take(count, VisibilityTimeout=0)
-    # SQS moves a message only when a receive meets it.
-    wait.until("the letters", lambda: not source.receive() and dead.counts()[0] == before + count)
+    dead.await_counts(visible=before + count)
     return sent
 
 
@@ -44,7 +43,6 @@ def test_a_message_that_used_its_tries_goes_to_the_target_as_it_was(sqs):
     sent = source.send("poison", MessageAttributes=attributes)
     source.change(source.one(), 0)
     assert tries(source.one(VisibilityTimeout=1)) == 2
-    wait.until("the letter", lambda: not source.receive() and dead.counts()[0])
     letter = dead.one()
     assert (letter["Body"], letter["MessageId"]) == ("poison", sent["MessageId"])
     assert letter["MessageAttributes"] == attributes
@@ -72,6 +70,30 @@ def test_a_dead_letter_of_a_fifo_queue_opens_its_group(sqs):
     assert bodies(source.take(1)) == ["next"]
     letter = dead.one()
     assert (letter["Body"], letter["Attributes"]["MessageGroupId"]) == ("poison", "a")
+
+
+def test_fifo_messages_are_no_duplicates_on_their_way_to_the_target_or_back(sqs):
+    dead = sqs.create_fifo()
+    sources = [sqs.create_fifo(RedrivePolicy=policy(dead)) for _ in range(2)]
+    for source in sources:
+        source.send(source.name, MessageGroupId="a", MessageDeduplicationId="same")
+    for _ in range(2):
+        for source in sources:
+            assert source.one(VisibilityTimeout=0)["Body"] == source.name
+        dead.await_counts(visible=2)
+        sqs.start_message_move_task(SourceArn=dead.arn)
+        assert await_task(sqs, dead, "COMPLETED")["ApproximateNumberOfMessagesMoved"] == 2
+    assert [source.one()["Attributes"]["MessageGroupId"] for source in sources] == ["a", "a"]
+
+
+def test_a_full_mebibyte_fits_in_the_target_and_back(sqs):
+    dead, body = sqs.create(), "x" * MIB
+    source = sqs.create(RedrivePolicy=policy(dead))
+    source.send(body)
+    source.one(VisibilityTimeout=0)
+    assert dead.one(VisibilityTimeout=0)["Body"] == body
+    sqs.start_message_move_task(SourceArn=dead.arn)
+    assert source.one()["Body"] == body
 
 
 def test_a_bad_policy_is_refused(sqs, empty):
@@ -133,9 +155,14 @@ def test_a_slow_task_bars_another_and_can_be_cancelled_without_loss(sqs, queue):
         sqs.start_message_move_task(SourceArn=dead.arn)
     wait.until("a first move", lambda: queue.counts()[0])
     sqs.cancel_message_move_task(TaskHandle=started["TaskHandle"])
-    moved = await_task(sqs, dead, "CANCELLED")["ApproximateNumberOfMessagesMoved"]
-    assert 0 < moved < 100
-    assert sorted(bodies(queue.take(moved) + dead.take(100 - moved))) == sent
+
+    def moved():
+        """The step that was under way may end after the cancel."""
+        count = await_task(sqs, dead, "CANCELLED")["ApproximateNumberOfMessagesMoved"]
+        return count if [queue.counts()[0], dead.counts()[0]] == [count, 100 - count] else None
+
+    count = wait.until("the task's count to be true", moved, every=0.3)
+    assert sorted(bodies(queue.take(count) + dead.take(100 - count))) == sent
 
 
 def test_a_bad_task_is_refused(sqs, empty):

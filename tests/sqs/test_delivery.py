@@ -96,7 +96,6 @@ def test_a_change_counts_from_its_call_and_for_that_receive_only(queue):
 def test_a_change_may_hold_a_message_for_12_hours_in_all(queue):
     queue.send()
     message = queue.one()
-    queue.change(message, 1)
     queue.change(message, HOURS_12 - LONG_S)
     assert queue.receive(WaitTimeSeconds=2) == []
     for seconds in (HOURS_12, HOURS_12 + 1, -1):
@@ -151,6 +150,18 @@ def test_a_late_delete_or_change_succeeds(queue):
     queue.await_empty()
     with refused(INVALID):
         queue.change(newer, 0)
+
+
+def test_a_late_change_hides_a_message_again_unless_it_has_gone_out_since(queue):
+    queue.send()
+    first = queue.one(VisibilityTimeout=0)
+    queue.change(first, LONG_S)
+    assert queue.receive() == []
+    queue.change(first, 0)
+    assert tries(queue.one()) == 2
+    with refused("MessageNotInflight"):
+        queue.change(first, 0)
+    assert queue.receive() == []
 
 
 def test_a_handle_that_was_altered_or_is_of_another_queue_does_nothing(sqs, queue):

@@ -34,7 +34,7 @@ def test_the_workers_do_their_jobs_and_leave_on_sigterm(tmp_path):
         with running(node, tmp_path / "node.log") as said:
             for order in ("tea", " ", "cake"):
                 billing.send(order)
-            wait.until("a second try", lambda: len(said("^will try again: the order is blank")) > 1)
+            wait.until("a second try", lambda: len(said("^will try again: .*is blank")) > 1)
             wait.until_equal(lambda: sorted(said("^billed (.*)")), ["cake", "tea"])
 
         celery = [*within, sys.executable, "-Bm", "celery", f"--workdir={EXAMPLES / 'celery'}"]

@@ -32,9 +32,9 @@ def test_held_messages_and_their_handles_outlive_a_kill_a_roll_and_a_blackout(tm
             queue.send(f"job{number}")
         queue.send("delayed", DelaySeconds=LONG_S)
         held = queue.take(9, VisibilityTimeout=HOURS_12)
-        # These are held only because a change says so.
-        for message in queue.take(9):
-            queue.change(message, 1)
+        # These are hidden only by a change.
+        for _ in range(9):
+            message = queue.one(VisibilityTimeout=0)
             queue.change(message, HOURS_12 - LONG_S)
             held.append(message)
         for body in ("first", "second"):
@@ -63,4 +63,5 @@ def test_held_messages_and_their_handles_outlive_a_kill_a_roll_and_a_blackout(tm
         second = fifo.one()
         assert second["Body"] == "second"
         fifo.delete(second)
+        assert fifo.receive() == []
         fifo.await_empty()

@@ -6,7 +6,7 @@ import pytest
 
 from harness import wait
 from harness.client import unique_name
-from sqs.queues import INVALID, LONG_S, MISSING, bodies, outcomes, refused, text, tries
+from sqs.queues import INVALID, LONG_S, MISSING, UNSUPPORTED, bodies, outcomes, refused, text, tries
 
 
 @pytest.fixture
@@ -22,9 +22,10 @@ def test_a_fifo_queue_has_its_suffix_and_stays_one(sqs, empty):
     assert (found["FifoQueue"], found["ContentBasedDeduplication"]) == ("true", "false")
     with refused("InvalidAttributeValue", "FifoQueue"):
         queue.set(FifoQueue=False)
-    for name in ("FifoQueue", "ContentBasedDeduplication"):
-        with refused("InvalidAttributeName", name):
-            empty.set(**{name: True})
+    with refused("InvalidAttributeValue", "FifoQueue"):
+        empty.set(FifoQueue=True)
+    with refused("InvalidAttributeName", "ContentBasedDeduplication"):
+        empty.set(ContentBasedDeduplication=True)
 
 
 def test_a_send_needs_a_group_and_an_id_and_has_no_delay_of_its_own(sqs):
@@ -79,18 +80,22 @@ def test_a_group_is_closed_while_one_of_its_messages_is_held(fifo):
     assert bodies(fifo.take(1)) == ["a2"]
 
 
-def test_a_receive_drains_a_group(fifo):
-    sent = fifo.fill(5, MessageGroupId="a")
-    assert bodies(fifo.receive(WaitTimeSeconds=20)) == sent
+def test_a_receive_gets_one_message_of_each_group(fifo):
+    fifo.batch(
+        "send_message",
+        [{"MessageBody": it, "MessageGroupId": it[0]} for it in ["a1", "a2", "b1", "b2"]],
+    )
+    assert bodies(fifo.receive(WaitTimeSeconds=20)) == ["a1", "b1"]
 
 
-def test_a_late_delete_is_refused(fifo):
-    fifo.send(MessageGroupId="a")
-    message = fifo.one(VisibilityTimeout=1)
-    fifo.await_counts(visible=1)
+def test_a_late_delete_succeeds_until_a_later_receive_holds_the_message(fifo):
+    fifo.fill(2, MessageGroupId="a")
+    fifo.delete(fifo.one(VisibilityTimeout=0))
+    late, later = fifo.one(VisibilityTimeout=0), fifo.one()
+    assert bodies([late, later]) == ["job001"] * 2
     with refused(INVALID):
-        fifo.delete(message)
-    assert tries(fifo.one()) == 2
+        fifo.delete(late)
+    fifo.await_counts(held=1)
 
 
 def test_a_duplicate_is_accepted_and_dropped_even_after_a_delete_or_in_another_group(fifo):
@@ -102,7 +107,10 @@ def test_a_duplicate_is_accepted_and_dropped_even_after_a_delete_or_in_another_g
     again = {"MessageBody": "again", "MessageDeduplicationId": "1"}
     reply = fifo.batch("send_message", [again | {"MessageGroupId": it} for it in "abcdefgh"])
     assert outcomes(reply) == dict.fromkeys("01234567", "ok")
-    fifo.await_empty()
+    fifo.send("last", MessageGroupId="z")
+    assert bodies(fifo.take(1)) == ["last"]
+    assert fifo.receive() == []
+    fifo.await_counts(held=1)
 
 
 def test_without_an_id_the_body_alone_tells_duplicates(fifo):
@@ -111,6 +119,7 @@ def test_without_an_id_the_body_alone_tells_duplicates(fifo):
     fifo.send("job", MessageGroupId="b", MessageDeduplicationId="own")
     ids = {message["Attributes"]["MessageDeduplicationId"] for message in fifo.take(2)}
     assert ids == {hashlib.sha256(b"job").hexdigest(), "own"}
+    assert fifo.receive() == []
     fifo.await_counts(held=2)
 
 
@@ -120,24 +129,27 @@ def test_the_scope_of_an_id_may_be_its_group(sqs):
     )
     entries = [{"MessageBody": it, "MessageGroupId": it} for it in "abcdefghab"]
     queue.batch("send_message", [each | {"MessageDeduplicationId": "1"} for each in entries])
-    assert sorted(bodies(queue.take(8))) == list("abcdefgh")
-    queue.await_counts(held=8)
+    held = queue.take(8)
+    assert sorted(bodies(held)) == list("abcdefgh")
+    assert {message["Attributes"]["MessageDeduplicationId"] for message in held} == {"1"}
+    queue.delete(*held)
+    assert queue.receive() == []
+    queue.await_empty()
 
 
-def test_a_purge_forgets_the_ids(fifo):
-    fifo.send(MessageGroupId="a")
+def test_a_purge_opens_the_groups_and_keeps_the_ids(fifo):
+    fifo.send("old", MessageGroupId="a")
+    fifo.one()
     fifo.call("purge_queue")
-    fifo.await_empty()
-    fifo.send(MessageGroupId="a")
-    assert bodies(fifo.take(1)) == ["job"]
+    for body in ("old", "new"):
+        fifo.send(body, MessageGroupId="a")
+    assert bodies(fifo.take(1)) == ["new"]
 
 
-def test_a_repeated_attempt_gets_the_same_messages_and_handles(fifo):
-    fifo.send(MessageGroupId="a")
-    first = fifo.one(ReceiveRequestAttemptId="attempt")
-    [again] = fifo.receive(ReceiveRequestAttemptId="attempt")
-    assert again["ReceiptHandle"] == first["ReceiptHandle"]
-    assert fifo.receive(ReceiveRequestAttemptId="another") == []
+def test_the_id_of_an_attempt_is_refused_where_it_would_mean_something(fifo, empty):
+    with refused(UNSUPPORTED, "ReceiveRequestAttemptId"):
+        fifo.receive(ReceiveRequestAttemptId="1")
+    assert empty.receive(ReceiveRequestAttemptId="1") == []
 
 
 def test_on_a_standard_queue_a_group_is_a_tenant_and_orders_nothing(queue, common):

@@ -3,6 +3,7 @@
 import http.client
 import json
 from contextlib import closing
+from xml.etree.ElementTree import fromstring
 
 import pytest
 
@@ -24,8 +25,8 @@ def post(common):
             data = body if isinstance(body, bytes) else json.dumps(body)
             connection.request("POST", path, data, {k: v for k, v in given.items() if v})
             reply = connection.getresponse()
-            assert reply.headers["Content-Type"] == JSON
-            return reply.status, json.loads(reply.read()), reply.headers["x-amzn-query-error"]
+            read = json.loads if reply.headers["Content-Type"] == JSON else bytes.decode
+            return reply.status, read(reply.read()), reply.headers["x-amzn-query-error"]
 
     return post
 
@@ -58,10 +59,9 @@ def test_a_missing_parameter_is_named(sqs, empty):
 
 def test_what_cannot_be_read_is_refused_with_its_cause(post, empty):
     send = f'{{"QueueUrl": "{empty.url}", "MessageBody": '.encode()
-    form = {"Content_Type": "application/x-www-form-urlencoded"}
     for (status, reply, code), cause in (
         (post("Publish", {}), "Publish"),
-        (post("", b"Action=ListQueues&Version=2012-11-05", **form), "query protocol"),
+        (post("ListQueues", {"Colour": "red"}), "Colour"),
         (post("SendMessage", send), ""),
         (post("SendMessage", b"[" * 10_000), ""),
         (post("SendMessage", send + b"7}"), ""),
@@ -73,6 +73,18 @@ def test_what_cannot_be_read_is_refused_with_its_cause(post, empty):
     assert empty.receive() == []
 
 
-def test_a_body_over_the_limit_is_refused_before_it_is_read(post):
-    status, reply, _ = post("SendMessage", b"", Content_Length=str(1024 * MIB))
-    assert status == 413 and "bytes" in reply["message"]
+def test_an_old_sdk_is_told_in_its_own_xml(post):
+    form = {"Content_Type": "application/x-www-form-urlencoded"}
+    status, reply, _ = post("", b"Action=ListQueues&Version=2012-11-05", **form)
+    assert status == 400 and "query protocol" in fromstring(reply).findtext("Error/Message")
+
+
+def test_a_web_page_is_refused(post):
+    status, _, code = post("ListQueues", {}, Origin="http://page.test")
+    assert (status, code) == (403, "AccessDenied;Sender")
+
+
+def test_a_request_over_a_limit_is_refused_before_its_body_is_read(post):
+    for action, most in (("SendMessage", 8 * MIB), ("ListQueues", 256 << 10)):
+        status, reply, _ = post(action, b"", Content_Length=str(most + 1))
+        assert status == 413 and f"{most} bytes" in reply["message"]

@@ -96,7 +96,7 @@ def test_a_full_mebibyte_fits_and_one_more_byte_does_not(queue):
     attributes = {
         f"{n}".ljust(256, "n"): text("v" * 100, "String.".ljust(256, "t")) for n in range(10)
     }
-    # JSON takes six bytes for each of these two, so the request is three times as long.
+    # boto3 writes each é as six bytes of JSON.
     for body, fields in (
         ("é" * (MIB // 2), {}),
         ("x" * (MIB - 10 * (256 + 100 + 256)), {"MessageAttributes": attributes}),

@@ -6,7 +6,18 @@ import pytest
 
 from harness import wait
 from harness.client import unique_name
-from sqs.queues import ACCOUNT, COUNTS, HOURS_12, INVALID, LONG_S, MIB, Queue, bodies, refused
+from sqs.queues import (
+    ACCOUNT,
+    COUNTS,
+    HOURS_12,
+    INVALID,
+    LONG_S,
+    MIB,
+    UNSUPPORTED,
+    Queue,
+    bodies,
+    refused,
+)
 
 RANGES = {
     "VisibilityTimeout": (0, HOURS_12),
@@ -18,7 +29,7 @@ RANGES = {
 
 
 def test_a_new_queue_is_a_topic_and_a_group_with_the_defaults_of_sqs(sqs, common):
-    name, before = unique_name().ljust(80, "_"), int(time.time())
+    name, before = f"{unique_name()}.a-".ljust(80, "_"), int(time.time())
     queue = Queue(sqs, sqs.create_queue(QueueName=name)["QueueUrl"])
     assert queue.url == f"http://{common.brokers[0].http_address}/{ACCOUNT}/{name}"
     for broker, client in zip(common.brokers, sqs.clients, strict=True):
@@ -52,7 +63,7 @@ def test_creating_again_succeeds_unless_a_given_attribute_differs(sqs):
     assert queue.attributes()["DelaySeconds"] == "5"
 
 
-@pytest.mark.parametrize("name", ["x" * 81, "a b", "a.b", "a/b", "é", "plain.fifo"])
+@pytest.mark.parametrize("name", ["x" * 81, "a b", "..", "a/b", "é", "plain.fifo"])
 def test_a_bad_name_is_refused(sqs, name):
     with refused(INVALID):
         sqs.create_queue(QueueName=name)
@@ -90,12 +101,12 @@ def test_an_unknown_attribute_is_refused_by_name(sqs, empty):
 
 
 def test_what_is_not_supported_is_refused_by_name(sqs, empty):
-    with refused("UnsupportedOperation", "AddPermission"):
+    with refused(UNSUPPORTED, "AddPermission"):
         empty.call("add_permission", Label="l", AWSAccountIds=[ACCOUNT], Actions=["SendMessage"])
-    with refused("UnsupportedOperation", "RemovePermission"):
+    with refused(UNSUPPORTED, "RemovePermission"):
         empty.call("remove_permission", Label="l")
     for name, value in {"KmsMasterKeyId": "alias/key", "Policy": '{"Statement": []}'}.items():
-        with refused("UnsupportedOperation", name):
+        with refused(UNSUPPORTED, name):
             sqs.create(**{name: value})
 
 
@@ -133,7 +144,7 @@ def test_tags_are_added_replaced_and_removed(sqs, empty):
     assert not empty.call("list_queue_tags").get("Tags")
 
 
-def test_a_purge_drops_visible_held_and_delayed_messages_once_a_minute(queue):
+def test_a_purge_drops_visible_held_and_delayed_messages(queue):
     queue.fill(5)
     queue.send(DelaySeconds=LONG_S)
     held = queue.take(2)
@@ -143,14 +154,14 @@ def test_a_purge_drops_visible_held_and_delayed_messages_once_a_minute(queue):
     queue.await_empty()
     queue.delete(*held)
 
+    queue.send("between")
+    queue.call("purge_queue")
     queue.send("later")
-    for view in queue.at_each_broker():
-        with refused("PurgeQueueInProgress"):
-            view.call("purge_queue")
     assert bodies(queue.take(1)) == ["later"]
+    queue.await_counts(held=1)
 
 
-def test_a_deleted_queue_is_gone_and_its_name_is_barred(sqs, queue, common):
+def test_a_deleted_queue_is_gone_and_its_handles_do_not_touch_the_next(sqs, queue, common):
     queue.send()
     handle = {"ReceiptHandle": queue.one()["ReceiptHandle"]}
     queue.call("delete_queue")
@@ -175,8 +186,12 @@ def test_a_deleted_queue_is_gone_and_its_name_is_barred(sqs, queue, common):
     with refused("QueueDoesNotExist"):
         sqs.open(queue.name)
     assert common.client.metadata(queue.name)["Topics"][0]["ErrorCode"]
-    with refused("QueueDeletedRecently"):
-        sqs.create(queue.name)
+
+    successor = sqs.create(queue.name)
+    successor.send("new")
+    assert bodies(successor.take(1)) == ["new"]
+    successor.delete(handle)
+    successor.await_counts(held=1)
 
 
 def is_listed(client, name):
