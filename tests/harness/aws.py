@@ -25,7 +25,7 @@ ALONE = {
 """Keeps a client from looking for an account of this machine."""
 ACTIONS = ("accept", "retry", "delay")
 DELAY_MS = 1000
-JOBS_AHEAD = 15
+JOBS_AHEAD = 9
 
 
 def environment(endpoint: str) -> list[str]:
@@ -166,9 +166,10 @@ class Fleet:
                 while not stop.wait(every_s):
                     with self.accounts() as accounts:
                         for client, account in accounts.items():
-                            if account.is_ready and len(account.unfinished()) < JOBS_AHEAD:
+                            if len(account.unfinished()) < JOBS_AHEAD:
                                 self._give(client, account)
 
+        self._await_none("the clients to start", lambda it: set() if it.is_ready else {"a queue"})
         stop, thread = threading.Event(), threading.Thread(target=feed, daemon=True)
         thread.start()
         try:

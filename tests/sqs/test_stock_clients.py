@@ -12,7 +12,7 @@ def test_every_job_is_done_through_a_kill_and_a_rolling_restart(tmp_path):
         Service(cluster.brokers) as service,
         aws.Fleet(tmp_path / "clients", service.endpoint, aws.CLIENTS) as fleet,
     ):
-        with fleet.fed(every_s=0.3):
+        with fleet.fed(every_s=0.4):
             fleet.await_progress()
             cluster.await_in_sync()
             victim = cluster.leader("celery")

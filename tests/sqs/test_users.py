@@ -12,7 +12,7 @@ from harness import wait
 from harness.client import unique_name
 from harness.cluster import resource
 from harness.secured import SecuredCluster
-from sqs.queues import BAD_SIGNATURE, DENIED, Api, Queue, bodies, connect, refused
+from sqs.queues import BAD_SIGNATURE, DENIED, INVALID, Api, Queue, bodies, connect, refused
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,6 @@ def test_each_action_needs_its_right(secured):
         lambda it: it.call("list_queue_tags"),
         lambda it: it.api.open(name),
         lambda it: it.api.open(f"{name}-absent"),
-        lambda it: it.api.create(f"other{name}", RedrivePolicy=redrive),
     ]
     for caller, acts in (
         (sender, of_a_worker + of_the_owner),
@@ -141,6 +140,11 @@ def test_each_action_needs_its_right(secured):
         for act in acts:
             with refused(DENIED):
                 act(caller)
+    with refused(INVALID, "does not exist"):
+        stranger.api.create(f"other{name}", RedrivePolicy=redrive)
+    reader = user(secured, create=[f"other{name}"], consume=consuming(dead.name))
+    with refused(DENIED):
+        reader.create(f"other{name}", RedrivePolicy=redrive)
     queue.await_counts(held=1)
     worker.delete(message)
     queue.await_empty()

@@ -18,7 +18,7 @@ app.conf.broker_transport_options = {"visibility_timeout": 600}
 @app.task(name="bill", autoretry_for=[OSError], retry_backoff=True, max_retries=5)
 def bill(order: str) -> None:
     """Your work goes here. Delivery is at least once, so it must be safe to repeat."""
-    print("billed", order, flush=True)
+    print(f"billed {order}")
 
 
 if __name__ == "__main__":
