@@ -137,7 +137,7 @@ def run(stack: ExitStack, directory: Path, seed: int, count: int, pause_ms: int)
         retry={"initialDelay": "50ms", "maxDelay": "200ms"},
     )
     workers = [queue.workers(client, count=2, work_ms=2) for client in CLIENTS]
-    endpoint = stack.enter_context(Service(cluster.brokers)).endpoint
+    endpoint = f"http://{stack.enter_context(Service(cluster.brokers)).address}"
     workers.append(aws.share_workers(crew, endpoint, queue.group, count=2))
     producers = {client: crew.producer(client, queue.topic, size=JOB_BYTES) for client in CLIENTS}
     feeds = {

@@ -28,23 +28,35 @@ DELAY_MS = 1000
 JOBS_AHEAD = 9
 
 
-def environment(endpoint: str) -> list[str]:
+class Access(NamedTuple):
+    """The keys of a user of the cluster under test, and the authority of its certificates."""
+
+    keys: tuple[str, str] = DUMMY_KEYS
+    ca: Path | None = None
+
+
+OPEN = Access()
+
+
+def environment(endpoint: str, access: Access = OPEN) -> list[str]:
     """What to run an AWS client under. It inherits no proxy or keys, and knows no other host."""
     assert endpoint.partition("://")[2].startswith(f"{processes.LOOPBACK}:"), endpoint
     variables = {
         **ALONE,
         "PATH": os.environ["PATH"],
-        "AWS_ACCESS_KEY_ID": DUMMY_KEYS[0],
-        "AWS_SECRET_ACCESS_KEY": DUMMY_KEYS[1],
+        "AWS_ACCESS_KEY_ID": access.keys[0],
+        "AWS_SECRET_ACCESS_KEY": access.keys[1],
         "AWS_REGION": REGION,
         "AWS_DEFAULT_REGION": REGION,
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ENDPOINT_URL_SQS": endpoint,
     }
+    if access.ca:
+        variables |= dict.fromkeys(["AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"], str(access.ca))
     return ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
 
 
-def command(client: str) -> list[str]:
+def command(client: str, ca: Path | None = None) -> list[str]:
     sources = paths.ROOT / "tests/clients"
     match client:
         case "boto3" | "celery":
@@ -53,13 +65,22 @@ def command(client: str) -> list[str]:
             paths.installed(sources / "node/node_modules/sqs-consumer")
             return [paths.program("node"), f"{sources}/node/sqs.mjs"]
         case "symfony":
-            libraries = f"include_path={paths.installed(paths.CACHE / 'symfony')}"
-            return [paths.program("php"), "-d", libraries, f"{sources}/php/messenger.php"]
+            settings = [f"-dinclude_path={paths.installed(paths.CACHE / 'symfony')}"]
+            settings += [f"-dcurl.cainfo={ca}"] if ca else []
+            return [paths.program("php"), *settings, f"{sources}/php/messenger.php"]
         case "go":
             return [str(paths.installed(paths.DRIVERS / "go/sqs"))]
         case "java":
-            return java.command("SqsJobs", jars=paths.CACHE / "aws")
+            options = [*java.QUICK, *(_trusting(ca) if ca else [])]
+            return java.command("SqsJobs", options=options, jars=paths.CACHE / "aws")
     raise ValueError(client)
+
+
+def _trusting(ca: Path) -> list[str]:
+    store, password = ca.with_suffix(".p12"), "public"
+    keytool = [paths.program("keytool"), "-importcert", "-noprompt", "-storepass", password]
+    processes.run([*keytool, "-file", ca, "-keystore", store])
+    return [f"-Djavax.net.ssl.trustStore={store}", f"-Djavax.net.ssl.trustStorePassword={password}"]
 
 
 def share_workers(crew: Crew, endpoint: str, group: str, count: int) -> Driver:
@@ -133,9 +154,12 @@ class Account:
 class Fleet:
     """A driver for each of these clients, on a queue of the client's name."""
 
-    def __init__(self, directory: Path, endpoint: str, clients: Sequence[str]):
+    def __init__(
+        self, directory: Path, endpoint: str, clients: Sequence[str], access: Access = OPEN
+    ):
         directory.mkdir(parents=True, exist_ok=True)
-        lines = {it: [*environment(endpoint), *command(it), "jobs", it] for it in clients}
+        within = environment(endpoint, access)
+        lines = {it: [*within, *command(it, access.ca), "jobs", it] for it in clients}
         self._drivers = {it: Driver(line, directory / it) for it, line in lines.items()}
         self._accounts = {it: Account() for it in clients}
         self._lock = threading.Lock()

@@ -80,6 +80,9 @@ class SecuredCluster(Cluster):
         password = (self.passwords / name).read_text().strip()
         return Login(self.authority.certificate, name, password)
 
+    def sqs_keys(self, name: str) -> tuple[str, str]:
+        return name, (self.passwords / f"{name}+sqs").read_text().strip()
+
     def roll_to(self, mode: str) -> None:
         """Restarts the brokers one by one, as the operator would."""
         self.mode = BOTH

@@ -19,7 +19,7 @@ class Service:
         self._brokers = list(brokers)
         self._unready: set[int] = set()
         self._listener = socket.create_server((LOOPBACK, 0))
-        self.endpoint = f"http://{LOOPBACK}:{self._listener.getsockname()[1]}"
+        self.address = f"{LOOPBACK}:{self._listener.getsockname()[1]}"
         self.connections: Counter[int] = Counter()
         """By broker."""
         threading.Thread(target=self._accept, daemon=True).start()

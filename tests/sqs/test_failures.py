@@ -1,7 +1,10 @@
 """What outlives the broker that gave it."""
 
+import pytest
+
+from harness import wait
 from harness.cluster import Cluster
-from sqs.queues import HOURS_12, LONG_S, Api, tries
+from sqs.queues import HOURS_12, LONG_S, Api, bodies, tries
 
 
 def test_held_messages_and_their_handles_outlive_a_kill_a_roll_and_a_blackout(tmp_path):
@@ -65,3 +68,29 @@ def test_held_messages_and_their_handles_outlive_a_kill_a_roll_and_a_blackout(tm
         fifo.delete(second)
         assert fifo.receive() == []
         fifo.await_empty()
+
+
+@pytest.mark.soak
+def test_a_move_task_outlives_the_kill_of_each_broker(tmp_path):
+    with Cluster(tmp_path / "cluster", http=True) as cluster:
+        sqs = Api.of(cluster.brokers)
+        dead = sqs.create()
+        queue = sqs.create(RedrivePolicy={"deadLetterTargetArn": dead.arn, "maxReceiveCount": 1})
+        sent = queue.fill(200)
+        queue.take(len(sent), VisibilityTimeout=0)
+        dead.await_counts(visible=len(sent))
+        sqs.start_message_move_task(SourceArn=dead.arn, MaxNumberOfMessagesPerSecond=10)
+        for broker in cluster.brokers:
+            cluster.await_in_sync()
+            before = queue.counts()[0]
+            broker.kill()
+            others = queue.via(Api.of([each for each in cluster.brokers if each.up]))
+            wait.until("more moves", lambda it=others, n=before: it.counts()[0] > min(n + 9, 199))
+            broker.restart()
+
+        def status():
+            return sqs.list_message_move_tasks(SourceArn=dead.arn)["Results"][0]["Status"]
+
+        wait.until_equal(status, "COMPLETED", every=0.5)
+        dead.await_empty()
+        assert set(bodies(queue.take(queue.counts()[0]))) == set(sent)

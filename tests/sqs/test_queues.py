@@ -5,7 +5,8 @@ import time
 import pytest
 
 from harness import wait
-from harness.client import unique_name
+from harness.client import BROKER, unique_name
+from harness.cluster import Cluster
 from sqs.queues import (
     ACCOUNT,
     COUNTS,
@@ -14,6 +15,7 @@ from sqs.queues import (
     LONG_S,
     MIB,
     UNSUPPORTED,
+    Api,
     Queue,
     bodies,
     refused,
@@ -196,3 +198,16 @@ def test_a_deleted_queue_is_gone_and_its_handles_do_not_touch_the_next(sqs, queu
 
 def is_listed(client, name):
     return bool(client.list_queues(QueueNamePrefix=name).get("QueueUrls"))
+
+
+@pytest.mark.soak
+def test_a_message_goes_after_its_queues_retention_and_stays_without_one(tmp_path):
+    with Cluster(tmp_path, 1, http=True) as cluster:
+        cluster.client.configure(BROKER, "", {"log.retention.check.interval.ms": 1000})
+        sqs, started = Api.of(cluster.brokers), time.monotonic()
+        queue, brief = sqs.create(), sqs.create(MessageRetentionPeriod=60)
+        for each in (queue, brief):
+            each.send()
+        wait.until_equal(brief.counts, [0, 0, 0], timeout=120 + wait.DEADLINE_S, every=1)
+        assert time.monotonic() - started >= 60
+        assert (brief.receive(), bodies(queue.receive())) == ([], ["job"])

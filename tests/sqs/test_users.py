@@ -24,16 +24,12 @@ def secured(tmp_path_factory):
     assert not [file for file in cluster.passwords.iterdir() if file.read_text().strip() in said]
 
 
-def keys_of(cluster, name):
-    return name, (cluster.passwords / f"{name}+sqs").read_text().strip()
-
-
 def api(cluster, keys, **options):
     return Api.of(cluster.brokers, keys=keys, ca=cluster.authority.certificate, **options)
 
 
 def user(cluster, name="", **rights):
-    return api(cluster, keys_of(cluster, cluster.user(name or unique_name(), **rights).user))
+    return api(cluster, cluster.sqs_keys(cluster.user(name or unique_name(), **rights).user))
 
 
 def consuming(name):
@@ -42,7 +38,7 @@ def consuming(name):
 
 def test_only_a_users_own_secret_signs_in_any_region(secured):
     login = secured.user(unique_name(), create=["*"])
-    name, secret = keys_of(secured, login.user)
+    name, secret = secured.sqs_keys(login.user)
     queue = api(secured, (name, secret), region="mars-north-1").create()
     assert queue.url.startswith("https://")
     queue.send()
@@ -65,7 +61,7 @@ def test_a_request_must_be_the_one_that_was_signed_and_lately(secured):
         request = AWSRequest("POST", f"https://{address}{path}", target, b"{}")
         then = datetime.now(UTC) - timedelta(minutes=minutes_ago)
         with mock.patch("botocore.auth.get_current_datetime", return_value=then):
-            SigV4Auth(Credentials(*keys_of(secured, "admin")), service, "here").add_auth(request)
+            SigV4Auth(Credentials(*secured.sqs_keys("admin")), service, "here").add_auth(request)
         return dict(request.headers)
 
     def outcome(headers, body=b"{}", path="/"):
@@ -186,8 +182,8 @@ def test_a_user_who_loses_a_right_gets_no_more_messages(secured):
 
 def test_a_send_over_the_users_quota_is_throttled_and_a_delete_is_not(secured):
     name = unique_name()
-    keys = keys_of(
-        secured, secured.user(name, create=[name], quota={"produceBytesPerSecond": "1Ki"}).user
+    keys = secured.sqs_keys(
+        secured.user(name, create=[name], quota={"produceBytesPerSecond": "1Ki"}).user
     )
     client = connect(secured.brokers[0].http_address, keys, secured.authority.certificate, tries=1)
     queue = Api([client]).create(name)

@@ -4,9 +4,13 @@ import os
 import sys
 
 from celery import Celery
+from kombu.asynchronous.aws import connection
 
 # Without an endpoint, boto3 would call Amazon.
 os.environ.setdefault("AWS_ENDPOINT_URL_SQS", "http://127.0.0.1:9095")
+# boto3 reads this variable, but the client that Celery polls with does not.
+if bundle := os.environ.get("AWS_CA_BUNDLE"):
+    connection.get_cert_path = lambda _: bundle
 
 app = Celery("tasks", broker="sqs://")
 # A task is deleted once it is done, so one whose worker dies runs again after the timeout.

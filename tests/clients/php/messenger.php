@@ -51,7 +51,8 @@ $options = [
     'region' => getenv('AWS_REGION'),
     'visibility_timeout' => 5,
 ];
-$dsn = str_replace('http:', 'sqs:', getenv('AWS_ENDPOINT_URL_SQS'))."/$argv[2]?sslmode=disable";
+[$scheme, $address] = explode('://', getenv('AWS_ENDPOINT_URL_SQS'));
+$dsn = "sqs://$address/$argv[2]".('http' === $scheme ? '?sslmode=disable' : '');
 $transport = (new AmazonSqsTransportFactory())->createTransport($dsn, $options, new PhpSerializer());
 $transport->setup();
 

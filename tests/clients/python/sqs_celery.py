@@ -7,7 +7,12 @@ import threading
 from typing import Any
 
 from celery import Celery, signals
+from kombu.asynchronous.aws import connection
 from sqs_boto3 import report
+
+# As in examples/workers/celery.
+if bundle := os.environ.get("AWS_CA_BUNDLE"):
+    connection.get_cert_path = lambda _: bundle
 
 app = Celery("jobs", broker="sqs://")
 app.conf.update(
