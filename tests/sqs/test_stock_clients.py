@@ -28,7 +28,7 @@ def strike_and_account(cluster, directory, access):
         Service(cluster.brokers) as service,
         aws.Fleet(directory, f"{scheme}://{service.address}", aws.CLIENTS, access) as fleet,
     ):
-        with fleet.fed(every_s=0.4):
+        with fleet.fed(every_s=0.5):
             fleet.await_progress()
             cluster.await_in_sync()
             victim = cluster.leader("celery")
