@@ -16,6 +16,8 @@ refused:
     - {field: "spec.create[0]", set: {spec: {create: ["*-changelog"]}}}
     - {field: "spec.create[0]", set: {spec: {create: [""]}}}
     - {field: "spec.transactionalIds[1]", set: {spec: {transactionalIds: ["a:b-*", "a**"]}}}
+    - {field: spec.quota.connections, set: {spec: {quota: {connections: 0}}}}
+    - {field: spec.quota.produceBytesPerSecond, set: {spec: {quota: {produceBytesPerSecond: 1MB}}}}
     - {field: spec.admin, set: {spec: {admin: "false"}}}
     - {field: spec.password, set: {spec: {password: secret}}}
   BrokerCluster:
@@ -38,15 +40,22 @@ refused:
     - {field: spec.handoverTimeout, set: {spec: {handoverTimeout: 13h}}}
     - {field: spec.rebalance.maxBytesPerSecond, set: {spec: {rebalance: {maxBytesPerSecond: 0}}}}
     - {field: spec.upgrade.finalize, set: {spec: {upgrade: {finalize: Never}}}}
+    - {field: "spec.tenants[0].namespace", set: {spec: {tenants: [{namespace: Shop}]}}}
+    - {field: "spec.tenants[0].prefixes[0]", set: {spec: {tenants: [{namespace: shop, prefixes: [""]}]}}}
+    - {field: "spec.tenants[0].prefixes[0]", set: {spec: {tenants: [{namespace: shop, prefixes: ["*"]}]}}}
+    - {field: "spec.tenants[0].prefixes[0]", set: {spec: {tenants: [{namespace: shop, prefixes: [__]}]}}}
+    - {field: "spec.tenants[0].quota.storage", set: {spec: {tenants: [{namespace: shop, quota: {storage: 0Gi}}]}}}
+    - {field: "spec.tenants[0].quota.storage", set: {spec: {tenants: [{namespace: shop, quota: {storage: 0}}]}}}
     - {field: spec.undeclaredGroups, set: {spec: {undeclaredGroups: Deny}}}
     - {field: spec.config, set: {spec: {config: {guichet.handover.timeout.ms: 5}}}}
-    - {field: spec.security.authentication, set: {spec: {security: {authentication: {}}}}}
     - {field: spec.security.authentication.type, set: {spec: {security: {tls: {}, authentication: {type: Plain}}}}}
     - {field: spec.security.tls.secretName, set: {spec: {security: {tls: {secretName: other/tls}}}}}
     - {field: spec.security.tls.caLifetime, set: {spec: {security: {tls: {caLifetime: 0d}}}}}
     - {field: spec.security.tls.certificateLifetime, set: {spec: {security: {tls: {certificateLifetime: 5m}}}}}
-    - {field: spec.external, set: {spec: {external: {type: NodePort}}}}
-    - {field: spec.external, set: {spec: {external: {type: NodePort}, security: {tls: {}}}}}
+    - {field: spec.external, set: {spec: {external: {type: NodePort}, security: {allowPlaintext: true}}}}
+    - {field: spec.external, set: {spec: {external: {type: NodePort}, security: {authentication: {type: None}}}}}
+    - field: spec.external.tls
+      set: {spec: {external: {type: NodePort, allowUnauthenticated: true, tls: {secretName: a}}, security: {allowPlaintext: true}}}
     - {field: spec.external.type, set: {spec: {external: {type: Ingress, allowUnauthenticated: true}}}}
     - field: "spec.external.brokers[0].host"
       set: {spec: {external: {type: NodePort, allowUnauthenticated: true, brokers: [{id: 0, host: "a.example:9094"}]}}}

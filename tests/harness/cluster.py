@@ -9,7 +9,7 @@ import subprocess
 import urllib.error
 import urllib.request
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +29,17 @@ def resource(kind: str, name: str, **spec: Any) -> Manifest:
         "kind": kind,
         "metadata": {"name": name},
         "spec": {"clusterRef": {"name": "main"}, **spec},
+    }
+
+
+def with_tenants(**quotas: Mapping[str, object]) -> Manifest:
+    """The cluster under test, with a tenant for each name."""
+    tenants = [{"namespace": name, "quota": quota} for name, quota in quotas.items()]
+    return {
+        "apiVersion": "guichet.dev/v1",
+        "kind": "BrokerCluster",
+        "metadata": {"name": "main", "namespace": "default"},
+        "spec": {"replicas": 3, "storage": {"size": "1Gi"}, "tenants": tenants},
     }
 
 
@@ -134,6 +145,13 @@ class Broker:
             self.kill()
         shutil.rmtree(self.data)
 
+    def metrics(self) -> dict[str, float]:
+        """By name and labels, as the page has them."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self.health_address}/metrics", timeout=10) as page:
+            samples = [line for line in page.read().decode().splitlines() if line[0] != "#"]
+        return {name: float(value) for name, value in (it.rsplit(" ", 1) for it in samples)}
+
     def largest_log_bytes(self) -> int:
         sizes: Counter[Path] = Counter()
         for segment in self.data.glob("logs/*/*.segment"):
@@ -169,6 +187,8 @@ class Cluster:
         self.brokers: list[Broker] = []
         try:
             self.add_brokers(size)
+            if size > 1:
+                self._await_preferred_leaders()
         except BaseException:
             self._kill_all()
             raise
@@ -194,6 +214,20 @@ class Cluster:
                 broker.assert_alive()
         finally:
             self._kill_all()
+
+    def _await_preferred_leaders(self) -> None:
+        """A broker that joins late loses the first elections, and takes its logs over 5 s later.
+
+        Stock clients ride that out, but a raw request would get NOT_COORDINATOR.
+        """
+
+        def settled() -> bool:
+            health = self.status()["health"]
+            # Release 0.1.0 does not tell.
+            unsettled = (health.get(name) for name in ("leaderless", "moving", "ledElsewhere"))
+            return not any(sample and sample["count"] for sample in unsettled)
+
+        wait.until("the preferred leaders", settled, every=0.5)
 
     def _kill_all(self) -> None:
         for broker in self.brokers:

@@ -44,13 +44,22 @@ impl Metadata {
         Ok(tenant)
     }
 
-    /// Whether a group's dead letters may be copied from one topic to another. The brokers write
-    /// them as no user, and need no worker to, so rights alone would not stop them.
-    pub fn check_letters(&self, group: &Group, from: &str, to: &str) -> Result<(), Refusal> {
+    /// Whether a tracked topic counts in a group's figures, which a tenant reads in a status. One
+    /// that only its workers brought stays tracked after the tenant has lost the right to read it.
+    pub fn counts_for(&self, group: &Group, topic: &str) -> bool {
+        let tenant = self.check_reach(group.owner.as_ref(), &group.id).ok().flatten();
+        group.answers_for(topic)
+            && (group.declared_topics.contains(topic) || tenant.is_none_or(|it| it.reads(topic)))
+    }
+
+    /// Whether a group's dead letters may be made of this topic's records. The brokers write them
+    /// as no user, and need no worker to, so rights alone would not stop them.
+    pub fn check_letters(&self, group: &Group, from: &str) -> Result<(), Refusal> {
+        let Some(to) = &group.settings.dead_letter_topic else { return Ok(()) };
         let tenant = match self.check_reach(group.owner.as_ref(), &group.id)? {
             Some(tenant) => Some(tenant),
             // The cluster's owner chose this way itself.
-            None if group.declared_topics.contains(from) => None,
+            None if group.owner.is_some() && group.declared_topics.contains(from) => None,
             None => self.tenants.owning(&group.id).map(AsRef::as_ref),
         };
         tenant.map_or(Ok(()), |tenant| tenant.check_reads(from).and(tenant.check_owns(to)))

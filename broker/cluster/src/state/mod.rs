@@ -213,7 +213,7 @@ impl Metadata {
     /// The topics whose records are a share group's jobs.
     pub fn queue_topics<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Arc<Topic>> {
         let tracked = group.tracked.keys().filter_map(|&id| self.topic_by_id(id));
-        tracked.filter(|topic| group.answers_for(&topic.name))
+        tracked.filter(|topic| self.counts_for(group, &topic.name))
     }
 
     /// The same allocation for as long as no tenant changes.
@@ -240,6 +240,16 @@ impl Metadata {
 
     pub fn group_settings(&self, id: &str) -> &Arc<GroupSettings> {
         self.group(id).map_or(&self.settings.group, |group| &group.settings)
+    }
+
+    /// Whether the group has `retainUnsettled`, and that counts on this partition's topic.
+    pub fn retains_unsettled(&self, group: &str, log: LogId) -> bool {
+        let Some(TopicPartition { topic, .. }) = self.topics.partition_of(log) else {
+            return false;
+        };
+        self.group(group).is_some_and(|group| {
+            group.settings.retain_unsettled && group.may_hold_back(&self.topics.by_id[&topic].name)
+        })
     }
 
     /// Panics if there is no such log.

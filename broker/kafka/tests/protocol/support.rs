@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use guichet_admin::proto::{
-    BrokerSpec, Consume, DeclareSettingsRequest, DeclareShareGroupRequest, DeclareTopicRequest,
-    DeclareUserRequest, DescribeRequest, Owner, ReleaseRequest,
+    BrokerSpec, Consume, DeclareSettingsRequest, DeclareShareGroupRequest, DeclareTenantsRequest,
+    DeclareTopicRequest, DeclareUserRequest, DescribeRequest, Owner, ReleaseRequest, TenantSpec,
 };
 use guichet_admin::{AdminClient, founding};
 use guichet_client::Connection;
@@ -202,6 +202,21 @@ impl TestBroker {
             admin: grants.admin,
         });
         self.admin.declare_user(request).await.unwrap();
+    }
+
+    /// Makes it the only tenant. Returns the login of its user, which may read its topics.
+    pub async fn tenant(&self, namespace: &str) -> String {
+        let (prefixes, name) = (vec![format!("{namespace}.")], format!("{namespace}_app"));
+        let tenants = vec![data!(TenantSpec { namespace: namespace.into(), prefixes })];
+        self.admin.declare_tenants(DeclareTenantsRequest { tenants }).await.unwrap();
+        let request = data!(DeclareUserRequest {
+            name: name.clone(),
+            owner: owner().map(|it| Owner { tenant: Some(namespace.into()), ..it }),
+            credentials: guichet_admin::credentials(PASSWORD, b"salt"),
+            create: vec![format!("{namespace}.*")],
+        });
+        self.admin.declare_user(request).await.unwrap();
+        name
     }
 
     pub async fn delete_user(&self, name: &str) {

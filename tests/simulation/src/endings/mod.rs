@@ -1,4 +1,4 @@
-//! What follows a seed's random faults: job headers or transactions, on new topics. Each ending
+//! What follows a seed's random faults: job headers, transactions or tenants, on new topics. Each ending
 //! begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
 
 mod depth;
@@ -6,7 +6,9 @@ mod due_order;
 mod expiry;
 mod lanes;
 mod member;
+mod quota;
 mod sender;
+mod tenancy;
 mod transactions;
 mod turns;
 
@@ -15,7 +17,7 @@ use std::future::pending;
 use crate::clients::Partition;
 use crate::scenarios::Scenario;
 use crate::world::{broker_count, now_ms};
-use crate::{nemesis, random};
+use crate::{administrator, nemesis, random};
 
 /// How long a sound cluster may take over what it has been given.
 const PATIENCE_MS: i64 = 20_000;
@@ -27,6 +29,7 @@ pub enum Ending {
     Depth,
     Transactions,
     Orphans,
+    Tenancy,
 }
 
 impl Ending {
@@ -41,6 +44,7 @@ impl Ending {
             | Scenario::FlippedLength => Some(Self::Transactions),
             // It loses a replica, and this scenario has damaged no other.
             Scenario::CompressedRejects => Some(Self::Orphans),
+            Scenario::Durability => Some(Self::Tenancy),
             _ => None,
         }
     }
@@ -56,6 +60,11 @@ impl Ending {
             }
             Self::Transactions => transactions::run().await,
             Self::Orphans => transactions::orphans::run().await,
+            Self::Tenancy => {
+                tenancy::run().await;
+                administrator::until_healthy().await;
+                quota::run().await;
+            }
         }
     }
 }
