@@ -14,8 +14,9 @@ from harness.client import BROKER
 from harness.cluster import Cluster
 from harness.kafka import SETTINGS, Kafka
 from harness.paths import NotInstalled
-from harness.shared import RUN_DIRECTORY
 
+# Names the directory of this run's shared servers. pytest-xdist's workers inherit it.
+RUN_DIRECTORY = "GUICHET_TEST_RUN"
 _servers: list[object] = []
 
 

@@ -193,14 +193,6 @@ class Cluster:
             self._kill_all()
             raise
 
-    @classmethod
-    def of(cls, directory: Path, brokers: list[Broker]) -> Self:
-        """One that already runs there, for requests and commands only."""
-        cluster = cls.__new__(cls)
-        cluster.directory, cluster.brokers, cluster.program = directory, brokers, paths.GUICHET
-        cluster.token_file = directory / "token"
-        return cluster
-
     def __enter__(self) -> Self:
         return self
 

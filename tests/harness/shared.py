@@ -7,9 +7,6 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
-RUN_DIRECTORY = "GUICHET_TEST_RUN"
-"""Names the directory of this run's shared servers. pytest-xdist's workers inherit it."""
-
 Start = Callable[[Path], tuple[str, list[int]]]
 """Starts a server in a directory, and returns its address and its process ids."""
 

@@ -156,7 +156,9 @@ def test_a_tenant_scales_only_its_own_and_leaves_no_user_behind(kubernetes, spac
     users = [broker_user(name, produce=["shop.*"]) for name in ("app", "orphan")]
     shop.apply(*on(space, scaling, *topics, *users))
     shop.until_ready("brokeruser/app", "brokeruser/orphan", "topic/shop.brief", "sharegroup/shop.g")
-    until("a word on the target", lambda: "Cannot scale" in str(shop.conditions("sharegroup/shop.g")))
+    until(
+        "a word on the target", lambda: "Cannot scale" in str(shop.conditions("sharegroup/shop.g"))
+    )
     assert space.get("statefulset/main")["spec"]["replicas"] == 1
 
     app, orphan = shop.secret("app"), shop.secret("orphan")

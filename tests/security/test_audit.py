@@ -74,7 +74,11 @@ def test_each_act_has_its_line_though_another_client_floods_the_log(secured, tmp
     by_token = seen(via="admin", host="127.0.0.1")
     assert by_token.count(("declare", "topic orders")) == 1
     assert ("failed-login", None) in by_token
-    assert by_token[-3:] == [("skip", "billing"), ("rewind", "billing"), ("undeclare", "topic orders")]
+    assert by_token[-3:] == [
+        ("skip", "billing"),
+        ("rewind", "billing"),
+        ("undeclare", "topic orders"),
+    ]
 
     flood = lines(cluster, user="nobody")
     assert len(flood) < FLOOD and sum(it.get("left_out", 1) for it in flood) == FLOOD

@@ -132,7 +132,9 @@ def test_a_full_tenant_is_told_why_and_works_on_and_gets_room_back(secured, tmp_
     cluster.apply(
         resource("Topic", "shop.orders", partitions=3),
         resource("Topic", "bank.orders", partitions=1),
-        resource("ShareGroup", "shop.billing", topics=["shop.orders"], deadLetter={"topic": letters}),
+        resource(
+            "ShareGroup", "shop.billing", topics=["shop.orders"], deadLetter={"topic": letters}
+        ),
     )
     login = cluster.user("app", tenant="shop", create=["shop.*"])
     client, topic = Client(cluster.bootstrap, login), cluster.client.settled_topic("shop.orders", 3)

@@ -3,6 +3,7 @@
 import pytest
 
 from harness import wait
+from harness.client import BROKER
 from harness.cluster import Cluster
 from sqs.queues import HOURS_12, LONG_S, Api, bodies, tries
 
@@ -28,6 +29,7 @@ def test_held_messages_and_their_handles_outlive_a_kill_a_roll_and_a_blackout(tm
         return cluster.brokers
 
     with Cluster(tmp_path / "cluster", http=True) as cluster:
+        cluster.client.configure(BROKER, "", {"num.partitions": 3})
         sqs = Api.of(cluster.brokers)
         queue, fifo = sqs.create(), sqs.create_fifo(ContentBasedDeduplication=True)
         queue.call("tag_queue", Tags={"team": "shop"})

@@ -85,6 +85,10 @@ def test_a_web_page_is_refused(post):
 
 
 def test_a_request_over_a_limit_is_refused_before_its_body_is_read(post):
-    for action, most in (("SendMessage", 8 * MIB), ("ListQueues", 256 << 10)):
+    for action, most in (
+        ("SendMessage", 8 * MIB),
+        ("ReceiveMessage", 8 << 10),
+        ("ListQueues", 256 << 10),
+    ):
         status, reply, _ = post(action, b"", Content_Length=str(most + 1))
         assert status == 413 and f"{most} bytes" in reply["message"]

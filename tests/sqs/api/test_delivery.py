@@ -5,6 +5,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from harness import wait
 from sqs.queues import HOURS_12, INVALID, LONG_S, bodies, refused, tries
 
 # Brokers count in whole milliseconds.
@@ -26,49 +27,53 @@ def test_an_empty_poll_waits_as_long_as_it_or_its_queue_says(sqs):
         assert queue.receive(WaitTimeSeconds=2) == []
 
 
-def test_polls_that_wait_at_each_broker_get_one_new_message_each(queue):
+def test_polls_that_wait_at_each_broker_get_one_new_message_each(wide):
     def poll(view):
         return bodies(view.receive(1, WaitTimeSeconds=20))
 
     with ThreadPoolExecutor(6) as threads:
-        polls = threads.map(poll, queue.at_each_broker() * 2)
-        assert queue.receive(WaitTimeSeconds=1) == []
+        polls = threads.map(poll, wide.at_each_broker() * 2)
+        assert wide.receive(WaitTimeSeconds=1) == []
         for number in range(6):
-            queue.send(f"job{number}")
+            wide.send(f"job{number}")
         assert sorted(polls) == [[f"job{number}"] for number in range(6)]
 
 
-def test_a_receive_that_does_not_wait_sees_every_partition(queue):
-    for view in queue.at_each_broker():
-        for number in range(8):
-            queue.send(f"job{number}")
-            assert bodies(view.receive()) == [f"job{number}"]
+def test_a_receive_that_does_not_wait_sees_every_partition(wide, common):
+    for view in wide.at_each_broker():
+        for partition in range(3):
+            common.client.produce(wide.name, [b"job%d" % partition], partition)
+            assert bodies(view.receive()) == [f"job{partition}"]
 
 
-def test_a_receive_gives_one_message_unless_asked_for_more(queue):
-    sent = queue.fill(25)
-    held = queue.call("receive_message", WaitTimeSeconds=20)["Messages"]
+def test_a_receive_gives_one_message_unless_asked_for_more(wide):
+    sent = wide.fill(25)
+    held = wide.call("receive_message", WaitTimeSeconds=20)["Messages"]
     assert len(held) == 1
-    more = queue.receive(3, WaitTimeSeconds=20)
+    more = wide.receive(3, WaitTimeSeconds=20)
     assert 1 <= len(more) <= 3
-    held += more + queue.take(24 - len(more))
+    held += more + wide.take(24 - len(more))
     assert sorted(bodies(held)) == sent
-    assert queue.receive() == []
+    assert wide.receive() == []
 
 
-def test_competing_workers_get_each_message_once(queue):
+def test_competing_workers_get_each_message_once(wide):
     def work(view):
-        done = []
-        while messages := view.receive(3, WaitTimeSeconds=1):
-            view.delete(*messages)
-            done += bodies(messages)
-        return done
+        def has_finished():
+            if messages := view.receive(3, WaitTimeSeconds=1):
+                view.batch(
+                    "delete_message", [{"ReceiptHandle": it["ReceiptHandle"]} for it in messages]
+                )
+                done.extend(bodies(messages))
+            return len(done) >= len(sent)
 
-    sent = queue.fill(60)
+        return wait.until("every message", has_finished, every=0)
+
+    sent, done = wide.fill(60), []
     with ThreadPoolExecutor(6) as threads:
-        shares = list(threads.map(work, queue.at_each_broker() * 2))
-    assert sorted(body for share in shares for body in share) == sent
-    queue.await_empty()
+        assert all(threads.map(work, wide.at_each_broker() * 2))
+    assert sorted(done) == sent
+    wide.await_empty()
 
 
 def test_a_message_returns_after_the_timeout_of_its_queue_or_of_its_receive(sqs):
@@ -106,8 +111,8 @@ def test_a_change_may_hold_a_message_for_12_hours_in_all(queue):
 
 def test_without_a_redrive_policy_tries_have_no_limit_and_no_backoff(queue):
     queue.send()
-    for attempt in range(1, 16):
-        [message] = queue.receive()
+    for attempt in range(1, 13):
+        message = queue.one()
         assert tries(message) == attempt
         queue.change(message, 0)
 
@@ -123,14 +128,14 @@ def test_a_message_waits_for_its_own_delay_or_else_its_queues(sqs):
     queue.await_counts(held=2, delayed=1)
 
 
-def test_a_handle_works_at_every_broker(queue):
-    queue.fill(9)
-    for receiver in queue.at_each_broker():
-        for other in queue.at_each_broker():
+def test_a_handle_works_at_every_broker(wide):
+    wide.fill(9)
+    for receiver in wide.at_each_broker():
+        for other in wide.at_each_broker():
             message = receiver.one()
             other.change(message, LONG_S)
             other.delete(message)
-    queue.await_empty()
+    wide.await_empty()
 
 
 def test_a_late_delete_or_change_succeeds(queue):

@@ -171,14 +171,14 @@ def test_a_bad_receive_is_refused(empty, field, values):
             empty.call("receive_message", **{field: value})
 
 
-def test_each_entry_of_a_batch_has_its_own_outcome(queue):
+def test_each_entry_of_a_batch_has_its_own_outcome(wide):
     good = [{"MessageBody": f"job{n}", "MessageAttributes": {"n": text(str(n))}} for n in range(8)]
     bad = [{"MessageBody": "\0"}, {"Id": "i" * 80, "MessageBody": "job", "DelaySeconds": 901}]
-    sent = queue.batch("send_message", good + bad)
+    sent = wide.batch("send_message", good + bad)
     failures = {"8": "InvalidMessageContents", "i" * 80: "InvalidParameterValue"}
     assert outcomes(sent) == dict.fromkeys("01234567", "ok") | failures
 
-    held = sorted(queue.take(8), key=lambda message: message["Body"])
+    held = sorted(wide.take(8), key=lambda message: message["Body"])
     assert bodies(held) == [entry["MessageBody"] for entry in good]
     assert len({message["MessageId"] for message in held}) == 8
     for result in sent["Successful"]:
@@ -191,14 +191,14 @@ def test_each_entry_of_a_batch_has_its_own_outcome(queue):
     garbage = {"ReceiptHandle": "garbage"}
     changes = zip([*handles[:3], garbage], [0, 900, 43_201, 0], strict=True)
     entries = [handle | {"VisibilityTimeout": seconds} for handle, seconds in changes]
-    changed = outcomes(queue.batch("change_message_visibility", entries))
+    changed = outcomes(wide.batch("change_message_visibility", entries))
     assert [changed[id] for id in "0123"] == [
         *("ok", "ok", "InvalidParameterValue", "ReceiptHandleIsInvalid")
     ]
-    deleted = outcomes(queue.batch("delete_message", [*handles[1:], garbage]))
+    deleted = outcomes(wide.batch("delete_message", [*handles[1:], garbage]))
     assert deleted == dict.fromkeys("0123456", "ok") | {"7": "ReceiptHandleIsInvalid"}
-    queue.await_counts(visible=1)
-    assert bodies(queue.take(1)) == ["job0"]
+    wide.await_counts(visible=1)
+    assert bodies(wide.take(1)) == ["job0"]
 
 
 @pytest.mark.parametrize("action", BATCHES)

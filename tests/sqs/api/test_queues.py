@@ -146,21 +146,22 @@ def test_tags_are_added_replaced_and_removed(sqs, empty):
     assert not empty.call("list_queue_tags").get("Tags")
 
 
-def test_a_purge_drops_visible_held_and_delayed_messages(queue):
-    queue.fill(5)
-    queue.send(DelaySeconds=LONG_S)
-    held = queue.take(2)
-    for view in queue.at_each_broker():
+def test_a_purge_drops_visible_held_and_delayed_messages(wide):
+    for _ in range(5):
+        wide.send()
+    wide.send(DelaySeconds=LONG_S)
+    held = wide.take(2)
+    for view in wide.at_each_broker():
         view.await_counts(visible=3, held=2, delayed=1)
-    queue.call("purge_queue")
-    queue.await_empty()
-    queue.delete(*held)
+    wide.call("purge_queue")
+    wide.await_empty()
+    wide.delete(*held)
 
-    queue.send("between")
-    queue.call("purge_queue")
-    queue.send("later")
-    assert bodies(queue.take(1)) == ["later"]
-    queue.await_counts(held=1)
+    wide.send("between")
+    wide.call("purge_queue")
+    wide.send("later")
+    assert bodies(wide.take(1)) == ["later"]
+    wide.await_counts(held=1)
 
 
 def test_a_deleted_queue_is_gone_and_its_handles_do_not_touch_the_next(sqs, queue, common):

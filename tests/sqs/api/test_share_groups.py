@@ -78,6 +78,15 @@ def test_what_sqs_cannot_carry_arrives_whole_and_can_be_sent_again(common, decla
     assert sorted(found, key=repr) == sorted(headers, key=repr)
 
 
+def test_a_record_with_too_many_headers_says_so_and_holds_up_no_other(common, declare):
+    queue, [topic] = declare()
+    crowded = Record(b"crowded", headers=[("h", b"v")] * 1001)
+    common.client.produce(topic.name, [crowded, b"next"])
+    first, second = queue.take(2)
+    assert first["MessageAttributes"] == {"guichet.encoding": text("too-large")}
+    assert bodies([first, second]) == ["-", "next"]
+
+
 def test_job_headers_work_as_attributes(declare):
     queue, _ = declare()
     queue.send("delayed", MessageAttributes={"guichet-delay": text("1h")})

@@ -6,7 +6,7 @@ import pytest
 
 from harness import wait
 from harness.client import unique_name
-from sqs.queues import INVALID, LONG_S, MISSING, UNSUPPORTED, bodies, outcomes, refused, text, tries
+from sqs.queues import INVALID, LONG_S, MISSING, bodies, outcomes, refused, text, tries
 
 
 @pytest.fixture
@@ -146,10 +146,10 @@ def test_a_purge_opens_the_groups_and_keeps_the_ids(fifo):
     assert bodies(fifo.take(1)) == ["new"]
 
 
-def test_the_id_of_an_attempt_is_refused_where_it_would_mean_something(fifo, empty):
-    with refused(UNSUPPORTED, "ReceiveRequestAttemptId"):
-        fifo.receive(ReceiveRequestAttemptId="1")
-    assert empty.receive(ReceiveRequestAttemptId="1") == []
+def test_a_repeated_attempt_is_accepted_and_gets_other_messages(fifo):
+    for group in "ab":
+        fifo.send(group, MessageGroupId=group)
+    assert [fifo.one(ReceiveRequestAttemptId="1")["Body"] for _ in range(2)] == ["a", "b"]
 
 
 def test_on_a_standard_queue_a_group_is_a_tenant_and_orders_nothing(queue, common):
