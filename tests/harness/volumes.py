@@ -43,8 +43,10 @@ class Volume:
         """Takes the room as another program would. The broker may be writing meanwhile."""
         with self._filler.open("ab") as filler:
             while (wanted := self.free_bytes - leaving) > 0:
+                # In steps: one that meets a write of the broker's gives back all that it took.
+                step = min(wanted, max(wanted // 2, 1 << 16))
                 try:
-                    os.posix_fallocate(filler.fileno(), filler.seek(0, os.SEEK_END), wanted)
+                    os.posix_fallocate(filler.fileno(), filler.seek(0, os.SEEK_END), step)
                 except OSError as error:
                     if error.errno != errno.ENOSPC:
                         raise
