@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from bench import machine_description
-from compare import costs, deep, machine, neighbours, workloads
+from compare import costs, deep, machine, neighbours, sqs, workloads
 from compare.results import SYSTEMS, Results
 from compare.runner import Run
 from harness import paths
@@ -18,6 +18,7 @@ WORKLOADS = {
         *(deep.priorities, deep.tenants, deep.delays, deep.takeover),
         neighbours.neighbours,
         *(costs.topics, costs.idle_groups, costs.cold, costs.idle, costs.locks),
+        *(sqs.sqs_jobs, sqs.sqs_latency, sqs.sqs_polls),
     )
 }
 

@@ -42,7 +42,9 @@ class SecuredBroker(Broker):
 class SecuredCluster(Cluster):
     """`admin` may do anything, and is who `client` logs in as. `flags` go to every broker."""
 
-    def __init__(self, directory: Path, size: int = 3, *flags: str, mode: str = TLS):
+    def __init__(
+        self, directory: Path, size: int = 3, *flags: str, mode: str = TLS, http: bool = False
+    ):
         self.authority = Authority(directory)
         self.mounted = directory / "tls"
         mount(self.authority.issue(), self.mounted)
@@ -55,7 +57,7 @@ class SecuredCluster(Cluster):
             self.secured_brokers[-1].configure(self.mode, *flags)
             return self.secured_brokers[-1]
 
-        super().__init__(directory, size, new_broker)
+        super().__init__(directory, size, new_broker, http=http)
         try:
             self.admin = self.user("admin", admin=True)
         except BaseException:
@@ -86,6 +88,9 @@ class SecuredCluster(Cluster):
         self.guichet("apply", "-f", file, "--passwords", self.passwords)
         password = (self.passwords / name).read_text().strip()
         return Login(self.authority.certificate, name, password)
+
+    def sqs_keys(self, name: str) -> tuple[str, str]:
+        return name, (self.passwords / f"{name}+sqs").read_text().strip()
 
     def roll_to(self, mode: str) -> None:
         """Restarts the brokers one by one, as the operator would."""
