@@ -77,7 +77,7 @@ impl External {
         self.brokers.iter().flatten().find(|broker| broker.id.get() == id)
     }
 
-    pub(crate) fn validate(&self, security: &Security) -> Result<(), FieldError> {
+    pub fn validate(&self, security: &Security) -> Result<(), FieldError> {
         if self.tls.is_some() && security.tls().is_none() {
             return Err(FieldError::new("spec.external.tls", NEEDS_TLS));
         }

@@ -53,7 +53,7 @@ def test_a_namespace_made_again_has_the_data_and_the_authority_back(kubernetes, 
     assert "billed tea" in space.kubectl("logs", "deployment/billing")
 
 
-def test_a_claim_that_is_deleted_on_purpose_gives_its_volume_up(kubernetes, space):
+def test_a_claim_that_is_deleted_on_purpose_leaves_its_volume_to_its_owner(kubernetes, space):
     kubernetes.require_lab()
     space.apply(broker_cluster(replicas=1, security=None))
     space.until_calm()
@@ -62,7 +62,7 @@ def test_a_claim_that_is_deleted_on_purpose_gives_its_volume_up(kubernetes, spac
 
     space.kubectl("delete", MAIN)
     space.kubectl("delete", "pvc/data-main-0")
-    until_equal(lambda: reclaim_policy(space, volume), "Delete", timeout=150)
-    # Nothing in the lab deletes a volume.
+    until_equal(lambda: space.get(f"pv/{volume}")["metadata"].get("labels"), None, timeout=150)
+    assert reclaim_policy(space, volume) == "Retain"
     space.kubectl("delete", f"pv/{volume}")
     until("the copy to go", lambda: copy not in kubernetes.system.names("secrets"))

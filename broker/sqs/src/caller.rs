@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use guichet_cluster::{Rights, User};
+use guichet_cluster::{Metadata, Rights, User};
 use guichet_node::{Actor, AuditEvent, Broker, Throttle};
 
 use crate::{Error, Kind};
@@ -26,6 +26,12 @@ impl Caller {
 
     pub fn rights(&self) -> &Rights {
         self.user.as_ref().map_or(&ALL_RIGHTS, |user| &user.rights)
+    }
+
+    /// A tenant's user must not touch, or learn of, the names of others.
+    pub fn is_within_tenant(&self, metadata: &Metadata, name: &str) -> bool {
+        let tenant = self.user.as_ref().and_then(|user| user.tenant.as_ref());
+        tenant.is_none_or(|it| metadata.tenants().get(it).is_some_and(|it| it.owns(name)))
     }
 
     pub fn throttle(&self) -> Throttle {

@@ -77,7 +77,13 @@ async fn serve(connection: &Connection, request: Request<Incoming>) -> Result<By
     let name = action.name();
     let serving = async {
         server.broker.metadata().check_sqs_level()?;
-        let admission = caller.user.as_ref().map(|user| server.broker.quotas.admit(user));
+        // A job that is done must not run again for want of a connection.
+        let is_settling = name.starts_with("DeleteMessage") || name.starts_with("ChangeMessage");
+        let admission = caller
+            .user
+            .as_ref()
+            .filter(|_| !is_settling)
+            .map(|user| server.broker.quotas.admit(user));
         let _admission =
             admission.transpose().map_err(|it| Kind::RequestThrottled.because(it.message))?;
         actions::run(Call { server, caller: &caller, share, origin: &origin }, action).await

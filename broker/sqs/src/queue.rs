@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use guichet_cluster::{Group, Metadata, QueueDefinition, Rights, Topic};
+use guichet_cluster::{Group, Metadata, QueueDefinition, Topic};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::error::{invalid, missing, unsupported};
@@ -41,15 +41,18 @@ impl Queue {
     /// A user cannot tell a queue that it may not see from one that does not exist.
     fn find(caller: &Caller, metadata: &Arc<Metadata>, name: &str) -> Result<Self, Error> {
         let rights = caller.rights();
-        match Self::seen(rights, metadata, name) {
+        match Self::seen(caller, metadata, name) {
             Some(queue) => Ok(queue),
             None if rights.may_join(name) => Err(no_such_queue(name)),
             None => Err(caller.denial(format_args!("use a queue named {name:.200}"))),
         }
     }
 
-    pub fn seen(rights: &Rights, metadata: &Arc<Metadata>, name: &str) -> Option<Self> {
-        let group = metadata.group(name).filter(|it| it.is_share_group())?;
+    pub fn seen(caller: &Caller, metadata: &Arc<Metadata>, name: &str) -> Option<Self> {
+        let rights = caller.rights();
+        let group = metadata
+            .group(name)
+            .filter(|it| it.is_share_group() && caller.is_within_tenant(metadata, name))?;
         let may_send = || metadata.queue_topics(group).any(|it| rights.may_write(&it.name));
         (rights.may_join(name) || may_send())
             .then(|| Self { metadata: Arc::clone(metadata), group: Arc::clone(group) })
@@ -132,7 +135,9 @@ pub fn name_in_arn(arn: &str) -> Result<&str, Error> {
 pub fn name_of_reader<'a>(metadata: &'a Metadata, topic: &'a str) -> &'a str {
     let id = metadata.topic(topic).map(|it| it.id);
     let readers = id.into_iter().flat_map(|id| metadata.groups_tracking(id));
-    readers.map(|(group, _)| &*group.id).min_by_key(|name| *name != topic).unwrap_or(topic)
+    let owner = |name| metadata.tenants().owning(name).map(|it| &it.namespace);
+    let names = readers.map(|(group, _)| &*group.id).filter(|name| owner(name) == owner(topic));
+    names.min_by_key(|name| *name != topic).unwrap_or(topic)
 }
 
 #[cfg(test)]

@@ -27,8 +27,13 @@ impl Inherited {
         spec: &BrokerClusterSpec,
         status: &BrokerClusterStatus,
         present: &[Listeners],
+        has_set: bool,
         policy: Option<&NetworkPolicy>,
     ) -> Self {
+        // Any pods are then those of a deleted cluster of this name.
+        if status.cluster_id.is_none() && !has_set {
+            return Self::default();
+        }
         // Release 0.1.0 writes a status without this field, also after a rollback.
         let (had_no_logins, admitted_anybody) = match status.logins {
             Some(logins) => (logins == Logins::Undecided, status.admits_anybody == Some(true)),
@@ -56,6 +61,9 @@ impl Inherited {
         let mut cluster = cluster.clone();
         if self.is_undecided {
             cluster.spec.security = cluster.spec.security().former_meaning();
+            // The API server took it to have the logins that it lacks.
+            let security = cluster.spec.security().clone();
+            cluster.spec.external.take_if(|it| it.validate(&security).is_err());
         }
         if self.admits_anybody {
             cluster.spec.network_policy.clients_from = Some(Vec::new());
@@ -111,6 +119,7 @@ pub fn report(Situation { cluster, facts, .. }: Situation, plan: &mut Plan) {
         }
     };
     plan.report.stalled.push(Reason::SecurityUndecided.because(format_args!(
-        "This cluster has no logins, and they are now the default. It keeps running as it is. {ways}"
+        "This cluster has no logins, and they are now the default. It keeps running as it is, and a spec.external \
+         that counts on logins is not applied. {ways}"
     )));
 }

@@ -188,8 +188,13 @@ impl Reconciler {
         if let Some(taken) = live.name_taken(cluster) {
             return self.halt(watched, taken).await;
         }
-        let inherited =
-            Inherited::of(&cluster.spec, status, &live.listeners(), live.policy.as_ref());
+        let inherited = Inherited::of(
+            &cluster.spec,
+            status,
+            &live.listeners(),
+            live.set.is_some(),
+            live.policy.as_ref(),
+        );
         let cluster = &inherited.spell_out(cluster);
         memory.token = live.token().or(memory.token.take());
         if let Some(secret) = &live.certificates {

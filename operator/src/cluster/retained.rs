@@ -12,7 +12,7 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{names::CLUSTER_ID_ANNOTATION, observe};
+use super::{names::CLUSTER_ID_ANNOTATION, observe, volumes::Volumes};
 use crate::{context::Context, links::ClusterKey, watched::Watched, writes::set_finalizer};
 
 /// The owners that the Secret of the certificates should have, if it has others.
@@ -76,6 +76,10 @@ async fn delete_claims(context: &Context, watched: &Watched<BrokerCluster>) -> k
         let held = claim.annotations().get(CLUSTER_ID_ANNOTATION);
         let is_foreign = held.is_some() && held != watched.status.cluster_id.as_ref();
         if key.broker_of_claim(&claim.name_any()).is_some() && !is_foreign {
+            // The policy may have been `Retain` until a moment ago.
+            if let Some(volumes) = Volumes::new(context) {
+                volumes.give_up(&claim).await?;
+            }
             claims.delete(&claim.name_any(), &DeleteParams::default()).await?;
         }
     }

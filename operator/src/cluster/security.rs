@@ -61,7 +61,7 @@ fn issued_hosts(situation: Situation, pods: u32) -> BTreeSet<String> {
         // The operator may not know the cluster's domain, and naming the usual one costs nothing.
         key.bootstrap_host(Some("cluster.local")),
     ];
-    let domains = facts.listeners().map(|it| &it.domain).chain([&facts.domain]);
+    let domains = facts.listeners().map(|it| &it.domain).chain([&facts.domain, &None]);
     let inside = BTreeSet::from_iter(domains).into_iter();
     let inside = inside.flat_map(|domain| key.inside_hosts(pods, domain.as_deref()));
     let outside = (0..pods)

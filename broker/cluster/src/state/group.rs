@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use guichet_model::{CowMap, ErrorCode, Refusal, TopicId};
 
-use super::Owner;
+use super::{Owner, Tenants};
 use crate::SqsQueue;
 use crate::settings::{GroupSettings, Overrides, Role, StartFrom};
 
@@ -88,9 +88,13 @@ impl Group {
 
     /// Whether it may hold back a topic's retention. If a tenant could do that to a topic that it
     /// only reads, its stalled workers would fill the storage of another.
-    pub fn may_hold_back(&self, topic_name: &str) -> bool {
-        let prefixes = &self.tenant_prefixes;
-        prefixes.is_empty() || prefixes.iter().any(|prefix| topic_name.starts_with(prefix))
+    pub fn may_hold_back(&self, topic_name: &str, tenants: &Tenants) -> bool {
+        let (prefixes, own) =
+            (&self.tenant_prefixes, self.owner.as_ref().and_then(|it| it.tenant.as_deref()));
+        // A prefix that was only taken away keeps its data. One that was given on is another's.
+        let is_anothers = tenants.owning(topic_name).is_some_and(|it| Some(&*it.namespace) != own);
+        prefixes.is_empty()
+            || (!is_anothers && prefixes.iter().any(|prefix| topic_name.starts_with(prefix)))
     }
 
     /// The refusal for dropping its record of what is settled in a topic that it declares, or in

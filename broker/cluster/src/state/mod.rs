@@ -248,7 +248,8 @@ impl Metadata {
             return false;
         };
         self.group(group).is_some_and(|group| {
-            group.settings.retain_unsettled && group.may_hold_back(&self.topics.by_id[&topic].name)
+            group.settings.retain_unsettled
+                && group.may_hold_back(&self.topics.by_id[&topic].name, &self.tenants)
         })
     }
 

@@ -101,7 +101,13 @@ impl<'a> Frames<'a> {
         self.deadline = None;
         // This is Kafka's muting. A produce that waits here has taken no memory yet.
         if api.pace == Pace::Pipelined {
-            self.throttle.wait(Flow::Produce, Duration::MAX).await;
+            let throttle = self.throttle;
+            // A client that gives up must not keep its connection's place for as long as it owes.
+            tokio::select! {
+                biased;
+                _ = throttle.wait(Flow::Produce, Duration::MAX) => {}
+                () = self.hang_up() => return Ok(None),
+            }
             self.throttle.charge(Flow::Produce, size);
         }
         self.buffer.advance(SIZE_BYTES);

@@ -84,6 +84,11 @@ impl Quotas {
         Ok(Admission { quotas: Arc::clone(self), user: Arc::clone(user) })
     }
 
+    /// For a client's write that is no produce, and so is not checked as it is appended.
+    pub fn check_room(&self, metadata: &Metadata, topic: &str) -> Result<(), Refusal> {
+        metadata.tenants().owning(topic).map_or(Ok(()), |it| self.check_storage(it, Writer::Client))
+    }
+
     /// For one connection, or for one request where connections mean nothing.
     pub fn throttle(self: &Arc<Self>, user: &User) -> Throttle {
         Throttle::new(self, &user.name)

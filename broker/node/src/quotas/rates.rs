@@ -32,6 +32,12 @@ impl Bucket {
         owed.div_ceil(rate.max(1).into()).try_into().unwrap_or(u64::MAX)
     }
 
+    /// Whether it has been due for longer than a rate is saved up.
+    pub fn is_long_paid(&mut self, ticket: Ticket, rate: u64, now_ms: u64) -> bool {
+        self.earn(rate, now_ms);
+        self.earned >= ticket.0 + u128::from(rate) * BURST_MS
+    }
+
     fn earn(&mut self, rate: u64, now_ms: u64) {
         let (rate, then_ms) = (u128::from(rate), self.earned_at_ms);
         let passed_ms = then_ms.map_or(BURST_MS, |then| now_ms.saturating_sub(then).into());
@@ -53,6 +59,13 @@ mod tests {
             assert_eq!(bucket.wait_ms(second, 1_000, now_ms + 100), 400);
             assert_eq!(bucket.wait_ms(second, 4_000, now_ms + 100), 100);
         }
+    }
+
+    #[test]
+    fn a_ticket_lapses_a_second_after_it_was_due() {
+        let mut bucket = Bucket::default();
+        let ticket = bucket.take(2_000, 1_000, 0);
+        assert_eq!([1_999, 2_000].map(|ms| bucket.is_long_paid(ticket, 1_000, ms)), [false, true]);
     }
 
     #[test]

@@ -15,7 +15,7 @@ const CHECK_AGAIN: Duration = Duration::from_secs(1);
 const REPLIES_PER_SECOND: u64 = 10;
 
 /// Wait, then act, then charge. A client that keeps its `Throttle` waits only for what was taken up to
-/// its own last charge. A new one waits for all that its user and tenant owe, so reconnecting gains nothing.
+/// its own last charge, if that is recent. A new one waits for all that its user and tenant owe, so reconnecting gains nothing.
 #[derive(Default)]
 pub struct Throttle {
     /// `None` where there is no login, and so no quota.
@@ -85,7 +85,12 @@ impl Throttle {
             let Some((holder, Some(rate))) = holder else { continue };
             let bucket = &mut quotas.account(&mut accounts, holder).buckets[flow as usize];
             let place = match (bytes, *ticket) {
-                (None, Some(place)) => place,
+                // Or many idle connections could each send once without waiting.
+                (None, Some(place))
+                    if flow == Flow::Consume || !bucket.is_long_paid(place, *rate, now_ms) =>
+                {
+                    place
+                }
                 _ => bucket.take(bytes.unwrap_or(0), *rate, now_ms),
             };
             *ticket = Some(place);

@@ -15,7 +15,14 @@ pub(crate) fn actor<T>(request: &Request<T>) -> Actor {
 
 /// The resource for which it calls stands in for a client's name.
 pub(super) fn actor_for<T>(request: &Request<T>, owner: &Option<Owner>) -> Actor {
-    Actor { client: owner.as_ref().map(|it| it.name.as_str().into()), ..actor(request) }
+    Actor {
+        client: owner.as_ref().map(|it| resource(&it.tenant, &it.name).into()),
+        ..actor(request)
+    }
+}
+
+pub(super) fn resource(tenant: &Option<String>, name: &str) -> String {
+    tenant.as_ref().map_or_else(|| name.into(), |namespace| format!("{namespace}/{name}"))
 }
 
 /// An event, its target and its detail.

@@ -124,8 +124,11 @@ impl Admin for Service {
         request: Request<proto::DeclareTenantsRequest>,
     ) -> Answer<Done> {
         let (actor, tenants) = (actor(&request), tenants::declaration(request.into_inner()));
-        let names = Vec::from_iter(tenants.iter().map(|it| &*it.namespace));
-        let what = (AuditEvent::Declare, "tenants".into(), names.join(", "));
+        let what = (
+            AuditEvent::Declare,
+            "tenants".into(),
+            tenants::difference(&self.0.metadata(), &tenants),
+        );
         self.change(actor, what, |metadata| metadata.plan_tenants(tenants)).await
     }
 
@@ -364,7 +367,9 @@ impl Admin for Service {
 }
 
 fn released_by(owner: Option<&Owner>) -> String {
-    owner.map(|it| format!("it was declared by {}", it.name)).unwrap_or_default()
+    owner
+        .map(|it| format!("it was declared by {}", audit::resource(&it.tenant, &it.name)))
+        .unwrap_or_default()
 }
 
 fn broker_id(id: u32) -> Result<BrokerId, Refusal> {

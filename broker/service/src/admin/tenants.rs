@@ -35,3 +35,15 @@ pub(super) fn describe(metadata: &Metadata) -> Vec<proto::TenantSpec> {
     });
     specs.collect()
 }
+
+/// For the audit log: the tenants that go, and all of those that come or change.
+pub(super) fn difference(metadata: &Metadata, wanted: &[Tenant]) -> String {
+    let before = metadata.tenants();
+    let gone = before.iter().filter(|old| wanted.iter().all(|it| it.namespace != old.namespace));
+    let changed =
+        wanted.iter().filter(|it| before.get(&it.namespace).is_none_or(|old| **old != **it));
+    let changes = gone
+        .map(|it| format!("{} is removed", it.namespace))
+        .chain(changed.map(|it| format!("{it:?}")));
+    changes.collect::<Vec<_>>().join("; ")
+}

@@ -72,7 +72,7 @@ impl Retention<'_> {
         let (partition, metadata) = (self.partitions.get(&log)?, &self.logs.metadata);
         let refusal = check_room(self.logs, log, partition.id, Writer::Client).err()?;
         let topic = metadata.topic_by_id(partition.id.topic)?;
-        let holds = metadata.group(group).is_some_and(|it| holds_retention(it, topic));
+        let holds = metadata.group(group).is_some_and(|it| holds_retention(metadata, it, topic));
         let kept = partition.ledgers.get(group).filter(|_| holds).and_then(|ledger| {
             let (extent, settings) = self.extent(log, now)?;
             extent.kept_for(settings, ledger.start())
@@ -113,7 +113,7 @@ impl Retention<'_> {
         let partition = self.partitions.get(&log)?;
         let topic = self.logs.metadata.topic_by_id(partition.id.topic)?;
         let holding = (self.logs.metadata.groups_tracking(topic.id))
-            .filter(|(group, _)| holds_retention(group, topic));
+            .filter(|(group, _)| holds_retention(&self.logs.metadata, group, topic));
         let floors = holding.map(|(group, tracking)| match partition.ledgers.get(&group.id) {
             Some(ledger)
                 if ledger.generation() >= tracking.generation
@@ -208,10 +208,10 @@ impl Retention<'_> {
     }
 }
 
-fn holds_retention(group: &Group, topic: &Topic) -> bool {
+fn holds_retention(metadata: &Metadata, group: &Group, topic: &Topic) -> bool {
     group.settings.retain_unsettled
         && group.answers_for(&topic.name)
-        && group.may_hold_back(&topic.name)
+        && group.may_hold_back(&topic.name, metadata.tenants())
 }
 
 /// For the metadata's log or a coordinator's.

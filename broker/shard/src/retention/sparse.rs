@@ -81,7 +81,8 @@ impl Retention<'_> {
         let metadata = &self.logs.metadata;
         let sparse = self.partitions.get(&log).filter(|it| !it.sparse().is_empty());
         let topic = sparse.and_then(|it| metadata.topic_by_id(it.id.topic));
-        let exposed = metadata.group(group).zip(topic).filter(|(it, on)| !holds_retention(it, on));
+        let exposed =
+            metadata.group(group).zip(topic).filter(|(it, on)| !holds_retention(metadata, it, on));
         let extent = exposed.and_then(|_| self.extent(log, now));
         extent.map_or(0, |(extent, settings)| extent.overtaken_below(settings))
     }

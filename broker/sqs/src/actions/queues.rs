@@ -112,13 +112,13 @@ pub async fn create(call: Call<'_>, request: Create) -> Result<Value, Error> {
         return Err(missing("QueueName"));
     }
     // Frameworks do this at each start, which must not need the metadata's leader.
-    if let Some(queue) = Queue::seen(caller.rights(), &caller.broker.metadata(), name)
+    if let Some(queue) = Queue::seen(caller, &caller.broker.metadata(), name)
         && attributes::check_same(caller, &queue, &given).is_ok()
     {
         return Ok(reply);
     }
     let plan = |metadata: &Metadata, around: &Surroundings| {
-        if let Some(queue) = Queue::seen(caller.rights(), &Arc::new(metadata.clone()), name) {
+        if let Some(queue) = Queue::seen(caller, &Arc::new(metadata.clone()), name) {
             return attributes::check_same(caller, &queue, &given).map(|()| None);
         }
         if name.len() > MAX_NAME_BYTES || check_topic_name(name).is_err() {
@@ -240,9 +240,8 @@ impl Page {
         let (_turn, metadata) = (Some(call.share.turn().await), broker.metadata());
         let later =
             metadata.groups().filter(|it| after.as_deref().is_none_or(|after| &*it.id > after));
-        let mut queues = later
-            .filter_map(|it| Queue::seen(caller.rights(), &metadata, &it.id))
-            .filter(is_wanted);
+        let mut queues =
+            later.filter_map(|it| Queue::seen(caller, &metadata, &it.id)).filter(is_wanted);
         let page: Vec<_> = queues.by_ref().take(size.unwrap_or(MAX_LISTED) as usize).collect();
         let mut reply = json!({});
         if let Some(last) = page.last() {

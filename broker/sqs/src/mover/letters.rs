@@ -13,7 +13,7 @@ use crate::actions::send;
 use crate::error::invalid;
 use crate::message::Draft;
 use crate::queue::Queue;
-use crate::{Caller, Error};
+use crate::{Caller, Error, Kind};
 
 /// A message of a dead-letter queue.
 pub struct Letter {
@@ -81,6 +81,18 @@ async fn deliver_to(
     }
     // A new record would go to the topic's other readers too.
     queue.check_consumes(caller)?;
+    // A redrive is stored in the log of the job's topic, whose owner would pay for it.
+    let is_own = queue.topics().all(|it| caller.is_within_tenant(&queue.metadata, &it.name));
+    caller.require(
+        is_own,
+        format_args!("return messages to {name}, which reads a topic of others"),
+    )?;
+    queue.topics().try_for_each(|it| {
+        broker
+            .quotas
+            .check_room(&queue.metadata, &it.name)
+            .map_err(|it| Kind::OverLimit.because(it.message))
+    })?;
     let mut results: Vec<Result<(), Error>> = Vec::new();
     for Letter { receipt, .. } in letters {
         results.push(match results.last() {

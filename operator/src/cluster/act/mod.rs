@@ -32,6 +32,7 @@ use super::{
     plan::{Plan, Situation, Step},
     roll::Restart,
     security,
+    volumes::Volumes,
 };
 use crate::{
     conditions::{Reason, Report, sentence},
@@ -232,7 +233,14 @@ impl Actor<'_> {
             }
             Step::DeleteVolumeClaim(broker) => {
                 let (claims, name) = (self.api::<PersistentVolumeClaim>(), key.claim(broker));
-                claims.delete(&name, &exactly(&facts.claims[&broker].uid)).await?;
+                let uid = &facts.claims[&broker].uid;
+                if let Some(volumes) = Volumes::new(self.context)
+                    && let Some(claim) =
+                        claims.get_opt(&name).await?.filter(|it| it.uid().as_ref() == Some(uid))
+                {
+                    volumes.give_up(&claim).await?;
+                }
+                claims.delete(&name, &exactly(uid)).await?;
                 let note = format!("Deleted {name}, whose broker has been drained and has left.");
                 self.about_pod(broker, Notice::normal("VolumeDeleted", note))
             }

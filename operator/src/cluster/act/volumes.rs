@@ -1,7 +1,10 @@
 //! The volumes that outlive their namespace.
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::{ResourceExt, api::PostParams};
+use kube::{
+    ResourceExt,
+    api::{Patch, PostParams},
+};
 use serde_json::json;
 
 use super::Actor;
@@ -41,9 +44,17 @@ impl Actor<'_> {
     pub(super) async fn take_volume_back(&self, broker: u32) -> kube::Result<Notice> {
         let Situation { cluster, key, facts, .. } = self.situation;
         let volume = &facts.left_behind[&broker];
+        let (claims, claim) =
+            (self.api::<PersistentVolumeClaim>(), notes::claim(cluster, broker, volume));
+        // Somebody has made one by hand, as from a snapshot. With the labels, the next pass sees it.
+        if claims.get_opt(&key.claim(broker)).await?.is_some() {
+            let patch = Patch::Merge(json!({"metadata": {"labels": key.labels()}}));
+            claims.patch(&key.claim(broker), &Default::default(), &patch).await?;
+            let note = format!("{} keeps the claim that was made for it.", key.pod(broker));
+            return Ok(self.about_pod(broker, Notice::normal("VolumeTakenBack", note)));
+        }
         Volumes::new(self.context).expect("it has found this one").reserve(volume).await?;
-        let claim = notes::claim(cluster, broker, volume);
-        self.api::<PersistentVolumeClaim>().create(&PostParams::default(), &claim).await?;
+        claims.create(&PostParams::default(), &claim).await?;
         let note = format!(
             "{} has the volume {} again, which outlived its namespace.",
             key.pod(broker),

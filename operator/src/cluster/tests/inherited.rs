@@ -14,7 +14,8 @@ impl World {
     fn pass(&mut self, spec: Value) -> (Listeners, Value) {
         let present = Vec::from_iter(self.facts.listeners().cloned());
         let written = resource(spec);
-        self.facts.inherited = Inherited::of(&written.spec, &self.status, &present, None);
+        self.facts.inherited =
+            Inherited::of(&written.spec, &self.status, &present, self.facts.set.is_some(), None);
         let cluster = self.facts.inherited.spell_out(&written);
         self.spec = json!(cluster.spec);
         self.status = self.ask(|situation| health::status(situation, &plan::plan(situation)));
@@ -102,4 +103,20 @@ fn pods_keep_their_former_variables_only_while_nothing_else_restarts_them() {
     world.go_down(0, Some("keeps exiting with code 1: permit it with --allow-unauthenticated."));
     assert!(!keeps_pods(&world.facts, &former));
     assert!(!keeps_pods(&Facts::default(), &former));
+}
+
+#[test]
+fn outside_access_that_counts_on_logins_waits_for_them() {
+    let mut world = World::healthy(3);
+    world.pass(json!({"security": {}, "external": {"type": "LoadBalancer"}}));
+    assert!(resource(world.spec.clone()).spec.external.is_none());
+    let waived = json!({"type": "LoadBalancer", "allowUnauthenticated": true});
+    world.pass(json!({"security": {}, "external": waived}));
+    assert!(resource(world.spec.clone()).spec.external.is_some());
+}
+
+#[test]
+fn a_new_cluster_inherits_nothing_from_the_last_pods_of_a_deleted_one() {
+    let (spec, open) = (resource(unsaid()).spec, [Listeners::default()]);
+    assert_eq!(Inherited::of(&spec, &Default::default(), &open, false, None), Inherited::default());
 }

@@ -66,6 +66,9 @@ fn only_a_claim_that_is_deleted_in_a_living_namespace_gives_its_volume_up() {
     assert_eq!(verdicts.map(|it| notes::was_given_up(&volume, &it)), [true, false, false]);
     let bound = patched(&volume, json!({"status": {"phase": "Bound"}}));
     assert!(!notes::was_given_up(&bound, &namespace("first")));
+    let forgotten = patched(&volume, notes::forget());
+    assert!(forgotten.metadata.labels.is_none_or(|it| it.is_empty()));
+    assert_eq!(forgotten.spec.unwrap().persistent_volume_reclaim_policy.unwrap(), "Retain");
 }
 
 #[test]

@@ -54,7 +54,8 @@ impl Volumes {
             };
             let volume = self.volumes.get_opt(name).await?;
             let Some(volume) = volume.filter(|it| notes::is_bound_to(it, claim)) else { continue };
-            if let Some(patch) = notes::change(cluster, &namespace, claim, &volume) {
+            let change = notes::change(cluster, &namespace, claim, &volume);
+            if let Some(patch) = change.filter(|_| claim.metadata.deletion_timestamp.is_none()) {
                 self.patch(&volume, patch).await?;
             }
             owners.extend(volume.owner_ref(&()));
@@ -98,6 +99,20 @@ impl Volumes {
         Ok(self.copies.get_opt(&copy_name(key)).await?.as_ref().and_then(Issued::read))
     }
 
+    /// For a claim that the operator is about to delete. Its volume then goes as its class says.
+    pub async fn give_up(&self, claim: &PersistentVolumeClaim) -> kube::Result<()> {
+        let Some(name) = claim.spec.as_ref().and_then(|it| it.volume_name.as_ref()) else {
+            return Ok(());
+        };
+        let is_kept = |it: &PersistentVolume| {
+            notes::is_bound_to(it, claim) && it.labels().contains_key(NAMESPACE_LABEL)
+        };
+        match self.volumes.get_opt(name).await?.filter(is_kept) {
+            Some(volume) => self.patch(&volume, notes::release(&volume)).await,
+            None => Ok(()),
+        }
+    }
+
     /// Leaves the volume reserved for the next claim of the name that its last one had.
     pub async fn reserve(&self, volume: &PersistentVolume) -> kube::Result<()> {
         self.patch(volume, json!({"spec": {"claimRef": {"uid": null, "resourceVersion": null}}}))
@@ -111,21 +126,24 @@ impl Volumes {
         self.volumes.patch(&name, &params, &Patch::Merge(patch)).await.map(drop)
     }
 
-    async fn release_given_up(&self, labels: &str) -> kube::Result<()> {
+    async fn forget_given_up(&self, labels: &str) -> kube::Result<()> {
         let volumes = self.volumes.list(&ListParams::default().labels(labels)).await?;
         for volume in volumes.into_iter().filter(notes::has_lost_its_claim) {
             let namespace = self.namespaces.get_opt(&volume.labels()[NAMESPACE_LABEL]).await?;
             if namespace.is_some_and(|namespace| notes::was_given_up(&volume, &namespace)) {
-                self.patch(&volume, notes::release(&volume)).await?;
-                info!("The volume {} has its own reclaim policy back.", volume.name_any());
+                self.patch(&volume, notes::forget()).await?;
+                info!(
+                    "The volume {} has lost its claim, and is kept until you delete it.",
+                    volume.name_any()
+                );
             }
         }
         Ok(())
     }
 }
 
-/// Gives a volume whose claim was deleted on purpose the fate that its class had in store. That may
-/// be long after its cluster has gone. Never returns.
+/// Sees to it that no cluster takes back a volume whose claim was deleted on purpose. That may be
+/// long after its cluster has gone. Never returns.
 pub async fn sweep(context: &Context) {
     let Some(volumes) = Volumes::new(context) else { return std::future::pending().await };
     let labels = match &context.options.watch_namespace {
@@ -135,7 +153,7 @@ pub async fn sweep(context: &Context) {
     loop {
         // One that runs out of time is taken up by the next.
         if let Ok(Err(error)) =
-            tokio::time::timeout(VOLUMES_PERIOD, volumes.release_given_up(&labels)).await
+            tokio::time::timeout(VOLUMES_PERIOD, volumes.forget_given_up(&labels)).await
         {
             warn!(%error, "volumes without a claim were not looked for");
         }

@@ -74,14 +74,21 @@ pub fn change(
 
 /// The patch that undoes all that `change` did.
 pub fn release(volume: &PersistentVolume) -> Value {
-    let notes = [NAMESPACE_UID, RECLAIM_POLICY, CLAIMED_AT].into_iter().chain(CARRIED);
+    let mut patch = forget();
     let own_policy = volume.annotations().get(RECLAIM_POLICY).map(String::as_str);
+    patch["spec"] = json!({"persistentVolumeReclaimPolicy": own_policy.or(policy(volume))});
+    patch
+}
+
+/// The patch that takes a volume from its cluster, and keeps its data. Whoever deleted its claim
+/// may have done so because the volume said `Retain`.
+pub fn forget() -> Value {
+    let notes = [NAMESPACE_UID, RECLAIM_POLICY, CLAIMED_AT].into_iter().chain(CARRIED);
     json!({
         "metadata": {
             "labels": {CLUSTER_LABEL: null, NAMESPACE_LABEL: null},
             "annotations": BTreeMap::from_iter(notes.map(|name| (name, Value::Null))),
         },
-        "spec": {"persistentVolumeReclaimPolicy": own_policy.or(policy(volume))},
     })
 }
 

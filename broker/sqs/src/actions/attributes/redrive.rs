@@ -81,17 +81,14 @@ pub fn read(
         return Ok(Some(RedrivePolicy { max_receives, topic: current.topic.clone() }));
     }
 
-    let target = Queue::seen(caller.rights(), &Arc::new(metadata.clone()), target)
+    let target = Queue::seen(caller, &Arc::new(metadata.clone()), target)
         .ok_or_else(|| wrong("the dead-letter target does not exist"))?;
     let (topic, definition) = (target.only_topic()?, target.definition());
     // Writing is not enough: to take dead letters changes what a topic keeps.
     let what = format!("send dead letters to {}, which its create does not cover", target.name());
     caller.require(caller.rights().may_manage_topic(&topic.name), what)?;
-    if let Some(owner) = topic.owner.as_ref().filter(|_| !topic.holds_dead_letters) {
-        return Err(unsupported(format_args!(
-            "sending dead letters to a topic that {} declares",
-            owner.name
-        )));
+    if topic.owner.is_some() && !topic.holds_dead_letters {
+        return Err(unsupported("sending dead letters to a topic that a resource declares"));
     }
     if definition.is_fifo != queue.is_fifo {
         Err(wrong("the dead-letter queue must be of the same kind as its source, FIFO or standard"))
