@@ -505,26 +505,26 @@ spec:
                       nullable: true
                       properties:
                         consumeBytesPerSecond:
-                          description: What its users together may read.
+                          description: What its users together may fetch from each broker.
                           minimum: 1.0
                           nullable: true
                           pattern: ^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
                         partitions:
-                          description: The partitions of its topics.
+                          description: The partitions of its topics in the whole cluster, dead-letter topics included.
                           format: int32
                           maximum: 200000.0
                           minimum: 1.0
                           nullable: true
                           type: integer
                         produceBytesPerSecond:
-                          description: What its users together may write.
+                          description: What its users together may send to each broker.
                           minimum: 1.0
                           nullable: true
                           pattern: ^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
                         storage:
-                          description: The size of its topics.
+                          description: The size of its topics in the whole cluster, counting one copy of each partition.
                           minimum: 1.0
                           nullable: true
                           pattern: ^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$

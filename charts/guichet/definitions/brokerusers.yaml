@@ -136,14 +136,14 @@ spec:
                 nullable: true
                 properties:
                   connections:
-                    description: The connections that it may have open.
+                    description: The connections that it may have open to each broker.
                     format: int32
                     maximum: 1000000.0
                     minimum: 1.0
                     nullable: true
                     type: integer
                   consumeBytesPerSecond:
-                    description: What it may read.
+                    description: What it may fetch from each broker.
                     nullable: true
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
@@ -152,7 +152,7 @@ spec:
                     - message: must be above zero
                       rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                   produceBytesPerSecond:
-                    description: What it may write.
+                    description: What it may send to each broker.
                     nullable: true
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
