@@ -3,8 +3,8 @@
 
 use guichet_model::Offset;
 
-use crate::Offsets;
 use crate::ranges::RangeMap;
+use crate::{KeyHash, Offsets};
 
 /// Times are Unix times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub struct DurableLock {
     pub closes: u8,
     pub since_ms: i64,
     pub until_ms: i64,
+    /// The key whose turn it has. A new leader would give that to the key's lowest record.
+    pub key: Option<KeyHash>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -51,5 +53,31 @@ impl DurableLocks {
             self.held.remove(offsets.clone());
             self.first_ms.remove(offsets);
         }
+    }
+}
+
+/// How many locks of each record a leader has decided on, and not yet seen applied.
+#[derive(Debug, Default)]
+pub(crate) struct PendingLocks(RangeMap<u32>);
+
+impl PendingLocks {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn within(&self, bounds: Offsets) -> impl Iterator<Item = Offsets> {
+        self.0.within(bounds).map(|(part, _)| part)
+    }
+
+    pub fn note_decided(&mut self, offsets: Offsets) {
+        let earlier: Vec<_> = self.0.within(offsets.clone()).collect();
+        self.0.insert(offsets, 1);
+        earlier.into_iter().for_each(|(part, count)| self.0.insert(part, count + 1));
+    }
+
+    pub fn note_applied(&mut self, offsets: Offsets) {
+        let repeated: Vec<_> = self.0.within(offsets.clone()).filter(|it| it.1 > 1).collect();
+        self.0.remove(offsets);
+        repeated.into_iter().for_each(|(part, count)| self.0.insert(part, count - 1));
     }
 }

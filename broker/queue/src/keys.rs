@@ -51,6 +51,17 @@ impl Keys {
         self.turns.range(bounds).map(|(&offset, _)| offset)
     }
 
+    pub fn turn_of(&self, offset: Offset) -> Option<KeyHash> {
+        self.turns.get(&offset).copied()
+    }
+
+    /// Empty lines, and a turn for the first of each key.
+    pub fn with_turns(records: impl Iterator<Item = (Offset, KeyHash)>) -> Self {
+        let mut taken = HashSet::new();
+        let turns = records.filter(|&(_, key)| taken.insert(key)).collect();
+        Self::keeping(taken, turns)
+    }
+
     /// Empty lines, and only those turns that the records in `kept` have.
     pub fn with_only(&self, kept: impl Iterator<Item = Offsets>) -> Self {
         let turns = kept.flat_map(|offsets| self.turns.range(offsets));

@@ -21,6 +21,8 @@ pub struct Lock {
     pub deliveries: u16,
     pub closes: u8,
     pub since_ms: u64,
+    /// Tells it from a delivery that had the same count, before a replay or a redrive.
+    pub since_unix_ms: i64,
     pub deadline_ms: u64,
 }
 

@@ -232,8 +232,8 @@ impl Dispatcher {
     fn lock(&mut self, holder: &Holder, acquired: &[Acquired], now: Now) {
         let (since_ms, deadline_ms) = (now.uptime_ms, now.uptime_ms + self.policy.lock_ms);
         for &Acquired { ref offsets, deliveries, closes } in acquired {
-            let lock =
-                Lock { holder: Some(holder.clone()), deliveries, closes, since_ms, deadline_ms };
+            let (holder, since_unix_ms) = (Some(holder.clone()), now.unix_ms);
+            let lock = Lock { holder, deliveries, closes, since_ms, since_unix_ms, deadline_ms };
             self.locks.insert(offsets.clone(), lock);
             self.delivered_end = self.delivered_end.max(offsets.end);
         }

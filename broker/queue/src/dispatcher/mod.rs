@@ -25,6 +25,7 @@ pub use self::receipts::{MAX_DURABLE_LOCK_MS, Receipt, ReceiptFault};
 pub use self::settle::{Acknowledged, SkippedSlice};
 pub use self::snapshot::{QueueSnapshot, StateCounts};
 use crate::delay_queue::DelayQueue;
+use crate::durable_locks::PendingLocks;
 use crate::expiries::Expiries;
 use crate::keys::Keys;
 use crate::locks::Locks;
@@ -96,6 +97,7 @@ pub struct Dispatcher {
     pages: Pages,
     withheld: Withheld,
     locks: Locks,
+    pending_locks: PendingLocks,
     /// Decided, but not yet applied. Such a record neither expires nor goes out.
     committing: RangeSet,
     /// Where the records that are out go back to, unless that is the plain lane.
@@ -125,6 +127,7 @@ impl Dispatcher {
             pages: Pages::default(),
             withheld: Withheld::default(),
             locks: Locks::default(),
+            pending_locks: PendingLocks::default(),
             committing: RangeSet::default(),
             lanes_out: RangeMap::default(),
             unproposed: Decisions::default(),
@@ -132,7 +135,7 @@ impl Dispatcher {
             garbage: None,
         };
         dispatcher.restore_durable_locks(ledger, now);
-        dispatcher.admit_anew(ledger, KeptTurns::None, now);
+        dispatcher.admit_anew(ledger, KeptTurns::All, now);
         Self { garbage: None, ..dispatcher }
     }
 
@@ -185,9 +188,12 @@ impl Dispatcher {
         Some(self.garbage.take()?)
     }
 
-    /// Whether leadership could move now without any work being done twice.
+    /// Whether leadership could move now without any work being done twice, and without a lock being
+    /// stored whose worker never gets its record.
     pub fn is_idle(&self) -> bool {
-        self.locks.transient_count() == 0 && self.committing.is_empty()
+        self.locks.transient_count() == 0
+            && self.committing.is_empty()
+            && self.pending_locks.is_empty()
     }
 
     /// Whether records in the log could go out in a moment, once they have been looked at.
@@ -233,8 +239,12 @@ impl Dispatcher {
             }
             (_, Applied::Reopened) => {
                 if let Change::Replay { start, .. } = *change {
-                    while let Some((offsets, _)) = self.locks.take_first(&(start..Offset::MAX)) {
-                        self.lanes_out.remove(offsets);
+                    // A lock that is still to be applied comes after the replay, as a settlement would.
+                    let replayed = start..Offset::MAX;
+                    for part in without(replayed.clone(), self.pending_locks.within(replayed)) {
+                        while let Some((offsets, _)) = self.locks.take_first(&part) {
+                            self.lanes_out.remove(offsets);
+                        }
                     }
                 }
                 self.admit_anew(ledger, KeptTurns::OfRecordsOut, now);
@@ -248,7 +258,7 @@ impl Dispatcher {
 
     fn follow(&mut self, ledger: &Ledger, Settlement { offsets, outcome }: &Settlement, now: Now) {
         if let Outcome::Locked(_) = outcome {
-            return;
+            return self.pending_locks.note_applied(offsets.clone());
         }
         self.committing.remove(offsets.clone());
         if let Outcome::Retry { .. } | Outcome::Unused { .. } = outcome {

@@ -4,6 +4,7 @@
 use guichet_model::{Now, Offset};
 
 use super::{Acquired, Dispatcher, LogView};
+use crate::keys::Keys;
 use crate::locks::Lock;
 use crate::{DurableLock, Holder, Lane, Ledger, Offsets, Outcome};
 
@@ -22,9 +23,16 @@ pub struct Receipt {
     pub since_ms: i64,
 }
 
+impl Receipt {
+    fn is_for(&self, lock: &Lock) -> bool {
+        lock.holder.is_none()
+            && (lock.deliveries, lock.since_unix_ms) == (self.deliveries, self.since_ms)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReceiptFault {
-    /// The record is settled or given up, or the group was rewound.
+    /// The record is settled or given up, or a seek or a reset has moved the group.
     Gone,
     /// A later delivery has the record, or it cannot be held any more.
     Superseded,
@@ -55,7 +63,8 @@ impl Dispatcher {
                     Receipt { offset, epoch: ledger.epoch, deliveries, lane, since_ms }
                 }));
                 let until_ms = now.plus_ms(lock_ms).unix_ms;
-                self.decide_lock(part, DurableLock { deliveries, closes, since_ms, until_ms }, now);
+                let lock = DurableLock { deliveries, closes, since_ms, until_ms, key: None };
+                self.decide_lock(part, lock, now);
             }
         }
         receipts
@@ -70,9 +79,8 @@ impl Dispatcher {
     ) -> Result<(), ReceiptFault> {
         let record = self.check_receipt(ledger, log, receipt)?;
         // A member would have all its acknowledgements refused, and a key would have two jobs running.
-        let is_in_use = |lock: &Lock| {
-            lock.holder.is_some() || (self.ordered && lock.deliveries != receipt.deliveries)
-        };
+        let is_in_use =
+            |lock: &Lock| lock.holder.is_some() || (self.ordered && !receipt.is_for(lock));
         if self.locks.within(record.clone()).any(|(_, lock)| is_in_use(lock)) {
             return Err(ReceiptFault::Superseded);
         }
@@ -103,7 +111,7 @@ impl Dispatcher {
         let held = self.locks.within(record.clone()).next().map(|(_, lock)| lock.clone());
         let (_, tries) = ledger.open.within(record.clone()).next().ok_or(ReceiptFault::Gone)?;
         match held {
-            Some(lock) if lock.holder.is_none() && lock.deliveries == deliveries => {
+            Some(lock) if receipt.is_for(&lock) => {
                 self.locks.take_first(&record);
                 if lock_ms == 0 {
                     self.decide(record, self.released(offset, &lock, now));
@@ -118,7 +126,8 @@ impl Dispatcher {
             _ => return Err(ReceiptFault::Superseded),
         }
         let (closes, until_ms) = (tries.closes, now.plus_ms(lock_ms).unix_ms);
-        self.decide_lock(record, DurableLock { deliveries, closes, since_ms, until_ms }, now);
+        let lock = DurableLock { deliveries, closes, since_ms, until_ms, key: None };
+        self.decide_lock(record, lock, now);
         Ok(())
     }
 
@@ -129,6 +138,10 @@ impl Dispatcher {
                 self.lanes_out.insert(offset..offset + 1, record.lane);
             }
             self.hold_durably(offsets, lock, now);
+        }
+        if self.ordered {
+            let held = ledger.durable_locks.held.iter();
+            self.keys = Keys::with_turns(held.filter_map(|(at, lock)| Some((at.start, lock.key?))));
         }
     }
 
@@ -153,18 +166,23 @@ impl Dispatcher {
             && self.ready.sets().any(|(_, set)| set.contains(offset))
     }
 
+    /// Adds their keys to the lock.
     fn decide_lock(&mut self, offsets: Offsets, lock: DurableLock, now: Now) {
         self.hold_durably(offsets.clone(), lock, now);
-        self.unproposed.push(offsets, Outcome::Locked(lock));
+        self.pending_locks.note_decided(offsets.clone());
+        for offset in offsets {
+            let lock = DurableLock { key: self.keys.turn_of(offset), ..lock };
+            self.unproposed.push(offset..offset + 1, Outcome::Locked(lock));
+        }
     }
 
     fn hold_durably(&mut self, offsets: Offsets, lock: DurableLock, now: Now) {
-        let DurableLock { deliveries, closes, since_ms, until_ms } = lock;
-        let since_ms = now.uptime_ms.saturating_add_signed((since_ms - now.unix_ms).min(0));
+        let DurableLock { deliveries, closes, since_ms: since_unix_ms, until_ms, .. } = lock;
+        let since_ms = now.uptime_ms.saturating_add_signed((since_unix_ms - now.unix_ms).min(0));
         // An earlier leader's clock may have been far ahead.
         let deadline_ms = now.uptime_at(until_ms).min(now.uptime_ms + MAX_DURABLE_LOCK_MS);
         self.delivered_end = self.delivered_end.max(offsets.end);
-        self.locks
-            .insert(offsets, Lock { holder: None, deliveries, closes, since_ms, deadline_ms });
+        let lock = Lock { holder: None, deliveries, closes, since_ms, since_unix_ms, deadline_ms };
+        self.locks.insert(offsets, lock);
     }
 }

@@ -131,7 +131,7 @@ mod tests {
     use guichet_model::FeatureLevel;
 
     use super::*;
-    use crate::{Change, Command, DurableLock, Ledgers, Settlement};
+    use crate::{Change, Command, DurableLock, KeyHash, Ledgers, Settlement};
 
     #[test]
     fn a_stored_accept_keeps_its_meaning() {
@@ -177,7 +177,8 @@ mod tests {
         assert_eq!(versions(settle(Outcome::Unused { deliveries: 1, closes: 1 })), (2, 2));
         assert_eq!(versions(retry(1)), (2, 2));
         assert_eq!(versions(Change::Open { generation: 7, start: 0, holes: Holes::NONE }), (1, 1));
-        let lock = DurableLock { deliveries: 1, closes: 0, since_ms: 5, until_ms: 9 };
+        let key = Some(KeyHash(0));
+        let lock = DurableLock { deliveries: 1, closes: 0, since_ms: 5, until_ms: 9, key };
         assert_eq!(versions(settle(Outcome::Locked(lock))), (2, 2));
         assert_eq!(versions(retry(0)), (1, 2));
     }

@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::FormatError;
-use crate::{Cause, DurableLock, Failure, Offsets, Outcome, Settlement, width};
+use crate::{Cause, DurableLock, Failure, KeyHash, Offsets, Outcome, Settlement, width};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 pub(super) enum SpanKind {
@@ -42,6 +42,8 @@ pub(super) struct Span {
     pub closes: u32,
     #[prost(int64, tag = "30")]
     pub since_ms: i64,
+    #[prost(fixed64, optional, tag = "31")]
+    key: Option<u64>,
 }
 
 impl Span {
@@ -66,10 +68,12 @@ impl Span {
             Outcome::Marker => (SpanKind::Marker, 0, 0),
             Outcome::Locked(lock) => (SpanKind::Locked, lock.deliveries, lock.until_ms),
         };
-        let (closes, since_ms) = match outcome {
-            Outcome::Retry { closes, .. } | Outcome::Unused { closes, .. } => (closes.into(), 0),
-            Outcome::Locked(lock) => (lock.closes.into(), lock.since_ms),
-            _ => (0, 0),
+        let (closes, since_ms, key) = match outcome {
+            Outcome::Retry { closes, .. } | Outcome::Unused { closes, .. } => {
+                (closes.into(), 0, None)
+            }
+            Outcome::Locked(lock) => (lock.closes.into(), lock.since_ms, lock.key.map(|key| key.0)),
+            _ => (0, 0, None),
         };
         let (first, width) = (offsets.start, width(offsets));
         Self {
@@ -80,6 +84,7 @@ impl Span {
             due_ms,
             closes,
             since_ms,
+            key,
         }
     }
 
@@ -106,8 +111,8 @@ impl Span {
             SpanKind::Aborted => Outcome::Aborted,
             SpanKind::Marker => Outcome::Marker,
             SpanKind::Locked => {
-                let (since_ms, until_ms) = (self.since_ms, self.due_ms);
-                Outcome::Locked(DurableLock { deliveries, closes, since_ms, until_ms })
+                let (since_ms, until_ms, key) = (self.since_ms, self.due_ms, self.key.map(KeyHash));
+                Outcome::Locked(DurableLock { deliveries, closes, since_ms, until_ms, key })
             }
         };
         Ok(Settlement { offsets: self.first..end, outcome })

@@ -6,6 +6,7 @@ mod lanes;
 mod model;
 mod positions;
 mod properties;
+mod receipts;
 mod rig;
 mod slices;
 mod stories;

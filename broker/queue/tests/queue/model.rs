@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use guichet_queue::{Lane, Policy, StateCounts, Totals, Verdict};
+use guichet_queue::{Lane, Policy, ReceiptFault, StateCounts, Totals, Verdict};
 
 use crate::rig::Job;
 
@@ -24,6 +24,25 @@ pub enum Fate {
     Expired {
         has_letter: bool,
     },
+    Locked(Hold),
+}
+
+/// A delivery under a receipt.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ticket {
+    offset: usize,
+    deliveries: u16,
+    since_ms: i64,
+    epoch: u64,
+}
+
+/// A durable lock.
+#[derive(Clone, Copy, Debug)]
+pub struct Hold {
+    ticket: Ticket,
+    closes: u8,
+    until_ms: i64,
+    has_turn: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +52,12 @@ pub struct Record {
     pub redriven: bool,
     /// The holder and the deadline.
     pub lock: Option<(String, i64)>,
+    /// If that lock is a durable one.
+    hold: Option<Hold>,
+    stored_hold: Option<Hold>,
+    /// Those that are decided and not applied.
+    pending_holds: usize,
+    pub first_held_ms: Option<i64>,
     pub committing: bool,
     /// Its time, if this leader saw its delay end and it has been ready ever since.
     pub fell_due_ms: Option<i64>,
@@ -102,6 +127,10 @@ impl Record {
         }
     }
 
+    fn set_hold(&mut self, hold: Option<Hold>) {
+        (self.hold, self.lock) = (hold, hold.map(|it| (String::new(), it.until_ms)));
+    }
+
     pub fn is_held_by(&self, worker: &str) -> bool {
         self.lock.as_ref().is_some_and(|(holder, _)| holder == worker)
     }
@@ -128,6 +157,10 @@ impl Model {
             stored: if offset < self.first { Stored::Settled } else { NEW },
             redriven: false,
             lock: None,
+            hold: None,
+            stored_hold: None,
+            pending_holds: 0,
+            first_held_ms: None,
             committing: false,
             fell_due_ms: None,
             is_scheduled: false,
@@ -179,6 +212,60 @@ impl Model {
         self.records[offset].lock = Some((worker.into(), self.now_ms + self.policy.lock_ms as i64));
     }
 
+    pub fn receive(&mut self, offset: usize, lock_ms: u64) -> Ticket {
+        let deliveries = self.records[offset].tries().0 + 1;
+        let ticket = Ticket { offset, deliveries, since_ms: self.now_ms, epoch: self.epoch };
+        self.hold(ticket, lock_ms);
+        ticket
+    }
+
+    fn hold(&mut self, ticket: Ticket, lock_ms: u64) {
+        let (record, until_ms) = (&mut self.records[ticket.offset], self.now_ms + lock_ms as i64);
+        let hold = Hold { ticket, closes: record.tries().1, until_ms, has_turn: record.has_turn };
+        record.set_hold(Some(hold));
+        record.pending_holds += 1;
+        self.decided.push((ticket.offset, Fate::Locked(hold)));
+    }
+
+    fn record_of(&self, ticket: Ticket) -> Result<&Record, ReceiptFault> {
+        match &self.records[ticket.offset] {
+            record if ticket.epoch != self.epoch || !record.is_open() => Err(ReceiptFault::Gone),
+            record if record.committing => Err(ReceiptFault::Committing),
+            record => Ok(record),
+        }
+    }
+
+    pub fn accept_receipt(&mut self, ticket: Ticket) -> Result<(), ReceiptFault> {
+        let record = self.record_of(ticket)?;
+        let may_end = |hold: Hold| hold.ticket == ticket || !self.ordered;
+        if record.lock.is_some() && !record.hold.is_some_and(may_end) {
+            return Err(ReceiptFault::Superseded);
+        }
+        self.decide(ticket.offset, Fate::Counted(|t| &mut t.accepted));
+        Ok(())
+    }
+
+    pub fn change_receipt(&mut self, ticket: Ticket, lock_ms: u64) -> Result<(), ReceiptFault> {
+        let record = self.record_of(ticket)?;
+        let holds = record.hold.is_some_and(|hold| hold.ticket == ticket);
+        let was_last = record.lock.is_none() && record.tries().0 == ticket.deliveries;
+        let has_room =
+            self.offsets(|r| r.lock.is_some()).len() < self.policy.max_in_flight as usize;
+        let could_go_out = has_room && self.ready().contains(&ticket.offset);
+        match lock_ms {
+            0 if holds => self.release(ticket.offset),
+            0 if was_last => {}
+            1.. if holds || (was_last && could_go_out) => self.hold(ticket, lock_ms),
+            _ => return Err(ReceiptFault::Superseded),
+        }
+        Ok(())
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let is_transient = |r: &Record| r.lock.is_some() && r.hold.is_none();
+        !self.records.iter().any(|r| is_transient(r) || r.committing || r.pending_holds > 0)
+    }
+
     pub fn acknowledge(&mut self, worker: &str, verdicts: &[(usize, Verdict)]) -> bool {
         let passes = |&(offset, _): &(usize, Verdict)| {
             self.records.get(offset).is_some_and(|record| record.is_held_by(worker))
@@ -200,13 +287,15 @@ impl Model {
 
     pub fn release(&mut self, offset: usize) {
         let (deliveries, closes) = self.records[offset].tries();
-        let deliveries = deliveries + 1;
+        let hold = self.records[offset].hold;
+        let (deliveries, closes) =
+            hold.map_or((deliveries + 1, closes), |it| (it.ticket.deliveries, it.closes));
         if deliveries >= self.policy.delivery_limit {
             return self.give_up(offset);
         }
         let backoff = self.policy.backoff;
         let delay_ms = (backoff.initial_ms << (deliveries - 1)).min(backoff.max_ms);
-        let due_ms = self.now_ms + delay_ms as i64;
+        let due_ms = if hold.is_some() { 0 } else { self.now_ms + delay_ms as i64 };
         self.decide(offset, Fate::Becomes(Stored::Open { deliveries, due_ms, closes }));
     }
 
@@ -240,7 +329,8 @@ impl Model {
     }
 
     fn decide(&mut self, offset: usize, fate: Fate) {
-        (self.records[offset].lock, self.records[offset].committing) = (None, true);
+        self.records[offset].set_hold(None);
+        self.records[offset].committing = true;
         self.decided.push((offset, fate));
     }
 
@@ -296,8 +386,12 @@ impl Model {
         self.decided.clear();
         self.forget_due_order();
         self.ordered = self.policy.key_order;
+        let mut taken = BTreeSet::new();
         for r in &mut self.records {
-            (r.lock, r.committing, r.in_line, r.has_turn) = (None, false, false, false);
+            r.set_hold(r.stored_hold);
+            let has_turn =
+                self.ordered && r.hold.is_some_and(|it| it.has_turn) && taken.insert(r.job.key);
+            (r.pending_holds, r.committing, r.in_line, r.has_turn) = (0, false, has_turn, has_turn);
         }
     }
 
@@ -333,6 +427,10 @@ impl Model {
             }
             Some(Proposal::Replay { start }) => {
                 self.move_first(start);
+                for r in &mut self.records[start..] {
+                    (r.stored_hold, r.first_held_ms) = (None, None);
+                    r.set_hold(r.hold.filter(|_| r.pending_holds > 0));
+                }
                 self.reopen(start..self.records.len());
             }
             Some(Proposal::Backfill { start, unless_moved }) => {
@@ -363,8 +461,12 @@ impl Model {
     fn settle(&mut self, fates: Vec<(usize, Fate)>) {
         for (offset, fate) in fates {
             let record = &mut self.records[offset];
-            record.committing = false;
             match fate {
+                Fate::Locked(hold) => {
+                    record.stored_hold = Some(hold);
+                    record.pending_holds -= 1;
+                    continue;
+                }
                 Fate::Becomes(stored) | Fate::Unused(stored) => record.stored = stored,
                 Fate::Expired { has_letter } => {
                     record.stored = if has_letter { Stored::Archiving } else { Stored::Settled };
@@ -376,6 +478,9 @@ impl Model {
                     *total(&mut self.totals) += 1;
                 }
             }
+            record.committing = false;
+            let ended_ms = record.stored_hold.take().map(|it| it.ticket.since_ms);
+            record.first_held_ms = record.first_held_ms.or(ended_ms).filter(|_| record.is_open());
             if record.is_open() {
                 self.totals.retried += u64::from(matches!(fate, Fate::Becomes(_)));
             } else {
@@ -396,7 +501,7 @@ impl Model {
     fn reopen(&mut self, offsets: std::ops::Range<usize>) {
         self.start = self.start.min(offsets.start);
         self.abandoned.retain(|offset| !offsets.contains(offset));
-        self.records[offsets].iter_mut().for_each(|r| (r.stored, r.lock) = (NEW, None));
+        self.records[offsets].iter_mut().for_each(|r| r.stored = NEW);
         self.line_up_anew();
     }
 
@@ -411,6 +516,7 @@ impl Model {
     fn reset(&mut self, start: usize) {
         self.abandoned.retain(|&offset| offset < start);
         for (offset, record) in self.records.iter_mut().enumerate() {
+            (record.stored_hold, record.first_held_ms) = (None, None);
             if offset >= start {
                 (record.stored, record.redriven) = (NEW, false);
             } else if record.is_open() {

@@ -1,11 +1,11 @@
 //! Random histories with every feature in play, held against the model after each step.
 
-use guichet_queue::{Backoff, Change, FetchLimits, Holes, PRIORITIES, Policy, Verdict};
+use guichet_queue::{Backoff, Change, FetchLimits, Holes, PRIORITIES, Policy, Receipt, Verdict};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::model::{Model, Proposal};
+use crate::model::{Model, Proposal, Ticket};
 use crate::rig::{Job, Rig, exactly, lane};
 
 const WORKERS: [&str; 3] = ["a", "b", "c"];
@@ -20,7 +20,13 @@ enum Step {
         worker: usize,
         records: u64,
         exact: bool,
-        give_back: bool,
+        taking: Taking,
+    },
+    /// With one of the latest receipts, whose lock may well have ended.
+    AcceptReceipt(usize),
+    ChangeReceipt {
+        receipt: usize,
+        ticks: u64,
     },
     /// Verdicts on what the worker holds, in order. Some records get none.
     Work {
@@ -50,6 +56,13 @@ enum Step {
     WriteDeadLetters,
     Redrive(usize),
     Configure(Policy),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Taking {
+    AsMember,
+    GivenBack,
+    WithReceipts { ticks: u64 },
 }
 
 fn policy() -> impl Strategy<Value = Policy> {
@@ -110,13 +123,22 @@ fn jobs() -> impl Strategy<Value = Vec<Job>> {
     prop_oneof![2 => vec(job(), 1..7), 1 => vec(plain, 1..7)]
 }
 
-fn step() -> impl Strategy<Value = Step> {
+/// `receipts` is the weight of the steps that need them.
+fn step(receipts: u32) -> impl Strategy<Value = Step> {
     let worker = || 0..WORKERS.len();
+    let taking = prop_oneof![
+        9 => Just(Taking::AsMember),
+        1 => Just(Taking::GivenBack),
+        receipts => (0..4u64).prop_map(|ticks| Taking::WithReceipts { ticks }),
+    ];
     prop_oneof![
         6 => jobs().prop_map(Step::Produce),
-        16 => (worker(), 1..9u64, any::<bool>(), prop::bool::weighted(0.1)).prop_map(
-            |(worker, records, exact, give_back)| Step::Fetch { worker, records, exact, give_back }
+        16 => (worker(), 1..9u64, any::<bool>(), taking).prop_map(
+            |(worker, records, exact, taking)| Step::Fetch { worker, records, exact, taking }
         ),
+        receipts / 2 => (0..12usize).prop_map(Step::AcceptReceipt),
+        receipts => (0..12usize, 0..4u64)
+            .prop_map(|(receipt, ticks)| Step::ChangeReceipt { receipt, ticks }),
         14 => (worker(), vec(prop::option::weighted(0.85, verdict()), 1..9))
             .prop_map(|(worker, verdicts)| Step::Work { worker, verdicts }),
         4 => (worker(), 0..100usize, 1..4usize, verdict())
@@ -143,11 +165,20 @@ fn step() -> impl Strategy<Value = Step> {
 struct Pair {
     rig: Rig,
     model: Model,
+    receipts: Vec<(Receipt, Ticket)>,
 }
 
 impl Pair {
+    fn play(policy: Policy, passed_over: Vec<Job>, steps: Vec<Step>) {
+        let rig = Rig::starting_at(passed_over.len() as i64, policy);
+        let model = Model::new(policy, rig.now.unix_ms, passed_over.len());
+        let mut pair = Self { rig, model, receipts: Vec::new() };
+        pair.take(Step::Produce(passed_over));
+        steps.into_iter().for_each(|step| pair.take(step));
+    }
+
     fn take(&mut self, step: Step) {
-        let Self { rig, model } = self;
+        let Self { rig, model, receipts } = self;
         let end = model.records.len();
         match step {
             Step::Produce(jobs) => {
@@ -158,13 +189,24 @@ impl Pair {
                 rig.produce(&jobs);
                 model.produce(&jobs);
             }
-            Step::Fetch { worker, records, exact, give_back } => {
+            Step::Fetch { worker, records, exact, taking } => {
                 let most_records = if exact { records } else { u64::MAX };
                 self.fetch(
                     WORKERS[worker],
                     FetchLimits { most_records, ..exactly(records) },
-                    give_back,
+                    taking,
                 );
+            }
+            Step::AcceptReceipt(receipt) => {
+                if let Some((receipt, ticket)) = receipts.iter().nth_back(receipt) {
+                    assert_eq!(rig.accept_receipt(receipt), model.accept_receipt(*ticket));
+                }
+            }
+            Step::ChangeReceipt { receipt, ticks } => {
+                if let Some((receipt, ticket)) = receipts.iter().nth_back(receipt) {
+                    let ms = ticks * TICK_MS;
+                    assert_eq!(rig.change_receipt(receipt, ms), model.change_receipt(*ticket, ms));
+                }
             }
             Step::Work { worker, verdicts } => {
                 let held = model.offsets(|record| record.is_held_by(WORKERS[worker]));
@@ -273,8 +315,8 @@ impl Pair {
         self.compare();
     }
 
-    fn fetch(&mut self, worker: &str, limits: FetchLimits, give_back: bool) {
-        let Self { rig, model } = self;
+    fn fetch(&mut self, worker: &str, limits: FetchLimits, taking: Taking) {
+        let Self { rig, model, receipts } = self;
         let delivery = rig.acquire(worker, limits);
         let got: Vec<_> = (delivery.acquired.iter())
             .flat_map(|a| a.offsets.clone().map(|offset| (offset as usize, a.deliveries)))
@@ -310,11 +352,18 @@ impl Pair {
             let batch = delivery.batches.iter().find(|b| b.offsets.contains(&(offset as i64)));
             assert_eq!(batch.unwrap().bytes == "again", model.records[offset].redriven);
         }
-        if give_back {
-            rig.give_back(worker, rig.fetches, &delivery.acquired);
-            got.iter().for_each(|&(offset, _)| model.records[offset].fell_due_ms = None);
-        } else {
-            got.iter().for_each(|&(offset, _)| model.lock(offset, worker));
+        match taking {
+            Taking::AsMember => got.iter().for_each(|&(offset, _)| model.lock(offset, worker)),
+            Taking::GivenBack => {
+                rig.give_back(worker, rig.fetches, &delivery.acquired);
+                got.iter().for_each(|&(offset, _)| model.records[offset].fell_due_ms = None);
+            }
+            Taking::WithReceipts { ticks } => {
+                let given = rig.lock_durably(worker, &delivery.acquired, ticks * TICK_MS);
+                assert!(given.iter().map(|it| (it.offset as usize, it.deliveries)).eq(got));
+                let ticket = |it: Receipt| (it, model.receive(it.offset as usize, ticks * TICK_MS));
+                receipts.extend(given.into_iter().map(ticket));
+            }
         }
     }
 
@@ -328,7 +377,7 @@ impl Pair {
     }
 
     fn compare(&self) {
-        let Self { rig, model } = self;
+        let Self { rig, model, .. } = self;
         assert_eq!(rig.ledgers, rig.follower);
         let open: Vec<_> = (rig.ledger().open_within(0..rig.log.end))
             .flat_map(|(offsets, count)| offsets.map(move |offset| (offset as usize, count)))
@@ -347,6 +396,10 @@ impl Pair {
         assert_eq!(rig.snapshot().ready_by_priority(), by_priority);
         assert_eq!(rig.state_counts(), model.state_counts());
         assert_eq!(rig.dispatcher.deliverable(), model.deliverable() as u64);
+        assert_eq!(rig.dispatcher.is_idle(), model.is_idle());
+        for (offset, record) in (0..).zip(&model.records) {
+            assert_eq!(rig.ledger().first_locked_ms(offset), record.first_held_ms, "at {offset}");
+        }
     }
 }
 
@@ -361,11 +414,17 @@ proptest! {
     fn the_queue_agrees_with_one_state_for_each_record(
         policy in policy(),
         passed_over in vec(job(), 1..12),
-        steps in vec(step(), 1..250),
+        steps in vec(step(2), 1..250),
     ) {
-        let rig = Rig::starting_at(passed_over.len() as i64, policy);
-        let mut pair = Pair { model: Model::new(policy, rig.now.unix_ms, passed_over.len()), rig };
-        pair.take(Step::Produce(passed_over));
-        steps.into_iter().for_each(|step| pair.take(step));
+        Pair::play(policy, passed_over, steps);
+    }
+
+    #[test]
+    fn so_it_does_when_most_workers_have_receipts(
+        policy in policy(),
+        passed_over in vec(job(), 1..12),
+        steps in vec(step(20), 1..250),
+    ) {
+        Pair::play(policy, passed_over, steps);
     }
 }

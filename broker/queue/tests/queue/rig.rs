@@ -248,6 +248,22 @@ impl Rig {
         self.dispatcher.give_back(self.ledgers.get(GROUP).unwrap(), &holder, acquired, self.now);
     }
 
+    /// For the records of the latest fetch.
+    pub fn lock_durably(&mut self, worker: &str, acquired: &[Acquired], ms: u64) -> Vec<Receipt> {
+        let holder = Holder { member: worker.into(), fetch: self.fetches };
+        let ledger = self.ledgers.get(GROUP).unwrap();
+        self.dispatcher.lock_durably(ledger, &holder, acquired, ms, self.now)
+    }
+
+    pub fn accept_receipt(&mut self, receipt: &Receipt) -> Result<(), ReceiptFault> {
+        self.dispatcher.accept_receipt(self.ledgers.get(GROUP).unwrap(), self.log, receipt)
+    }
+
+    pub fn change_receipt(&mut self, receipt: &Receipt, ms: u64) -> Result<(), ReceiptFault> {
+        let ledger = self.ledgers.get(GROUP).unwrap();
+        self.dispatcher.change_receipt(ledger, self.log, receipt, ms, self.now)
+    }
+
     pub fn departure(&self, worker: &str) -> Departure {
         Departure { member: worker.into(), last_fetch: self.fetches, is_clean: false }
     }
