@@ -44,7 +44,7 @@ impl Metadata {
             Kind::PutQueue(put) => self.put_queue(put)?,
             Kind::DropQueue(drop) => self.drop_queue(drop)?,
             Kind::OfferReceiptKey(key) => _ = self.receipt_key.get_or_insert(Arc::new(key)),
-            Kind::PutMoveTask(task) => Arc::make_mut(&mut self.move_tasks).put(task)?,
+            Kind::PutMoveTask(task) => self.put_move_task(task)?,
             Kind::Place(place) => self.place(&place.moves)?,
             Kind::MoveFinished(finished) => self.finish_move(finished),
             Kind::ReplaceReplica(lost) => self.replace_replica(lost),

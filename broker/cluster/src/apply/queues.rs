@@ -14,6 +14,8 @@ impl Metadata {
         if let Some(creation) = put.new_topic {
             self.create_topic(creation)?;
         } else if let settings @ Some(_) = put.topic_settings {
+            // A resource may have declared it since the plan.
+            self.made_topic(&queue).ok_or_else(|| changed_meanwhile(&group))?;
             let id = queue.made_topic;
             self.alter_topic(stored::AlterTopic { id, settings, ..Default::default() })?;
         }
@@ -30,13 +32,23 @@ impl Metadata {
     pub(super) fn drop_queue(&mut self, drop: stored::DropQueue) -> Result<(), Refusal> {
         let Some(group) = self.group(&drop.name).cloned() else { return Ok(()) };
         check_revision(&group, drop.revision)?;
-        if let Some(topic) = drop.topic {
+        if let Some(topic) = drop.topic.filter(|_| self.unshared_topic(&group).is_some()) {
             self.drop_topic(topic)?;
         }
         self.note_untracking(&group.id);
         self.groups.remove(&group.id);
         Arc::make_mut(&mut self.move_tasks).forget(&group.id);
         Ok(())
+    }
+
+    pub(super) fn put_move_task(&mut self, task: stored::MoveTask) -> Result<(), Refusal> {
+        // It would run on the next queue of that name.
+        let has_source = self.group(&task.source).is_some_and(|group| group.is_share_group());
+        if !has_source && self.move_tasks.get(task.uuid()).is_none() {
+            let cause = format!("the queue {} has been deleted", task.source);
+            return Err(ErrorCode::InvalidRequest.because(cause));
+        }
+        Arc::make_mut(&mut self.move_tasks).put(task)
     }
 }
 
@@ -45,7 +57,11 @@ fn check_revision(group: &Group, expected: u64) -> Result<(), Refusal> {
     let revision = group.sqs.as_ref().map(|queue| queue.revision);
     match revision.or((!group.is_share_group()).then_some(0)) == Some(expected) {
         true => Ok(()),
-        false => Err(ErrorCode::DuplicateResource
-            .because(format!("the queue {} was changed by another request", group.id))),
+        false => Err(changed_meanwhile(group)),
     }
+}
+
+fn changed_meanwhile(group: &Group) -> Refusal {
+    let cause = format!("the queue {} was changed by another request", group.id);
+    ErrorCode::DuplicateResource.because(cause)
 }

@@ -146,11 +146,7 @@ impl Metadata {
     /// Its topic goes too, unless something else has come to need it.
     pub fn plan_queue_deletion(&self, group: &Group) -> Result<Command, Refusal> {
         let queue = made_by_sqs(group)?;
-        let is_its_own = |topic: &&Topic| {
-            self.groups_tracking(topic.id).all(|(it, _)| it.id == group.id)
-                && self.check_undeclared(topic).is_ok()
-        };
-        let topic = self.made_topic(queue).filter(is_its_own);
+        let topic = self.unshared_topic(group);
         if topic.is_some() && !self.settings().delete_topics {
             return Err(ErrorCode::TopicDeletionDisabled.because("delete.topic.enable is false"));
         }
@@ -171,7 +167,15 @@ impl Metadata {
         Ok(Command(Kind::PutMoveTask(task)))
     }
 
-    fn made_topic(&self, queue: &SqsQueue) -> Option<&Topic> {
+    /// The topic that was made with a queue, if nothing else needs it.
+    pub(crate) fn unshared_topic(&self, group: &Group) -> Option<&Topic> {
+        self.made_topic(group.sqs.as_ref()?).filter(|topic| {
+            self.groups_tracking(topic.id).all(|(it, _)| it.id == group.id)
+                && self.check_undeclared(topic).is_ok()
+        })
+    }
+
+    pub(crate) fn made_topic(&self, queue: &SqsQueue) -> Option<&Topic> {
         let topic = self.topic_by_id(stored::topic_id(Some(queue.made_topic?)))?;
         topic.owner.is_none().then_some(topic)
     }
