@@ -28,7 +28,7 @@ impl Handles {
         Ok(Self::new(&key.bytes, caller.user_name().unwrap_or_default(), queue))
     }
 
-    fn new(key: &[u8], user: &str, queue: &str) -> Self {
+    pub fn new(key: &[u8], user: &str, queue: &str) -> Self {
         let mut mac = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key));
         for name in [user, queue] {
             mac.update(&(name.len() as u32).to_be_bytes());

@@ -6,6 +6,8 @@
 mod actions;
 mod caller;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod handle;
 mod http;
 mod memory;
