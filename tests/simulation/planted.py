@@ -629,6 +629,47 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "forget the durable locks with their leader": Bug(
+        r"^visible too soon: ",
+        [
+            Edit(
+                "broker/queue/src/dispatcher/mod.rs",
+                "dispatcher.restore_durable_locks(ledger, now);",
+                "if !PLANTED { dispatcher.restore_durable_locks(ledger, now); }",
+            )
+        ],
+    ),
+    "answer a receive before its locks are committed": Bug(
+        r"^visible too soon: ",
+        [
+            Edit(
+                "broker/node/src/queues/receipts/leader.rs",
+                "if committed.await.is_ok() {",
+                "if PLANTED || committed.await.is_ok() {",
+            )
+        ],
+    ),
+    "confirm a delete before its commit": Bug(
+        r"^deleted job ran: ",
+        [
+            Edit(
+                "broker/node/src/queues/receipts/settle.rs",
+                "    committed.await.map_err(",
+                "    if PLANTED && changes[0].lock_ms.is_none() { return Ok(()); }\n"
+                "committed.await.map_err(",
+            )
+        ],
+    ),
+    "keep watching a leader that has fallen silent": Bug(
+        r"^left waiting: ",
+        [
+            Edit(
+                "broker/node/src/queues/receipts/lines.rs",
+                "if is_complete { LEADER_CHECK }",
+                "if PLANTED { WATCH } else if is_complete { LEADER_CHECK }",
+            )
+        ],
+    ),
 }
 
 

@@ -127,10 +127,7 @@ async fn inject(fault: Fault, partition: Partition) {
             world().machines[id].loses_power = random::percent(60);
             VOLUMES.with(id, |volume| volume.crashes_after = Some(random::within(0..40)));
         }
-        Fault::Terminate => {
-            crate::network::on_broker(id, async |broker| broker.hand_over().await).await;
-            keep(&[id], DesiredState::Down, false, a_while).await;
-        }
+        Fault::Terminate => terminate(id, a_while).await,
         Fault::CutOneWay if random::percent(50) => {
             cut(vec![(id, random::below(broker_count()))], a_while).await;
         }
@@ -201,6 +198,11 @@ pub fn set_clock(id: usize, offset_ms: i64) {
 
 pub async fn kill(id: usize, a_while: impl Future) {
     keep(&[id], DesiredState::Down, false, a_while).await;
+}
+
+pub async fn terminate(id: usize, a_while: impl Future) {
+    crate::network::on_broker(id, async |broker| broker.hand_over().await).await;
+    kill(id, a_while).await;
 }
 
 pub async fn wipe(id: usize, a_while: impl Future) {

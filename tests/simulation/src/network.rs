@@ -29,7 +29,7 @@ use crate::world::{DesiredState, now_ms, until, world};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 const KEEP_ALIVE_PROBE: Duration = Duration::from_secs(2);
 const KEEP_ALIVE_PROBES: u32 = 3;
-const CLIENT_TIMEOUT: Duration = Duration::from_secs(3);
+pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub fn address(broker: usize) -> String {
     format!("broker-{broker}:9091")
@@ -53,13 +53,25 @@ where
     T: Send + 'static,
     F: Future<Output = T> + Send,
 {
+    on_broker_within(broker, CLIENT_TIMEOUT, request).await
+}
+
+pub async fn on_broker_within<T, F>(
+    broker: usize,
+    patience: Duration,
+    request: impl FnOnce(Broker) -> F + Send + 'static,
+) -> Option<T>
+where
+    T: Send + 'static,
+    F: Future<Output = T> + Send,
+{
     random::pause(1..10).await;
     let process = world().machines[broker].process.clone()?;
     let broker = process.serving.get()?.0.clone();
     let answering = AbortOnDropHandle::new(process.runtime.spawn(async move {
         if broker.process.is_serving() { Some(request(broker).await) } else { None }
     }));
-    let answer = timeout(CLIENT_TIMEOUT, answering).await.ok()?.ok()?;
+    let answer = timeout(patience, answering).await.ok()?.ok()?;
     let message_fault_percent = world().message_fault_percent;
     answer.filter(|_| !random::percent(message_fault_percent / 4))
 }

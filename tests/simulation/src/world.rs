@@ -96,6 +96,16 @@ pub fn clock_readings(
     least..=most
 }
 
+/// How far apart any two clocks have been since a moment, or one from itself.
+pub fn clock_spread_ms(since_ms: i64) -> i64 {
+    let mut offsets = BTreeSet::new();
+    for machine in &world().machines {
+        let past = machine.past_offsets.iter().filter(|(until_ms, _)| *until_ms >= since_ms);
+        offsets.extend(past.map(|it| it.1).chain([machine.clock_offset_ms]));
+    }
+    offsets.last().unwrap() - offsets.first().unwrap()
+}
+
 pub fn record(event: Event) {
     tracing::debug!("{event:?}");
     world().history.push(event);

@@ -1,11 +1,12 @@
-//! What follows a seed's random faults: job headers or transactions, on new topics. Each ending
-//! begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
+//! What follows a seed's random faults: job headers, transactions or receipts, on new topics. Each
+//! ending begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
 
 mod depth;
 mod due_order;
 mod expiry;
 mod lanes;
 mod member;
+mod receipts;
 mod sender;
 mod transactions;
 mod turns;
@@ -27,6 +28,7 @@ pub enum Ending {
     Depth,
     Transactions,
     Orphans,
+    Receipts,
 }
 
 impl Ending {
@@ -41,7 +43,8 @@ impl Ending {
             | Scenario::FlippedLength => Some(Self::Transactions),
             // It loses a replica, and this scenario has damaged no other.
             Scenario::CompressedRejects => Some(Self::Orphans),
-            _ => None,
+            Scenario::BulkyRejects => Some(Self::Receipts),
+            Scenario::Durability => None,
         }
     }
 
@@ -56,6 +59,7 @@ impl Ending {
             }
             Self::Transactions => transactions::run().await,
             Self::Orphans => transactions::orphans::run().await,
+            Self::Receipts => receipts::run().await,
         }
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::leader::{self, WATCH};
-use super::{Leaders, Receipts};
+use super::{LEADER_CHECK, Leaders, Receipts};
 use crate::proto::WatchRequest;
 
 /// After a watch that failed, and while a partition has no leader.
@@ -95,7 +95,7 @@ async fn keep_watching(receipts: Arc<Receipts>, group: Name, first_joined: Arc<N
             let Leaders { partitions, is_complete } = receipts.leaders(&group);
             let new = partitions.into_iter().filter(|led| watched.insert(led.clone()));
             watches.extend(new.map(|led| watch(&receipts, &group, led)));
-            look_again = if is_complete { WATCH } else { RETRY_PAUSE };
+            look_again = if is_complete { LEADER_CHECK } else { RETRY_PAUSE };
         }
         tokio::select! {
             biased;

@@ -13,6 +13,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use guichet_model::{BrokerId, TopicPartition};
 use guichet_queue::{Lane, PRIORITIES, Receipt, TenantHash};
@@ -29,6 +30,8 @@ pub use receive::{Receive, Received};
 
 /// Each has its records in memory until its locks are committed.
 const MAX_TAKES: usize = 128;
+/// A call to a leader that is frozen or has lost power does not fail, so its caller looks up so often.
+const LEADER_CHECK: Duration = Duration::from_millis(500);
 
 pub struct Receipts {
     queues: Arc<Queues>,

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use guichet_model::{BrokerId, TopicPartition};
 use guichet_queue::Name;
@@ -11,10 +10,8 @@ use tokio::time::sleep;
 use tonic::Status;
 
 use super::super::routing::is_passing;
-use super::{Receipts, leader, lines};
+use super::{LEADER_CHECK, Receipts, leader, lines};
 use crate::proto::{Receipt, TakeRequest, Taken, TakenRecords};
-
-const LEADER_CHECK: Duration = Duration::from_millis(500);
 
 /// Call [`take`](Self::take) and [`until_work`](Self::until_work) in turns. Only the second is safe to
 /// give up: records that a take has locked stay so.
