@@ -1,7 +1,8 @@
 //! The values that resources are made of.
 //!
 //! Each type states its rule twice, side by side: as a schema for the API server, and as a parser
-//! for everyone else. `tests/refused.yaml` holds both to the same verdicts.
+//! for everyone else. `tests/refused.yaml` holds both to the same verdicts. A schema with a
+//! `pattern` says in its `title` what that expects, which `definition` makes the refusal of.
 
 mod bounded;
 mod duration;
@@ -16,6 +17,7 @@ pub use names::{
     Prefix, TopicName, TopicPattern,
 };
 pub use settings::Settings;
+pub(crate) use size::ListedSize;
 pub use size::Size;
 
 /// A value that the schema would refuse. Says what is expected instead.

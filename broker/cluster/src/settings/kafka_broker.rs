@@ -89,7 +89,7 @@ const TEXTS: &str = "
 
 const SECURITY: &str =
     "TLS and logins are set in the BrokerCluster's spec.security, and rights in BrokerUsers.";
-const NO_QUOTAS: &str = "There are no quotas.";
+const NO_QUOTAS: &str = "Quotas are set on BrokerUsers and tenants.";
 const NO_PLUGINS: &str = "Guichet loads no plugins.";
 const EMPTY: Values = Text("empty", str::is_empty);
 const UNLIMITED: Values = OneOf(&["2147483647"]);

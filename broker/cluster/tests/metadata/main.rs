@@ -6,6 +6,7 @@ mod level;
 mod limits;
 mod queues;
 mod settings;
+mod tenants;
 mod topics;
 mod users;
 

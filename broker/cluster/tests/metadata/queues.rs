@@ -135,9 +135,15 @@ fn a_queue_takes_neither_a_topic_nor_a_share_group_that_came_first() {
 }
 
 #[test]
-fn a_queue_on_dead_letters_leaves_their_topic_alone() {
+fn a_queue_on_dead_letters_owns_their_topic_unless_that_is_declared() {
     let mut cluster = Cluster::with_queue(&redriving());
     cluster.create("failed", 1).unwrap();
+    cluster.apply(cluster.creation("failed", &retaining(60)).unwrap()).unwrap();
+    assert_eq!(cluster.topic("failed").unwrap().overrides["retention.ms"], "60000");
+    cluster.apply(cluster.deletion("failed").unwrap()).unwrap();
+    assert_eq!(cluster.topic("failed"), None);
+
+    cluster.declare(TopicDeclaration { name: "failed".into(), ..orders() }).unwrap();
     assert_eq!(code(cluster.creation("failed", &retaining(60))), ErrorCode::PolicyViolation);
     cluster.apply(cluster.creation("failed", &plain()).unwrap()).unwrap();
     let topic = cluster.topic("failed").unwrap().clone();
@@ -174,7 +180,8 @@ fn a_deletion_spares_a_topic_that_others_have_come_to_need() {
         let early = cluster.deletion(QUEUE).unwrap();
         need(&mut cluster);
         cluster.apply(if is_race { early } else { cluster.deletion(QUEUE).unwrap() }).unwrap();
-        assert!(cluster.group(QUEUE).is_none() && cluster.topic(QUEUE).is_some());
+        assert!(cluster.group(QUEUE).is_none());
+        assert!(!cluster.topic(QUEUE).unwrap().overrides.contains_key("retention.ms"));
     }
 }
 

@@ -20,4 +20,5 @@ mod requests;
 mod rights;
 mod scram;
 mod support;
+mod tenants;
 mod versions;

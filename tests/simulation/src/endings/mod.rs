@@ -1,13 +1,15 @@
-//! What follows a seed's random faults: job headers, transactions or receipts, on new topics. Each
-//! ending begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
+//! What follows a seed's random faults: job headers, transactions, tenants or receipts, on new topics.
+//! Each ending begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
 
 mod depth;
 mod due_order;
 mod expiry;
 mod lanes;
 mod member;
+mod quota;
 mod receipts;
 mod sender;
+mod tenancy;
 mod transactions;
 mod turns;
 
@@ -16,7 +18,7 @@ use std::future::pending;
 use crate::clients::Partition;
 use crate::scenarios::Scenario;
 use crate::world::{broker_count, now_ms};
-use crate::{nemesis, random};
+use crate::{administrator, nemesis, random};
 
 /// How long a sound cluster may take over what it has been given.
 const PATIENCE_MS: i64 = 20_000;
@@ -28,6 +30,7 @@ pub enum Ending {
     Depth,
     Transactions,
     Orphans,
+    Tenancy,
     Receipts,
 }
 
@@ -44,7 +47,7 @@ impl Ending {
             // It loses a replica, and this scenario has damaged no other.
             Scenario::CompressedRejects => Some(Self::Orphans),
             Scenario::BulkyRejects => Some(Self::Receipts),
-            Scenario::Durability => None,
+            Scenario::Durability => Some(Self::Tenancy),
         }
     }
 
@@ -59,6 +62,11 @@ impl Ending {
             }
             Self::Transactions => transactions::run().await,
             Self::Orphans => transactions::orphans::run().await,
+            Self::Tenancy => {
+                tenancy::run().await;
+                administrator::until_healthy().await;
+                quota::run().await;
+            }
             Self::Receipts => receipts::run().await,
         }
     }

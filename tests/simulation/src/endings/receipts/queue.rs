@@ -70,7 +70,7 @@ impl Queue {
         let mut journal = self.journal.lock();
         let held = received.map(|record, receipt, _| {
             let value = receipt.offset.to_string();
-            assert_eq!(record.value, Some(value.as_bytes()), "the wrong record");
+            assert_eq!(record.and_then(|it| it.value), Some(value.as_bytes()), "the wrong record");
             let job = (receipt.partition.as_ref().unwrap().partition as _, receipt.offset as _);
             journal.check_delivery(job, asked_ms);
             let number = journal.note_receipt(job, asked_ms, lock_ms);
