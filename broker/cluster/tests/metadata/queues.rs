@@ -1,4 +1,5 @@
 use guichet_cluster::limits::{MAX_MOVE_TASKS, MAX_RUNNING_MOVE_TASKS};
+use guichet_cluster::settings::StartFrom;
 use guichet_model::ErrorCode;
 
 use crate::groups::billing;
@@ -148,7 +149,7 @@ fn a_queue_on_dead_letters_owns_their_topic_unless_that_is_declared() {
     cluster.apply(cluster.creation("failed", &plain()).unwrap()).unwrap();
     let topic = cluster.topic("failed").unwrap().clone();
     let start = cluster.group("failed").unwrap().tracked[&topic.id].start;
-    assert_eq!(start, settings::StartFrom::Earliest);
+    assert_eq!(start, StartFrom::Earliest);
     cluster.apply(cluster.deletion("failed").unwrap()).unwrap();
     assert_eq!(cluster.topic("failed"), Some(&topic));
 }
