@@ -685,9 +685,14 @@ BUGS: dict[str, Bug] = {
             Edit(
                 "broker/node/src/queues/receipts/settle.rs",
                 "    committed.await.map_err(",
-                "    if PLANTED && changes[0].lock_ms.is_none() { return Ok(()); }\n"
-                "committed.await.map_err(",
-            )
+                "if PLANTED && changes[0].lock_ms.is_none() && results[0].is_ok() "
+                "{ return Ok(()); } committed.await.map_err(",
+            ),
+            Edit(
+                "broker/node/src/queues/receipts/settle.rs",
+                ".zip(results) {",
+                ".zip(&mut *results) {",
+            ),
         ],
     ),
     "keep watching a leader that has fallen silent": Bug(

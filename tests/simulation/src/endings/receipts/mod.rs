@@ -3,6 +3,8 @@
 mod journal;
 mod queue;
 
+use futures::future::join_all;
+
 use self::queue::Queue;
 use super::sender::{Job, Sender};
 use super::{beside, set_clocks_right};
@@ -92,7 +94,9 @@ impl Story {
         // A leader that is cut off must confirm neither.
         let (held, leader) = (plain.receive_one(3_000).await, PARTITIONS[0].ask_for_leader().await);
         let cut_off = async {
-            tokio::join!(plain.settle(leader, &held, None), plain.receive(leader, 1, 8_000, 0));
+            // Several, since some ask the other partition's leader first, and wait for it.
+            let receives = join_all((0..4).map(|_| plain.receive(leader, 1, 8_000, 0)));
+            tokio::join!(plain.settle(leader, &held, None), receives);
         };
         let deposed = nemesis::isolate(leader, async {
             tokio::join!(cut_off, random::pause(3_000..3_500));
