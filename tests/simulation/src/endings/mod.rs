@@ -1,5 +1,5 @@
-//! What follows a seed's random faults: job headers, transactions or tenants, on new topics. Each ending
-//! begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
+//! What follows a seed's random faults: job headers, transactions, tenants or receipts, on new topics.
+//! Each ending begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
 
 mod depth;
 mod due_order;
@@ -7,6 +7,7 @@ mod expiry;
 mod lanes;
 mod member;
 mod quota;
+mod receipts;
 mod sender;
 mod tenancy;
 mod transactions;
@@ -30,6 +31,7 @@ pub enum Ending {
     Transactions,
     Orphans,
     Tenancy,
+    Receipts,
 }
 
 impl Ending {
@@ -44,8 +46,8 @@ impl Ending {
             | Scenario::FlippedLength => Some(Self::Transactions),
             // It loses a replica, and this scenario has damaged no other.
             Scenario::CompressedRejects => Some(Self::Orphans),
+            Scenario::BulkyRejects => Some(Self::Receipts),
             Scenario::Durability => Some(Self::Tenancy),
-            _ => None,
         }
     }
 
@@ -65,6 +67,7 @@ impl Ending {
                 administrator::until_healthy().await;
                 quota::run().await;
             }
+            Self::Receipts => receipts::run().await,
         }
     }
 }
