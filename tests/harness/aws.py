@@ -25,7 +25,7 @@ ALONE = {
 """Keeps a client from looking for an account of this machine."""
 ACTIONS = ("accept", "retry", "delay")
 DELAY_MS = 1000
-JOBS_AHEAD = 9
+JOBS_AHEAD = 4
 
 
 class Access(NamedTuple):
