@@ -122,9 +122,10 @@ class Account:
                 self.runs[job].append(Run(int(at_ms), int(attempt)))
                 if self._deleted.intersection(message):
                     self._came_back.append(job)
-            case ["done", _, job, *message]:
+            case ["done", _, job]:
                 self.done.add(job)
-                self._deleted.update(message)
+            case ["deleted", _, message]:
+                self._deleted.add(message)
             case ["warning", _, *words]:
                 self.warnings.append(" ".join(words))
             case _:

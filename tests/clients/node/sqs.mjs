@@ -22,12 +22,11 @@ const consumer = Consumer.create({
     const attempt = Number(message.Attributes?.ApproximateReceiveCount);
     report("got", job, attempt, message.MessageId);
     if (action === "retry" && attempt === 1) throw new Error("a first try");
+    report("done", job);
     return message;
   },
 });
-consumer.on("message_processed", ({ Body, MessageId }) =>
-  report("done", String(Body).split(" ")[0], MessageId),
-);
+consumer.on("message_processed", ({ MessageId }) => report("deleted", MessageId));
 consumer.on("error", (error) => report("warning", error));
 consumer.start();
 

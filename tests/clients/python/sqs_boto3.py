@@ -24,8 +24,9 @@ def run(message: Any) -> None:
     if action == "retry" and attempt == 1:
         message.change_visibility(VisibilityTimeout=1)
     else:
+        report("done", job)
         message.delete()
-        report("done", job, message.message_id)
+        report("deleted", message.message_id)
 
 
 def work(queue: Any) -> None:

@@ -37,8 +37,11 @@ func (q queue) work() {
 			var err error
 			if action == "retry" && attempt == 1 {
 				err = q.retryAfter(message, 1)
-			} else if err = q.delete(message); err == nil {
-				report("done", job, *message.MessageId)
+			} else {
+				report("done", job)
+				if err = q.delete(message); err == nil {
+					report("deleted", *message.MessageId)
+				}
 			}
 			if err != nil {
 				warn(err)

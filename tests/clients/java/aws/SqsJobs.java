@@ -71,8 +71,9 @@ public final class SqsJobs {
         if (message.messageAttributes().get("action").stringValue().equals("retry") && attempt.equals("1")) {
             sqs.changeMessageVisibility(request -> request.queueUrl(url).receiptHandle(handle).visibilityTimeout(1));
         } else {
+            report("done", message.body());
             sqs.deleteMessage(request -> request.queueUrl(url).receiptHandle(handle));
-            report("done", message.body(), message.messageId());
+            report("deleted", message.messageId());
         }
     }
 
