@@ -85,7 +85,7 @@ def run_as(space, login, script):
     return space.kubernetes.python("-c", script, json.dumps(settings)).strip()
 
 
-# An SDK would be a cloud client with an endpoint that is not on loopback, so only its signer is used.
+# Cloud clients get only endpoints on loopback, so this uses just the signer of one.
 USES_SQS = """
 import json, ssl, sys, urllib.request
 from botocore.auth import SigV4Auth
