@@ -48,6 +48,7 @@ CODES = {
 STATUSES = {
     DENIED: 403,
     BAD_SIGNATURE: 403,
+    "OverLimit": 403,
     "RequestThrottled": 403,
     "ResourceNotFoundException": 404,
 }

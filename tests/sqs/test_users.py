@@ -192,3 +192,28 @@ def test_a_send_over_the_users_quota_is_throttled_and_a_delete_is_not(secured):
         queue.send()
     queue.delete(queue.one())
     queue.await_empty()
+
+
+def test_a_tenant_has_its_own_names_and_storage_and_loses_them_with_its_entry(tmp_path):
+    with SecuredCluster(tmp_path / "cluster", 1, http=True) as cluster:
+        cluster.admit(shop={"storage": "1Mi"})
+        shop = user(cluster, "app", tenant="shop", create=["shop.*"])
+        queue = shop.create("shop.mail")
+        cluster.apply(resource("ShareGroup", "fraud", topics=["shop.mail"]))
+        assert shop.list_queues()["QueueUrls"] == [queue.url]
+        for act in (lambda: shop.open("fraud"), lambda: shop.create("mail")):
+            with refused(DENIED):
+                act()
+
+        with refused("OverLimit", "storage quota"):
+            wait.until("a full tenant", lambda: not queue.send("x" * 300_000))
+        wait.until("top to say so", lambda: "storage quota" in top(cluster, queue.name))
+        queue.delete(queue.one())
+
+        cluster.admit()
+        with refused(DENIED, "no longer a tenant"):
+            wait.until("the broker to know", lambda: not queue.counts())
+
+
+def top(cluster, group):
+    return cluster.guichet("top", group, "--once", "--json").stdout

@@ -149,6 +149,11 @@ async fn admit(connection: &Connection, request: Request<Incoming>) -> Result<Ad
     let mut caller = Caller { broker: broker.clone(), user: None, host };
     if let Some(signature) = signature {
         let user = log_in(connection, &signature, &request, &body).await;
+        let user = user.and_then(|user| match user.is_admitted {
+            true => Ok(user),
+            false => Err(Kind::AccessDenied
+                .because("The user's namespace is no longer a tenant of this cluster.")),
+        });
         caller.user =
             Some(user.inspect_err(|error| note_failure(error, Some(signature.access_key_id)))?);
     }
@@ -203,7 +208,7 @@ async fn log_in(
         // An unknown user takes as long as a known one.
         let is_right = signature.is_made_with(secret.map_or("", |it| &it.text), request, body);
         let is_known = secret.is_some();
-        user.filter(|user| is_right && is_known && user.is_admitted)
+        user.filter(|_| is_right && is_known)
     };
     // As with Kafka, a connection that is in keeps its rights while the broker is cut off.
     if let Some(user) =

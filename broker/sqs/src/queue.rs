@@ -84,9 +84,12 @@ impl Queue {
     }
 
     pub fn writable_topic(&self, caller: &Caller) -> Result<&Arc<Topic>, Error> {
-        let may_write = self.topics().all(|topic| caller.rights().may_write(&topic.name));
-        caller.require(may_write, format_args!("send to {}", self.name()))?;
-        self.only_topic()
+        let topic = self.only_topic()?;
+        caller.require(
+            caller.rights().may_write(&topic.name),
+            format_args!("send to {}", self.name()),
+        )?;
+        Ok(topic)
     }
 
     pub fn check_consumes(&self, caller: &Caller) -> Result<(), Error> {
@@ -104,7 +107,12 @@ impl Queue {
 pub fn check_may_create(caller: &Caller, name: &str) -> Result<(), Error> {
     let rights = caller.rights();
     let allowed = rights.may_manage_group(name) && rights.may_manage_topic(name);
-    caller.require(allowed, format_args!("create, change, purge or delete the queue {name}"))
+    let names = Vec::from_iter(rights.create.iter().map(String::as_str));
+    let names = if names.is_empty() { "nothing".into() } else { names.join(", ") };
+    let what = format_args!(
+        "create, change or delete the queue {name}, as its create covers {names:.200}"
+    );
+    caller.require(allowed, what)
 }
 
 pub fn no_such_queue(name: &str) -> Error {

@@ -182,3 +182,13 @@ def test_a_bad_task_is_refused(sqs, empty):
     with refused("ResourceNotFoundException"):
         sqs.cancel_message_move_task(TaskHandle="garbage")
     assert tasks(sqs, dead) == []
+
+
+def test_redrive_does_not_bring_back_what_the_target_has_dealt_with(common, sqs):
+    dead = sqs.create()
+    source = sqs.create(RedrivePolicy=policy(dead))
+    bury(source, dead, 1)
+    dead.delete(dead.one())
+    said = common.guichet("redrive", source.name, "--yes", check=False)
+    assert said.returncode == 1 and "StartMessageMoveTask" in said.stderr
+    source.await_empty()

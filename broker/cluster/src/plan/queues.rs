@@ -12,7 +12,7 @@ use crate::{Command, Group, Metadata, MoveTask, ReceiptKey, SqsAttributes, SqsQu
 /// The most that SQS lets a message, or a batch of them, have.
 pub const SQS_MESSAGE_BYTES: u32 = 1 << 20;
 /// For how long the disks keep a deleted message. An SQS user does not expect it to take room at all.
-const SETTLED_RETENTION_S: u32 = 3_600;
+const SETTLED_RETENTION_S: u32 = 300;
 const DELIVERY_LIMIT: &str = "share.delivery.count.limit";
 
 /// All that SQS clients can say of a queue.

@@ -89,7 +89,7 @@ fn a_queue_reads_back_as_it_was_made_or_changed() {
         assert!(matches!(cluster.plan_queue_change(group, &wanted, 6), Ok(None)));
         let retention_s = wanted.attributes.retention_s;
         assert_eq!(group.settings.retain_unsettled, retention_s.is_none());
-        assert_eq!(topic.overrides["retention.ms"], format!("{}000", retention_s.unwrap_or(3_600)));
+        assert_eq!(topic.overrides["retention.ms"], format!("{}000", retention_s.unwrap_or(300)));
         assert!(group.tracked.keys().eq([&topic.id]));
     }
 }

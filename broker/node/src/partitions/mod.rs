@@ -68,7 +68,7 @@ pub struct Partitions {
     shards: Arc<Shards>,
     cluster: Arc<Cluster>,
     reader: Arc<Reader>,
-    quotas: Arc<Quotas>,
+    pub(crate) quotas: Arc<Quotas>,
     producer_ids: Mutex<Range<i64>>,
 }
 

@@ -182,7 +182,7 @@ async fn describe_queue(
     name: PartitionName,
     naming_ends: Instant,
 ) -> Option<Queue> {
-    let (snapshot, known) = queues.shards.partition(id.log).with(|shard, now| {
+    let (snapshot, mut known) = queues.shards.partition(id.log).with(|shard, now| {
         let QueueMut { queue, ledger, log } =
             shard.queues().get(&id, now).filter(|it| !it.queue.backfilling)?;
         let (snapshot, start) = (queue.dispatcher.snapshot(ledger, log, now), ledger.start());
@@ -199,6 +199,9 @@ async fn describe_queue(
         known.produce_trouble = shard.retention().produce_trouble(id.log, &id.group, now);
         Some((snapshot, known))
     })?;
+    known.produce_trouble = known.produce_trouble.or_else(|| {
+        queues.partitions.quotas.storage_trouble(&queues.cluster.metadata(), &id.group, &name.topic)
+    });
     let (start_offset, end_offset) = (snapshot.ledger().start(), snapshot.log().end);
     let is_large = snapshot.is_large();
     let read = move || {

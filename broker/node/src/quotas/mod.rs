@@ -134,6 +134,22 @@ impl Quotas {
         })
     }
 
+    /// Why the topic refuses produces, if that is for its tenant's storage. Another tenant's group is not told.
+    pub(crate) fn storage_trouble(
+        &self,
+        metadata: &Metadata,
+        group: &str,
+        topic: &str,
+    ) -> Option<String> {
+        let tenants = metadata.tenants();
+        let tenant = tenants
+            .owning(topic)
+            .filter(|it| tenants.owning(group).is_none_or(|reader| reader == *it))?;
+        let checked =
+            self.usage.lock().check(&tenant.namespace, tenant.quota.storage_bytes?, Writer::Client);
+        checked.err().map(|refusal| refusal.message)
+    }
+
     pub(crate) fn note_written(&self, metadata: &Metadata, tenant: &Tenant, bytes: usize) {
         let Some(quota) = tenant.quota.storage_bytes else { return };
         let brokers = metadata.brokers().count() as u64;

@@ -97,6 +97,19 @@ impl Queues for Service {
 
     async fn redrive(&self, request: Request<RedriveRequest>) -> Answer<RedriveProgress> {
         let RedriveRequest { group_id, partition, from_offset, .. } = request.get_ref();
+        // The dead-letter queue knows which letters were moved or deleted, and the group does not.
+        let metadata = self.0.metadata();
+        let made_by_sqs = metadata.group(group_id).filter(|it| it.sqs.is_some());
+        let letters =
+            made_by_sqs.and_then(|it| metadata.topic(it.settings.dead_letter_topic.as_ref()?));
+        if let Some((queue, _)) = letters.and_then(|it| metadata.groups_tracking(it.id).next())
+            && !request.metadata().contains_key(FORWARDED)
+        {
+            return Err(Status::invalid_argument(format!(
+                "the dead letters of {group_id} are in the SQS queue {}; return them with StartMessageMoveTask",
+                queue.id
+            )));
+        }
         let detail = format!("letters of partition {partition} from offset {from_offset}");
         self.audited(AuditEvent::Redrive, group_id.clone(), detail, request).await
     }

@@ -33,7 +33,10 @@ impl Service {
     fn member(&self) -> Result<&Broker, Status> {
         match self.0.metadata().is_member(self.0.id()) {
             true => Ok(&self.0),
-            false => Err(Status::unavailable(format!("broker {} is in no cluster", self.0.id()))),
+            false => Err(Status::unavailable(format!(
+                "broker {} is in no cluster; the operator or `guichet init` adds it to one",
+                self.0.id()
+            ))),
         }
     }
 

@@ -42,8 +42,19 @@ pub(super) fn difference(metadata: &Metadata, wanted: &[Tenant]) -> String {
     let gone = before.iter().filter(|old| wanted.iter().all(|it| it.namespace != old.namespace));
     let changed =
         wanted.iter().filter(|it| before.get(&it.namespace).is_none_or(|old| **old != **it));
-    let changes = gone
-        .map(|it| format!("{} is removed", it.namespace))
-        .chain(changed.map(|it| format!("{it:?}")));
+    let changes = gone.map(|it| format!("{} is removed", it.namespace)).chain(changed.map(json));
     changes.collect::<Vec<_>>().join("; ")
+}
+
+fn json(Tenant { namespace, prefixes, may_read, quota }: &Tenant) -> String {
+    let quota = serde_json::json!({
+        "storage": quota.storage_bytes,
+        "partitions": quota.partitions,
+        "produceBytesPerSecond": quota.produce_bytes_per_second,
+        "consumeBytesPerSecond": quota.consume_bytes_per_second,
+    });
+    format!(
+        "{namespace} is {}",
+        serde_json::json!({"prefixes": prefixes, "mayRead": may_read, "quota": quota})
+    )
 }
