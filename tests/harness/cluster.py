@@ -208,7 +208,7 @@ class Cluster:
             self._kill_all()
 
     def _await_preferred_leaders(self) -> None:
-        """A broker that joins late loses the first elections, and takes its logs over 5 s later.
+        """A broker that joins late loses the first elections, and then takes its logs over.
 
         Stock clients ride that out, but a raw request would get NOT_COORDINATOR.
         """
@@ -219,7 +219,7 @@ class Cluster:
             unsettled = (health.get(name) for name in ("leaderless", "moving", "ledElsewhere"))
             return not any(sample and sample["count"] for sample in unsettled)
 
-        wait.until("the preferred leaders", settled, every=0.5)
+        wait.until("the preferred leaders", settled, every=0.2)
 
     def _kill_all(self) -> None:
         for broker in self.brokers:

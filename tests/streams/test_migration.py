@@ -241,6 +241,7 @@ def consume_to_the_end(cluster, login, group):
     return seen
 
 
+@pytest.mark.soak
 def test_the_guide(old, secured, tmp_path):
     start_mirror, compare, set_offsets, tidy_up = blocks("sh")
     new = secured.client

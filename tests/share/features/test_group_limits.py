@@ -4,6 +4,7 @@ from itertools import accumulate
 
 import pytest
 
+from harness import wait
 from harness.errors import Error
 from harness.ledger import Ledger
 from harness.share import ACCEPT, RECORD_LIMIT, Queue
@@ -38,7 +39,9 @@ def test_a_rate_is_reached_and_holds_when_its_coordinator_is_killed(
 
     queue.crew.until("nine tenths of the rate", is_reached)
     queue.await_figures(limitedBy="rate_limit")
-    assert "at its rateLimit" in cluster.guichet("top", "--once", "--interval", "100ms").stdout
+    # Not during the burst with which a period begins.
+    top = ("top", "--once", "--interval", "100ms")
+    wait.until("top to say so", lambda: "at its rateLimit" in cluster.guichet(*top).stdout)
 
     cluster.coordinator(queue.group).kill()
     before = len(times(queue.crew.ledger))

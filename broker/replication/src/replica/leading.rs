@@ -353,7 +353,10 @@ impl Replica {
     }
 
     pub fn wanted_handover(&self, around: &Surroundings) -> Option<HandoverReason> {
-        self.wanted_successor(around, SETTLE_TICKS).map(|(_, reason)| reason)
+        // A new log's preferred leader was not away, only late. It takes over before anybody comes.
+        let is_new = self.node.raft.raft_log.last_index() <= 1;
+        self.wanted_successor(around, if is_new { 0 } else { SETTLE_TICKS })
+            .map(|(_, reason)| reason)
     }
 
     fn wanted_successor(

@@ -139,7 +139,8 @@ fn attributes(record: &Record<'_>, is_fifo: bool, encoding: Option<&str>) -> Att
     let ids = Ids::of(record, is_fifo);
     let mut attributes = Attributes::new();
     attributes.extend(encoding.map(|it| (ENCODING.into(), Attribute::of(it.as_bytes()))));
-    let key = record.key.filter(|key| !key.is_empty() && !(is_fifo && ids.group.is_some()));
+    let is_group_id = is_fifo && ids.group.is_some();
+    let key = record.key.filter(|key| !key.is_empty() && !is_group_id);
     attributes.extend(key.map(|key| (KEY.into(), Attribute::of(key))));
 
     // A letter without a copy has nothing else to say where its job is.
