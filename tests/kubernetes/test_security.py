@@ -107,6 +107,7 @@ url = call("CreateQueue", QueueName="shop-mail")["QueueUrl"]
 call("SendMessage", QueueUrl=url, MessageBody="hello")
 message = call("ReceiveMessage", QueueUrl=url, WaitTimeSeconds=20)["Messages"][0]
 call("DeleteMessage", QueueUrl=url, ReceiptHandle=message["ReceiptHandle"])
+call("DeleteQueue", QueueUrl=url)
 print(message["Body"])
 """
 
