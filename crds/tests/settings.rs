@@ -20,8 +20,8 @@ fn kinds() -> [Kind; 3] {
             name: "BrokerCluster",
             scope: Scope::Broker,
             least: json!({"replicas": 1, "storage": {"size": "1Gi"}}),
-            others: "config external image networkPolicy podTemplate rackLabel reconcilePaused \
-                     replicas resources security storage upgrade",
+            others: "config external http image networkPolicy podTemplate rackLabel \
+                     reconcilePaused replicas resources security storage tenants upgrade",
         },
         Kind {
             name: "Topic",
