@@ -223,4 +223,6 @@ calls! {
     rewind(RewindRequest) -> Rewound;
     preview_rewind(RewindRequest) -> Rewound;
     redrive(RedriveRequest) -> RedriveProgress;
+    search(SearchRequest) -> Found;
+    act(ActRequest) -> Acted;
 }

@@ -287,6 +287,7 @@ fn summarize(metadata: &Metadata, group: &Group, mut rows: Vec<Queue>) -> GroupQ
         queues: rows,
         dead_letter_partitions: dead_letters.map_or(0, |topic| topic.partitions.len() as u32),
         dead_letter_topic,
+        ..Default::default()
     }
 }
 
@@ -295,6 +296,7 @@ fn add(sum: QueueFigures, more: &QueueFigures) -> QueueFigures {
     let oldest = sum.oldest_unsettled_unix_ms.into_iter().chain(more.oldest_unsettled_unix_ms);
     QueueFigures {
         limited_by: sum.limit().max(more.limit()).map(|it| it.name().into()),
+        outstanding_letters: None,
         backlog: sum.backlog + more.backlog,
         oldest_unsettled_unix_ms: oldest.min(),
         available: sum.available + more.available,

@@ -31,7 +31,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use guichet_admin::proto::{DescribeQueuesRequest, GroupQueues};
+use guichet_admin::proto::{
+    ActRequest, Acted, DescribeQueuesRequest, Found, GroupQueues, SearchRequest,
+};
 use guichet_cluster::TopicLosses;
 use guichet_model::{Offset, Refusal, TopicId};
 use guichet_queue::{ConnectionId, Departure, Name, Worker};
@@ -110,6 +112,16 @@ impl Queues {
             return request.here(self, partition).await;
         }
         routing::at_leader(self, request).await
+    }
+
+    /// One step of a search among a group's letters or jobs.
+    pub async fn search(&self, _request: SearchRequest) -> Result<Found, Status> {
+        Err(Status::unimplemented("search"))
+    }
+
+    /// One step of an act on what a search would find.
+    pub async fn act(&self, _request: ActRequest) -> Result<Acted, Status> {
+        Err(Status::unimplemented("act"))
     }
 
     /// Of one share group, if it exists, or of all. Each tracked partition is listed.

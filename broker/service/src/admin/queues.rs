@@ -2,9 +2,10 @@
 
 use guichet_admin::proto::queues_server::{Queues, QueuesServer};
 use guichet_admin::proto::{
-    DescribeQueuesRequest, GroupsQueues, ListStuckRequest, NewProducerRequest, PartitionName,
-    PeekRequest, PeekedRecords, Producer, RedriveProgress, RedriveRequest, RewindRequest, Rewound,
-    SendRequest, Sent, SkipRequest, Skipped, StuckRecords,
+    ActRequest, Acted, DescribeQueuesRequest, Found, GroupsQueues, ListStuckRequest,
+    NewProducerRequest, PartitionName, PeekRequest, PeekedRecords, Producer, RedriveProgress,
+    RedriveRequest, RewindRequest, Rewound, SearchRequest, SendRequest, Sent, SkipRequest, Skipped,
+    StuckRecords,
 };
 use guichet_node::{AuditEvent, Broker, FORWARDED, PreviewRewind, QueueCall};
 use guichet_replication::shell::MAX_PEER_MESSAGE_BYTES;
@@ -93,6 +94,14 @@ impl Queues for Service {
 
     async fn preview_rewind(&self, request: Request<RewindRequest>) -> Answer<Rewound> {
         self.0.queues.call(request.map(PreviewRewind)).await.map(Response::new)
+    }
+
+    async fn search(&self, request: Request<SearchRequest>) -> Answer<Found> {
+        self.0.queues.search(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn act(&self, request: Request<ActRequest>) -> Answer<Acted> {
+        self.0.queues.act(request.into_inner()).await.map(Response::new)
     }
 
     async fn redrive(&self, request: Request<RedriveRequest>) -> Answer<RedriveProgress> {
