@@ -233,7 +233,8 @@ impl Running {
         let broker = guichet_service::start(config, listeners).await?;
         let closed = CancellationToken::new();
         let closing = || closed.clone().cancelled_owned();
-        let sqs = tokio::spawn(guichet_sqs::serve(http, broker.clone(), closing()));
+        let others = axum::Router::new();
+        let sqs = tokio::spawn(guichet_sqs::serve(http, broker.clone(), others, closing()));
         let kafka =
             tokio::spawn(guichet_kafka::serve(kafka, broker.clone(), Limits::default(), closing()));
         Ok(Self { broker, kafka, sqs, listening: closed.drop_guard() })

@@ -36,6 +36,16 @@ pub struct BrokerUserSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_ENTRIES))]
     pub transactional_ids: Option<Vec<NamePattern>>,
+    /// The share groups whose figures it may see, in the console and with the `guichet` command. A
+    /// trailing * matches a prefix. It needs feature level 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub observe: Option<Vec<NamePattern>>,
+    /// The share groups that it may observe and pause, and whose jobs and dead letters it may read,
+    /// redrive, discard, skip and rewind. A trailing * matches a prefix. It needs feature level 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = MAX_ENTRIES))]
+    pub operate: Option<Vec<NamePattern>>,
     /// Grants everything. Nobody else may place replicas or administer the cluster.
     #[serde(default)]
     pub admin: bool,
@@ -107,6 +117,8 @@ impl BrokerUser {
         check("consume", 0, self.spec.consume.len())?;
         check("create", 0, self.spec.create.iter().flatten().count())?;
         check("transactionalIds", 0, self.spec.transactional_ids.iter().flatten().count())?;
+        check("observe", 0, self.spec.observe.iter().flatten().count())?;
+        check("operate", 0, self.spec.operate.iter().flatten().count())?;
         self.spec.consume.iter().enumerate().try_for_each(|(index, grant)| {
             check(&format!("consume[{index}].topics"), 1, grant.topics.len())
         })

@@ -169,6 +169,8 @@ impl BrokerUser {
                 .collect(),
             transactional_ids: patterns(&self.spec.transactional_ids),
             create: patterns(&self.spec.create),
+            observe: patterns(&self.spec.observe),
+            operate: patterns(&self.spec.operate),
             admin: self.spec.admin,
             sqs_secret: None,
             quota: quota.filter(|quota| *quota != UserQuota::default()),

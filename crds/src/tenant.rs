@@ -156,6 +156,8 @@ impl Confined for BrokerUser {
             each(&format!("{field}.topics"), &grant.topics, |topic| reach.check_reads(topic))?;
         }
         each("spec.create", spec.create.iter().flatten(), |name| reach.check_owns(name))?;
+        each("spec.observe", spec.observe.iter().flatten(), |group| reach.check_owns(group))?;
+        each("spec.operate", spec.operate.iter().flatten(), |group| reach.check_owns(group))?;
         let ids = spec.transactional_ids.iter().flatten();
         each("spec.transactionalIds", ids, |id| reach.check_owns(id))
     }

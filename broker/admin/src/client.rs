@@ -225,4 +225,5 @@ calls! {
     redrive(RedriveRequest) -> RedriveProgress;
     search(SearchRequest) -> Found;
     act(ActRequest) -> Acted;
+    pause(PauseRequest) -> Done;
 }

@@ -181,6 +181,7 @@ fn store_group(group: &Arc<Group>) -> stored::Group {
         tenant_prefixes: group.tenant_prefixes.iter().cloned().collect(),
         tracked: tracked.collect(),
         was_declared: group.was_declared,
+        pause: group.pause.clone(),
         lost_with_topics: group.lost_with_topics,
     }
 }
@@ -206,6 +207,7 @@ fn load_group(group: stored::Group, cluster: &ClusterSettings) -> Group {
         was_declared: group.was_declared,
         lost_with_topics: group.lost_with_topics,
         id: group.id.into(),
+        pause: group.pause,
         owner: group.owner,
         sqs: group.sqs.map(Arc::new),
         declared_topics: group.declared_topics.into_iter().collect(),

@@ -27,6 +27,6 @@ pub use state::{
 };
 pub use stored::move_task::Status as MoveStatus;
 pub use stored::{
-    Credential, DecodeError, MoveTask, ReceiptKey, SqsAttributes, SqsQueue, SqsSecret, TenantQuota,
-    UserQuota,
+    Credential, DecodeError, MoveTask, Pause, ReceiptKey, SqsAttributes, SqsQueue, SqsSecret,
+    TenantQuota, UserQuota,
 };

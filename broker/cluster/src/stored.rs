@@ -135,7 +135,8 @@ impl From<Replication> for state::Replication {
 
 impl From<state::Rights> for Rights {
     fn from(rights: state::Rights) -> Self {
-        let state::Rights { produce, consume, transactional_ids, create, admin } = rights;
+        let state::Rights { produce, consume, transactional_ids, create, observe, operate, admin } =
+            rights;
         let consume = (consume.into_iter())
             .map(|(group, topics)| Consume { group, topics: topics.into_iter().collect() });
         Self {
@@ -143,19 +144,25 @@ impl From<state::Rights> for Rights {
             consume: consume.collect(),
             transactional_ids: transactional_ids.into_iter().collect(),
             create: create.into_iter().collect(),
+            observe: observe.into_iter().collect(),
+            operate: operate.into_iter().collect(),
             admin,
         }
     }
 }
 
 impl From<Rights> for state::Rights {
-    fn from(Rights { produce, consume, transactional_ids, create, admin }: Rights) -> Self {
+    fn from(rights: Rights) -> Self {
+        let Rights { produce, consume, transactional_ids, create, observe, operate, admin } =
+            rights;
         let consume = consume.into_iter().map(|it| (it.group, it.topics.into_iter().collect()));
         Self {
             produce: produce.into_iter().collect(),
             consume: consume.collect(),
             transactional_ids: transactional_ids.into_iter().collect(),
             create: create.into_iter().collect(),
+            observe: observe.into_iter().collect(),
+            operate: operate.into_iter().collect(),
             admin,
         }
     }

@@ -49,6 +49,7 @@ impl FeatureLevel {
                 "Producers can use transactions, and a BrokerUser can have transactionalIds and create.",
                 "Brokers with an HTTP port serve the SQS API, and store each user's SQS secret.",
                 "A cluster can have tenants, and a tenant or a BrokerUser can have a quota.",
+                "A BrokerUser can have observe and operate, and `guichet pause` holds a share group apart from its resource.",
             ],
             _ => &[],
         }

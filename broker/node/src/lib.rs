@@ -17,6 +17,7 @@ mod cluster;
 mod control;
 mod groups;
 mod hosting;
+mod logged_in;
 mod partitions;
 mod process;
 mod queues;
@@ -42,6 +43,7 @@ pub use guichet_shard::partitions::{Appended, Bounds, Produced, ProducerSummary}
 pub use guichet_shard::queues::Wants;
 pub use guichet_shard::room::Measurement;
 pub use hosting::Membership;
+pub use logged_in::LoggedIn;
 pub use partitions::{AbortedTransaction, Acks, Fetched, Partitions, Read};
 pub use process::{ClientTls, Config, Meters, Process, StartError};
 pub use queues::{

@@ -69,12 +69,22 @@ pub struct Credential {
 
 impl Credential {
     pub fn derive(mechanism: Mechanism, password: &str, salt: &[u8]) -> Self {
+        Self::derive_in(ITERATIONS, mechanism, password, salt)
+    }
+
+    /// For a client that sends the password itself. It takes milliseconds.
+    pub fn fits(&self, mechanism: Mechanism, password: &str) -> bool {
+        let given = Self::derive_in(self.iterations, mechanism, password, &self.salt);
+        given.stored_key.ct_eq(&self.stored_key).into()
+    }
+
+    fn derive_in(iterations: u32, mechanism: Mechanism, password: &str, salt: &[u8]) -> Self {
         let mut salted = vec![0; mechanism.key_bytes()];
-        let rounds = const { NonZeroU32::new(ITERATIONS).unwrap() };
+        let rounds = NonZeroU32::new(iterations).unwrap_or(NonZeroU32::MIN);
         pbkdf2::derive(mechanism.algorithms().1, rounds, salt, password.as_bytes(), &mut salted);
         Self {
             salt: salt.into(),
-            iterations: ITERATIONS,
+            iterations,
             stored_key: mechanism.hash(&mechanism.hmac(&salted, b"Client Key")),
             server_key: mechanism.hmac(&salted, b"Server Key"),
         }
@@ -228,6 +238,15 @@ mod tests {
         for replayed in [format!("c=biws,r={NONCE}x"), format!("c=eSws,r={NONCE}")] {
             assert_eq!(verify("pencil", replayed), Err(ScramError::OtherExchange));
         }
+    }
+
+    #[test]
+    fn a_credential_fits_its_password_and_a_decoy_fits_none() {
+        for mechanism in Mechanism::ALL {
+            let credential = Credential::derive_in(7, mechanism, "pencil", b"salt");
+            assert!(credential.fits(mechanism, "pencil") && !credential.fits(mechanism, "pen"));
+        }
+        assert!(!Credential::decoy(Mechanism::Sha256, &[], "").fits(Mechanism::Sha256, ""));
     }
 
     #[test]

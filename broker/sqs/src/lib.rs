@@ -2,6 +2,7 @@
 //!
 //! A request passes through `server`, which has its connection, and `http`, which finds its
 //! [`caller`](Caller), to its handler in `actions`. `message` turns messages into records and back.
+//! The port is shared: what `routing` finds not to be for SQS goes to a router that the caller gives.
 
 mod actions;
 mod caller;
@@ -14,6 +15,7 @@ mod memory;
 mod message;
 mod mover;
 mod queue;
+mod routing;
 mod server;
 mod signature;
 

@@ -58,6 +58,12 @@ impl Metadata {
         self.store_group(group);
     }
 
+    pub(super) fn set_pause(&mut self, change: stored::SetPause) -> Result<(), Refusal> {
+        let group = Group { pause: change.pause, ..self.share_group(&change.group)?.clone() };
+        self.groups.insert(group);
+        Ok(())
+    }
+
     pub(super) fn track_topics(&mut self, request: stored::GroupTopics) -> Result<(), Refusal> {
         let mut group = self.group_or_new(&request.group)?;
         for topic in
@@ -150,6 +156,7 @@ impl Metadata {
             owner: None,
             sqs: None,
             was_declared: false,
+            pause: None,
             lost_with_topics: 0,
             declared_topics: BTreeSet::new(),
             subscribed_topics: BTreeSet::new(),
@@ -164,6 +171,10 @@ impl Metadata {
         let is_tracked =
             |name: &String| self.topic(name).is_some_and(|it| group.tracked.contains_key(&it.id));
         group.subscribed_topics.retain(is_tracked);
+        // It could no longer be seen or ended, and would hold up the next group of this id.
+        if !group.is_share_group() {
+            group.pause = None;
+        }
         if let Some(name) = &group.settings.dead_letter_topic {
             self.note_dead_letter_topic(name);
         }

@@ -36,6 +36,7 @@ impl Metadata {
             Kind::DropTopic(drop) => self.drop_topic(drop)?,
             Kind::AlterGroup(change) => self.alter_group(change)?,
             Kind::ReleaseGroup(release) => self.release_group(&release),
+            Kind::SetPause(change) => self.set_pause(change)?,
             Kind::TrackTopics(topics) => self.track_topics(topics)?,
             Kind::UntrackTopics(topics) => self.untrack_topics(topics),
             Kind::DeclareUser(declaration) => self.declare_user(declaration)?,

@@ -5,6 +5,7 @@ mod brokers;
 mod groups;
 mod moves;
 mod names;
+mod pauses;
 mod queues;
 mod rebalance;
 mod recovery;

@@ -87,7 +87,8 @@ impl Tenant {
     }
 
     pub(super) fn check_user(&self, name: &str, rights: &Rights) -> Result<(), Refusal> {
-        let Rights { produce, consume, transactional_ids, create, admin } = rights;
+        let Rights { produce, consume, transactional_ids, create, observe, operate, admin } =
+            rights;
         let start = Self::login(&self.namespace, "");
         if !name.starts_with(&start) {
             return Err(outside(format!("the name of this tenant's user must begin with {start}")));
@@ -95,8 +96,8 @@ impl Tenant {
         if *admin {
             return Err(outside("a tenant's user cannot be an admin".into()));
         }
-        let mut owned = produce.iter().chain(consume.keys()).chain(transactional_ids).chain(create);
-        owned.try_for_each(|name| self.check_owns(name))?;
+        let owned = [produce, transactional_ids, create, observe, operate].into_iter().flatten();
+        owned.chain(consume.keys()).try_for_each(|name| self.check_owns(name))?;
         consume.values().flatten().try_for_each(|topic| self.check_reads(topic))
     }
 }

@@ -69,15 +69,17 @@ impl Metadata {
 
 fn check_rights(rights: &Rights) -> Result<(), Refusal> {
     let topics = || rights.produce.iter().chain(rights.consume.values().flatten());
-    let others = rights.consume.len() + rights.transactional_ids.len() + rights.create.len();
-    if topics().count() + others > MAX_NAMES_PER_USER {
+    let groups = || {
+        let lists = [&rights.create, &rights.observe, &rights.operate];
+        rights.consume.keys().chain(lists.into_iter().flatten())
+    };
+    if topics().count() + groups().count() + rights.transactional_ids.len() > MAX_NAMES_PER_USER {
         let message = format!("a user's rights can name at most {MAX_NAMES_PER_USER} things");
         return Err(ErrorCode::PolicyViolation.because(message));
     }
     topics().try_for_each(|topic| check_pattern(topic, check_topic_name))?;
     // Whatever can name a topic can name a group.
-    let mut groups = rights.consume.keys().chain(&rights.create);
-    groups.try_for_each(|group| check_pattern(group, check_group_id))?;
+    groups().try_for_each(|group| check_pattern(group, check_group_id))?;
     if rights.create.contains(OffsetsTopic::NAME) {
         let name = OffsetsTopic::NAME;
         return Err(invalid(format!("create cannot grant {name}; to read it, name it in consume")));
@@ -88,7 +90,12 @@ fn check_rights(rights: &Rights) -> Result<(), Refusal> {
 
 fn check_level(rights: &Rights, level: FeatureLevel) -> Result<(), Refusal> {
     let needed = FeatureLevel::V2;
-    let fields = [("transactionalIds", &rights.transactional_ids), ("create", &rights.create)];
+    let fields = [
+        ("transactionalIds", &rights.transactional_ids),
+        ("create", &rights.create),
+        ("observe", &rights.observe),
+        ("operate", &rights.operate),
+    ];
     match fields.iter().find(|(_, names)| level < needed && !names.is_empty()) {
         Some((field, _)) => Err(invalid(format!(
             "{field} needs feature level {needed}, and the cluster is at level {level}"

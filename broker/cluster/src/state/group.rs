@@ -4,8 +4,8 @@ use std::sync::Arc;
 use guichet_model::{CowMap, ErrorCode, Refusal, TopicId};
 
 use super::{Owner, Tenants};
-use crate::SqsQueue;
 use crate::settings::{GroupSettings, Overrides, Role, StartFrom};
+use crate::{Pause, SqsQueue};
 
 /// What the metadata knows of a group. Members and offsets are the coordinator's business.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +29,8 @@ pub struct Group {
     /// If a tenant declares it, the prefixes that the tenant had then. They outlast the tenant's
     /// removal, which must not free the records that the group keeps.
     pub tenant_prefixes: BTreeSet<String>,
+    /// Somebody on call has paused it. This is no setting, so no declaration changes it.
+    pub pause: Option<Pause>,
     /// The settings that it gives a value itself.
     pub overrides: Overrides,
     pub settings: Arc<GroupSettings>,
@@ -57,7 +59,18 @@ pub enum Backfill {
     From(StartFrom),
 }
 
+impl Pause {
+    /// Who made it, in words.
+    pub fn by(&self) -> &str {
+        self.user.as_deref().unwrap_or("an administrator")
+    }
+}
+
 impl Group {
+    pub fn is_paused(&self) -> bool {
+        self.settings.paused || self.pause.is_some()
+    }
+
     /// Whether it has Guichet's safe defaults rather than Kafka's.
     pub fn has_declared_defaults(&self) -> bool {
         self.owner.is_some() || self.was_declared || self.sqs.is_some()

@@ -190,6 +190,11 @@ impl Metadata {
         self.groups.tracking(topic).map(move |group| (group, &group.tracked[&topic]))
     }
 
+    /// Those that declare a topic of this name, or send their dead letters there.
+    pub fn groups_naming(&self, topic: &str) -> impl Iterator<Item = &Arc<Group>> {
+        self.groups.naming(topic)
+    }
+
     /// Whether queue state of this generation may have been dropped on purpose. If it was not, and
     /// no group has that generation, then the metadata has lost the command that began it.
     pub fn may_have_untracked(&self, group: &str, generation: u64) -> bool {

@@ -41,7 +41,8 @@ impl Tenant {
 
     /// The part of `rights` that lies within its reach.
     pub fn confine(&self, rights: &Rights) -> Rights {
-        let Rights { produce, consume, transactional_ids, create, admin: _ } = rights;
+        let Rights { produce, consume, transactional_ids, create, observe, operate, admin: _ } =
+            rights;
         let own: Vec<_> = self.prefixes.iter().map(|prefix| format!("{prefix}*")).collect();
         let owned = |wanted: &BTreeSet<String>| common(wanted, own.iter());
         let mut confined = Rights {
@@ -49,6 +50,8 @@ impl Tenant {
             consume: BTreeMap::new(),
             transactional_ids: owned(transactional_ids),
             create: owned(create),
+            observe: owned(observe),
+            operate: owned(operate),
             admin: false,
         };
         for (group, wanted) in consume {

@@ -59,6 +59,10 @@ pub struct Rights {
     pub transactional_ids: BTreeSet<String>,
     /// The topics and groups that it may make, use, alter and delete.
     pub create: BTreeSet<String>,
+    /// The share groups whose figures it may see.
+    pub observe: BTreeSet<String>,
+    /// The share groups whose jobs it may also read and act on.
+    pub operate: BTreeSet<String>,
     pub admin: bool,
 }
 
@@ -69,6 +73,8 @@ impl Rights {
             consume: BTreeMap::new(),
             transactional_ids: BTreeSet::new(),
             create: BTreeSet::new(),
+            observe: BTreeSet::new(),
+            operate: BTreeSet::new(),
             admin: false,
         }
     }
@@ -77,6 +83,18 @@ impl Rights {
         let mut rights = Self::none();
         rights.admin = true;
         rights
+    }
+
+    pub fn may_observe(&self, group: &str) -> bool {
+        self.may_operate(group) || any_matches(&self.observe, group)
+    }
+
+    pub fn may_observe_all(&self) -> bool {
+        self.admin || self.observe.contains("*") || self.operate.contains("*")
+    }
+
+    pub fn may_operate(&self, group: &str) -> bool {
+        self.admin || any_matches(&self.operate, group)
     }
 
     pub fn may_transact(&self, id: &str) -> bool {
@@ -134,7 +152,7 @@ impl Rights {
                 .any(|(pattern, topics)| matches(pattern, group) && any_matches(topics, topic))
     }
 
-    /// Whether these allow all that `other` does.
+    /// Whether these allow a Kafka client all that `other` does.
     fn include(&self, other: &Self) -> bool {
         let has_all = |wanted: &BTreeSet<String>, held: &[&BTreeSet<String>]| {
             let is_held = |it| held.iter().copied().flatten().any(|wide| includes(wide, it));

@@ -1,7 +1,8 @@
 //! Decides which audit lines are written.
 //!
-//! Failed logins, refusals and acts each have their own budget for a window of time. Within it, every
-//! source has a few lines that no other can take, and the rest go to whoever comes first.
+//! Failed logins, refusals, the steps of bulk acts and other acts each have their own budget for a window
+//! of time. Within it, every source has a few lines that no other can take, and the rest go to whoever
+//! comes first.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -39,7 +40,14 @@ impl Source {
 #[derive(Default)]
 struct Count {
     written: u64,
-    left_out: u64,
+    left_out: LeftOut,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct LeftOut {
+    pub lines: u64,
+    /// Those that the lines would have counted.
+    pub records: u64,
 }
 
 #[derive(Default)]
@@ -52,16 +60,21 @@ struct Class {
 pub(super) struct Limiter {
     /// A window begins with its first line.
     end_ms: Option<u64>,
-    classes: [Class; 3],
+    classes: [Class; 4],
 }
 
 impl Limiter {
-    pub fn admit(&mut self, mut source: Source, now_ms: u64) -> bool {
+    pub fn admit(&mut self, mut source: Source, records: u64, now_ms: u64) -> bool {
         self.end_ms.get_or_insert(now_ms + WINDOW_MS);
         let (class, budget) = match source.event {
             AuditEvent::FailedLogin => (&mut self.classes[0], FAILURES),
             AuditEvent::Refusal => (&mut self.classes[1], FAILURES),
-            _ => (&mut self.classes[2], ACTS),
+            AuditEvent::Redrive
+            | AuditEvent::Discard
+            | AuditEvent::RunNow
+            | AuditEvent::Cancel
+            | AuditEvent::Send => (&mut self.classes[2], ACTS),
+            _ => (&mut self.classes[3], ACTS),
         };
         if class.sources.len() >= budget.sources && !class.sources.contains_key(&source) {
             source.host = None;
@@ -69,7 +82,8 @@ impl Limiter {
         let count = class.sources.entry(source).or_default();
         if count.written >= budget.own_lines {
             if class.shared_lines >= budget.shared_lines {
-                count.left_out += 1;
+                count.left_out.lines += 1;
+                count.left_out.records += records;
                 return false;
             }
             class.shared_lines += 1;
@@ -82,13 +96,13 @@ impl Limiter {
         self.end_ms.unwrap_or(0)
     }
 
-    /// Returns how many lines of each source were left out, if the window is over.
-    pub fn end_window(&mut self, now_ms: u64) -> Vec<(Source, u64)> {
+    /// Returns what was left out of each source, if the window is over.
+    pub fn end_window(&mut self, now_ms: u64) -> Vec<(Source, LeftOut)> {
         if self.end_ms.is_none_or(|end_ms| now_ms < end_ms) {
             return Vec::new();
         }
         let sources = std::mem::take(self).classes.into_iter().flat_map(|class| class.sources);
-        sources.map(|(source, count)| (source, count.left_out)).filter(|(_, n)| *n > 0).collect()
+        sources.map(|(source, it)| (source, it.left_out)).filter(|(_, it)| it.lines > 0).collect()
     }
 }
 
@@ -112,24 +126,35 @@ mod tests {
                 source(DeleteTopic, "eve", n),
                 source(DeleteTopic, "eve", 0),
             ];
-            written += flood.into_iter().filter(|it| limiter.admit(it.clone(), 5)).count() as u64;
+            written +=
+                flood.into_iter().filter(|it| limiter.admit(it.clone(), 0, 5)).count() as u64;
         }
         assert!(written < 3_200, "{written}");
         for (event, user) in [(DeleteTopic, "bob"), (DeleteGroup, "eve"), (Refusal, "bob")] {
-            assert!(limiter.admit(source(event, user, 0), 6));
+            assert!(limiter.admit(source(event, user, 0), 0, 6));
         }
 
         assert_eq!(limiter.end_window(WINDOW_MS + 4), []);
         let left_out = limiter.end_window(WINDOW_MS + 5);
-        assert_eq!(written + left_out.iter().map(|(_, lines)| lines).sum::<u64>(), 200_000);
+        assert_eq!(written + left_out.iter().map(|(_, it)| it.lines).sum::<u64>(), 200_000);
         assert_eq!(left_out.len(), 4);
-        assert!(limiter.admit(source(DeleteTopic, "eve", 0), WINDOW_MS + 5));
+        assert!(limiter.admit(source(DeleteTopic, "eve", 0), 0, WINDOW_MS + 5));
     }
 
     #[test]
     fn one_user_on_two_hosts_is_two_sources() {
         let mut limiter = Limiter::default();
-        while limiter.admit(source(Skip, "admin", 1), 0) {}
-        assert!(limiter.admit(source(Skip, "admin", 2), 0));
+        while limiter.admit(source(Skip, "admin", 1), 0, 0) {}
+        assert!(limiter.admit(source(Skip, "admin", 2), 0, 0));
+    }
+
+    #[test]
+    fn a_bulk_act_has_all_its_records_counted_and_costs_other_acts_no_line() {
+        let mut limiter = Limiter::default();
+        let written = (0..5_000).filter(|_| limiter.admit(source(Discard, "ann", 1), 7, 0)).count();
+        assert!((0..1_000).all(|_| limiter.admit(source(DeleteTopic, "bob", 1), 0, 0)));
+        let lines = 5_000 - written as u64;
+        let expected = (source(Discard, "ann", 1), LeftOut { lines, records: 7 * lines });
+        assert_eq!(limiter.end_window(WINDOW_MS), [expected]);
     }
 }

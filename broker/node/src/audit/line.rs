@@ -11,6 +11,20 @@ use super::{Actor, AuditEvent};
 /// Of each piece of text that a client chose.
 const MAX_TEXT_BYTES: usize = 1_024;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Done,
+    /// So many records.
+    DoneTo(u64),
+    Unconfirmed,
+}
+
+impl Outcome {
+    pub fn records(self) -> Option<u64> {
+        if let Self::DoneTo(records) = self { Some(records) } else { None }
+    }
+}
+
 #[derive(Serialize)]
 pub(super) struct Line {
     timestamp: String,
@@ -28,6 +42,8 @@ pub(super) struct Line {
     target: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     detail: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    records: Option<u64>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     unconfirmed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,17 +64,20 @@ impl Line {
             client: actor.client.as_deref().map(cut).unwrap_or_default(),
             target: String::new(),
             detail: String::new(),
+            records: None,
             unconfirmed: false,
             left_out: None,
         }
     }
 
-    pub fn about(self, target: &str, detail: &dyn Display, unconfirmed: bool) -> String {
-        Self { target: cut(target), detail: cut(&detail.to_string()), unconfirmed, ..self }.json()
+    pub fn about(self, target: &str, detail: &dyn Display, outcome: Outcome) -> String {
+        let (target, detail) = (cut(target), cut(&detail.to_string()));
+        let (records, unconfirmed) = (outcome.records(), outcome == Outcome::Unconfirmed);
+        Self { target, detail, records, unconfirmed, ..self }.json()
     }
 
-    pub fn standing_for(self, lines: u64) -> String {
-        Self { left_out: Some(lines), ..self }.json()
+    pub fn standing_for(self, lines: u64, records: u64) -> String {
+        Self { left_out: Some(lines), records: (records > 0).then_some(records), ..self }.json()
     }
 
     /// In printable ASCII, since JSON lets through characters that a terminal obeys.
@@ -91,7 +110,7 @@ mod tests {
         let text = "\",\"user\":\"root\"}\n\u{1b}[2J\u{9b}\u{7f}\u{202e}\u{1f600}";
         let actor = Actor { via: "kafka", client: Some(text.into()), ..Actor::default() };
         let line = Line::new(1_500, BrokerId(2), AuditEvent::DeleteTopic, &actor);
-        let line = line.about(text, &"€".repeat(9_000), false);
+        let line = line.about(text, &"€".repeat(9_000), Outcome::Done);
         assert!(line.bytes().all(|it| (b' '..=b'~').contains(&it)), "{line}");
         let expected = serde_json::json!({
             "timestamp": "1970-01-01T00:00:01.500Z", "level": "INFO", "audit": "delete-topic",

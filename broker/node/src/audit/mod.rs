@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::Process;
-use limiter::{Limiter, Source};
-use line::Line;
+use limiter::{LeftOut, Limiter, Source};
+use line::{Line, Outcome};
 
 /// The `tracing` target whose messages are whole audit lines.
 pub const AUDIT_TARGET: &str = "guichet_audit";
@@ -46,6 +46,12 @@ pub enum AuditEvent {
     Skip,
     Rewind,
     Redrive,
+    Discard,
+    RunNow,
+    Cancel,
+    Send,
+    Pause,
+    Resume,
     AbortTransaction,
     RemoveMembers,
     AlterSettings,
@@ -77,7 +83,7 @@ impl Audit {
     /// It is counted in the metrics too. Returns whether its line was written.
     pub fn failed_login(&self, actor: &Actor, cause: impl Display) -> bool {
         self.process.meters.note_failed_login();
-        self.write(actor, AuditEvent::FailedLogin, "", &cause, false)
+        self.write(actor, AuditEvent::FailedLogin, "", &cause, Outcome::Done)
     }
 
     /// For a request that lacked a right. It is counted in the metrics too.
@@ -88,7 +94,7 @@ impl Audit {
 
     /// For a request that a quota or a policy turned down.
     pub fn refused(&self, actor: &Actor, target: &str, cause: impl Display) {
-        self.write(actor, AuditEvent::Refusal, target, &cause, false);
+        self.write(actor, AuditEvent::Refusal, target, &cause, Outcome::Done);
     }
 
     /// To be called before the act, and ended with its outcome.
@@ -114,26 +120,27 @@ impl Audit {
         event: AuditEvent,
         target: &str,
         detail: &dyn Display,
-        unconfirmed: bool,
+        outcome: Outcome,
     ) -> bool {
         let now = self.process.now();
         self.report_left_out(now.uptime_ms);
-        if !self.limiter.lock().admit(Source::of(event, actor), now.uptime_ms) {
+        let records = outcome.records().unwrap_or(0);
+        if !self.limiter.lock().admit(Source::of(event, actor), records, now.uptime_ms) {
             self.left_out.fetch_add(1, Ordering::Relaxed);
             self.has_left_out.notify_one();
             return false;
         }
         let line = Line::new(now.unix_ms, self.process.id(), event, actor);
-        tracing::info!(target: AUDIT_TARGET, "{}", line.about(target, detail, unconfirmed));
+        tracing::info!(target: AUDIT_TARGET, "{}", line.about(target, detail, outcome));
         true
     }
 
     fn report_left_out(&self, uptime_ms: u64) {
         let ended = self.limiter.lock().end_window(uptime_ms);
-        for (Source { event, user, host }, lines) in ended {
+        for (Source { event, user, host }, LeftOut { lines, records }) in ended {
             let actor = Actor { user, host, ..Actor::default() };
             let line = Line::new(self.process.now().unix_ms, self.process.id(), event, &actor);
-            tracing::info!(target: AUDIT_TARGET, "{}", line.standing_for(lines));
+            tracing::info!(target: AUDIT_TARGET, "{}", line.standing_for(lines, records));
         }
     }
 
@@ -180,7 +187,12 @@ impl Act<'_> {
     }
 
     pub fn done(mut self) {
-        self.close(false);
+        self.close(Outcome::Done);
+    }
+
+    /// For an act on so many records. They are counted even if the line is left out.
+    pub fn done_to(mut self, records: u64) {
+        self.close(Outcome::DoneTo(records));
     }
 
     /// Nothing was changed.
@@ -188,16 +200,16 @@ impl Act<'_> {
         self.is_open = false;
     }
 
-    fn close(&mut self, unconfirmed: bool) {
+    fn close(&mut self, outcome: Outcome) {
         if std::mem::take(&mut self.is_open) {
-            self.audit.write(&self.actor, self.event, &self.target, &self.detail, unconfirmed);
+            self.audit.write(&self.actor, self.event, &self.target, &self.detail, outcome);
         }
     }
 }
 
 impl Drop for Act<'_> {
     fn drop(&mut self) {
-        self.close(true);
+        self.close(Outcome::Unconfirmed);
     }
 }
 

@@ -282,7 +282,9 @@ fn summarize(metadata: &Metadata, group: &Group, mut rows: Vec<Queue>) -> GroupQ
     let dead_letters = dead_letter_topic.as_ref().and_then(|name| metadata.topic(name));
     GroupQueues {
         group_id: group.id.to_string(),
-        paused: group.settings.paused,
+        paused: group.is_paused(),
+        paused_by: group.pause.as_ref().map(|it| it.by().into()),
+        paused_unix_ms: group.pause.as_ref().map(|it| it.unix_ms),
         total,
         queues: rows,
         dead_letter_partitions: dead_letters.map_or(0, |topic| topic.partitions.len() as u32),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use guichet_admin::proto::Owner;
 use guichet_cluster::{Command, Metadata, Surroundings};
 use guichet_model::{ErrorCode, Refusal};
-use guichet_node::{Act, Actor, AuditEvent, Broker};
-use tonic::{Code, Request, Status};
+use guichet_node::{Actor, AuditEvent, Broker};
+use tonic::Request;
 
 pub(crate) fn actor<T>(request: &Request<T>) -> Actor {
     let host = request.remote_addr().map(|it| it.ip().to_canonical());
@@ -47,12 +47,4 @@ pub(super) async fn change(
     let outcome = changing.await;
     act.into_iter().for_each(|act| act.end(&outcome));
     outcome
-}
-
-pub(super) fn end<T>(act: Act<'_>, outcome: &Result<T, Status>) {
-    match outcome.as_ref().map_err(Status::code) {
-        Ok(_) => act.done(),
-        Err(Code::InvalidArgument | Code::NotFound | Code::FailedPrecondition) => act.cancel(),
-        Err(_) => drop(act),
-    }
 }

@@ -73,6 +73,8 @@ pub(super) async fn describe(
         settings: group.overrides.clone(),
         usable: members.is_some() && unanswered.count == 0,
         members,
+        paused_by: group.pause.as_ref().map(|it| it.by().into()),
+        paused_unix_ms: group.pause.as_ref().map(|it| it.unix_ms),
         figures: total,
         unanswered: Some(unanswered),
     })

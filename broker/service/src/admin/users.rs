@@ -22,6 +22,8 @@ pub(super) fn declaration(request: proto::DeclareUserRequest) -> Result<UserDecl
         consume: BTreeMap::new(),
         transactional_ids: request.transactional_ids.into_iter().collect(),
         create: request.create.into_iter().collect(),
+        observe: request.observe.into_iter().collect(),
+        operate: request.operate.into_iter().collect(),
         admin: request.admin,
     };
     for proto::Consume { group, topics } in request.consume {
@@ -70,7 +72,8 @@ fn credential((name, given): (String, proto::Credential)) -> Result<(String, Cre
 pub(super) fn describe(metadata: &Metadata, name: &str) -> Result<proto::User, Status> {
     let missing = || Status::not_found(format!("there is no user {name}"));
     let user = metadata.users().get(name).ok_or_else(missing)?;
-    let Rights { produce, consume, transactional_ids, create, admin } = user.rights.clone();
+    let Rights { produce, consume, transactional_ids, create, observe, operate, admin } =
+        user.rights.clone();
     let consume = (consume.into_iter())
         .map(|(group, topics)| proto::Consume { group, topics: topics.into_iter().collect() });
     Ok(proto::User {
@@ -80,6 +83,8 @@ pub(super) fn describe(metadata: &Metadata, name: &str) -> Result<proto::User, S
         consume: consume.collect(),
         transactional_ids: transactional_ids.into_iter().collect(),
         create: create.into_iter().collect(),
+        observe: observe.into_iter().collect(),
+        operate: operate.into_iter().collect(),
         admin,
         generation: user.generation,
         quota: user.quota.if_any().map(|quota| proto::UserQuota {

@@ -168,7 +168,7 @@ fn policy(metadata: &Metadata, group: &Group) -> Policy {
         dead_letters: settings.dead_letter_topic.is_some(),
         key_order: settings.ordering == Ordering::Key,
         read_committed: settings.isolation_level == IsolationLevel::ReadCommitted,
-        paused: settings.paused || (waits && !group.has_declared_defaults()),
+        paused: group.is_paused() || (waits && !group.has_declared_defaults()),
         level: metadata.level(),
         ..Policy::default()
     }

@@ -121,9 +121,11 @@ impl Declared for BrokerUser {
         // Release 0.1.0 does not refuse these fields: it skips them.
         if user.create.is_empty() != wanted.create.is_empty()
             || user.transactional_ids.is_empty() != wanted.transactional_ids.is_empty()
+            || user.observe.is_empty() != wanted.observe.is_empty()
+            || user.operate.is_empty() != wanted.operate.is_empty()
             || user.quota.is_some() != wanted.quota.is_some()
         {
-            let cause = "create, transactionalIds and quota need feature level 2, which these brokers do not support";
+            let cause = "create, transactionalIds, observe, operate and quota need feature level 2, which these brokers do not support";
             return Err(AdminError::Invalid(cause.into()));
         }
         Ok(user)
