@@ -23,7 +23,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::on_call::{peek, redrive, rewind, send, skip, stuck, top};
+use crate::on_call::selection::{Jobs, Letters};
+use crate::on_call::{act, peek, redrive, rewind, search, send, skip, stuck, top};
 
 /// A queue broker for Kafka clients
 #[derive(Parser)]
@@ -53,12 +54,22 @@ enum Command {
     Top(top::Args),
     /// List a group's records that are held, delayed or were tried before
     Stuck(stuck::Args),
+    /// Search or count a group's outstanding dead letters
+    Letters(search::Args<Letters>),
+    /// Search or count a group's unsettled jobs
+    Jobs(search::Args<Jobs>),
     /// Show records without consuming them
     Peek(peek::Args),
     /// Write records to a topic
     Send(send::Args),
     /// Give dead letters back to the group that failed them
-    Redrive(redrive::Args),
+    Redrive(act::Args<Letters>),
+    /// Mark dead letters as dealt with, and never run their jobs
+    Discard(act::Args<Letters>),
+    /// End the wait of scheduled or retrying jobs
+    RunNow(act::Args<Jobs>),
+    /// Settle waiting jobs without their being done
+    Cancel(act::Args<Jobs>),
     /// Settle records without their being done
     Skip(skip::Args),
     /// Move a share group to another position, or give it the records that it skipped
@@ -87,6 +98,11 @@ impl Command {
             Self::Peek(args) => peek::run(args).await,
             Self::Send(args) => send::run(args).await,
             Self::Redrive(args) => redrive::run(args).await,
+            Self::Letters(args) => search::letters(args).await,
+            Self::Jobs(args) => search::jobs(args).await,
+            Self::Discard(args) => act::discard(args).await,
+            Self::RunNow(args) => act::run_now(args).await,
+            Self::Cancel(args) => act::cancel(args).await,
             Self::Skip(args) => skip::run(args).await,
             Self::Rewind(args) => rewind::run(args).await,
             Self::SupportedLevel(args) => supported_level::run(&args),
@@ -111,6 +127,8 @@ fn main() -> ExitCode {
             | Command::Top(_)
             | Command::Stuck(_)
             | Command::Peek(_)
+            | Command::Letters(_)
+            | Command::Jobs(_)
             | Command::Completions { .. }
     );
     match process::block_on(command.run()) {

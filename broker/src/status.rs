@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::io;
 
 use guichet_admin::proto::{
-    Broker, Cluster, DescribeRequest, Health, Placement, ShareGroup, Topic,
+    Broker, Cluster, DescribeDisksRequest, DescribeRequest, Disk, Health, Placement, ShareGroup,
+    Topic,
 };
 use guichet_model::FeatureLevel;
 
-use crate::on_call::waiting;
+use crate::on_call::{disks, waiting};
 use crate::output::{Table, json, list, or_dash, printable, say};
 use crate::target::Target;
 
@@ -34,6 +35,13 @@ struct PlacedTopic {
     placements: Vec<Placement>,
 }
 
+#[derive(serde::Serialize)]
+struct ClusterWithDisks {
+    #[serde(flatten)]
+    cluster: Cluster,
+    disks: Vec<Disk>,
+}
+
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
     if let Some(name) = args.topic {
@@ -46,7 +54,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         if args.json { json(&group) } else { print_group(group) }?;
     } else {
         let cluster = admin.describe_cluster().await?;
-        if args.json { json(&cluster) } else { print_cluster(cluster) }?;
+        let disks = admin.describe_disks(DescribeDisksRequest {}).await;
+        let disks = disks
+            .inspect_err(|why| eprintln!("the disks are unknown: {}", printable(why.to_string())));
+        let described = ClusterWithDisks { cluster, disks: disks.unwrap_or_default().disks };
+        if args.json {
+            json(&described)?;
+        } else {
+            print_cluster(described.cluster)?;
+            disks::print(&described.disks)?;
+        }
     }
     Ok(())
 }
@@ -134,6 +151,7 @@ fn print_group(group: ShareGroup) -> io::Result<()> {
             fact("acknowledged", figures.acknowledged)?;
             fact("archived", figures.archived())?;
             fact("dead-lettered", figures.dead_lettered)?;
+            fact("outstanding", or_dash(figures.outstanding_letters))?;
             let uncommon = [
                 ("redriven", figures.redriven),
                 ("skipped", figures.skipped),

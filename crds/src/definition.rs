@@ -77,7 +77,7 @@ fn share_group() -> CustomResourceDefinition {
         column("Oldest", "date", ".status.oldestUnsettled"),
         wide(column("Acquired", "integer", ".status.records.acquired")),
         wide(column("Delayed", "integer", ".status.records.delayed")),
-        column("Dead", "integer", ".status.records.deadLettered"),
+        column("Dead", "integer", ".status.records.outstandingLetters"),
     ];
     complete(ShareGroup::crd(), vec![keeps_its_name("groupId")], columns)
 }

@@ -167,6 +167,9 @@ pub struct RecordCounts {
     pub archived: i64,
     /// Those of the archived that were copied to the dead-letter topic.
     pub dead_lettered: i64,
+    /// The dead letters that are neither redriven nor discarded. Absent while that is unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outstanding_letters: Option<i64>,
     /// Those of the archived whose time to live had passed.
     pub expired: i64,
     /// Passed over by an administrator.

@@ -103,14 +103,10 @@ GuichetBacklogOld:
   summary: The oldest record of the group billing has waited for over an hour.
 GuichetDeadLetters:
   after: 3
-  # They came just as the metadata's leader changed, so no one series rises.
-  fires:
-    'guichet_group_dead_letters_total{group="billing", instance="a"}': 5x2 stale
-    'guichet_group_dead_letters_total{group="billing", instance="b"}': _ _ _ 7x9
-  # A count falls when a topic leaves the group.
-  quiet: {'guichet_group_dead_letters_total{group="billing"}': 5x2 3x9}
+  fires: {'guichet_group_outstanding_letters{group="billing"}': 0x2 2x9}
+  quiet: {'guichet_group_outstanding_letters{group="billing"}': 5x1 0x10}
   labels: [namespace, guichet_cluster, group]
-  summary: The group billing gave up on 2 records in the last hour.
+  summary: The group billing has 2 dead letters to redrive or discard.
 GuichetRecordsLost:
   after: 3
   fires: {'guichet_group_lost_total{group="billing"}': 0+0x2 40x9}

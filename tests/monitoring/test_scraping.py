@@ -60,6 +60,7 @@ def test_the_figures_are_right_and_every_query_has_data(cluster, prometheus, que
         'guichet_group_redeliveries_total{group="billing"}': 2,
         'guichet_group_archived_total{group="billing"}': 1,
         'guichet_group_dead_letters_total{group="billing"}': 1,
+        'guichet_group_outstanding_letters{group="billing"}': 1,
         'guichet_group_oldest_age_seconds{group="billing"}': 0,
         "count(guichet_group_oldest_age_seconds > 0)": 1,
         "sum(guichet_group_backlog)": 201,
@@ -109,6 +110,8 @@ def test_the_figures_are_right_and_every_query_has_data(cluster, prometheus, que
     (trigger,) = yaml.safe_load((paths.ROOT / "examples/keda.yaml").read_text())["spec"]["triggers"]
     prometheus.await_data(f"{trigger['metadata']['query']} >= 7")
     prometheus.await_data(shipped.alerts()["GuichetDeadLetters"]["expr"])
+    cluster.guichet("discard", "billing", "--yes")
+    prometheus.await_values('guichet_group_outstanding_letters{group="billing"}', 0)
 
 
 def test_a_move_and_lost_brokers_show_and_what_is_unknown_is_left_out(cluster, prometheus, queue):

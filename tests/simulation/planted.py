@@ -286,7 +286,7 @@ BUGS: dict[str, Bug] = {
         r"^out of priority: ",
         [
             Edit(
-                "broker/node/src/queues/redrive.rs",
+                "broker/node/src/queues/letters/take_back.rs",
                 "let record = Redriven {",
                 "let lane = if PLANTED { Default::default() } else { lane };"
                 "let record = Redriven {",

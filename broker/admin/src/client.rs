@@ -226,4 +226,5 @@ calls! {
     search(SearchRequest) -> Found;
     act(ActRequest) -> Acted;
     pause(PauseRequest) -> Done;
+    describe_disks(DescribeDisksRequest) -> Disks;
 }

@@ -34,7 +34,8 @@ pub enum Change {
     /// Ignored in any other epoch: it was decided before a reset that overrules it.
     Settle { epoch: u64, settlements: Vec<Settlement>, unreadable: Option<Unreadable> },
     /// Brings dead letters back. `covers` are the offsets of `source` that this deals with, other
-    /// groups' letters included, so that the ledger remembers a whole redrive as one range.
+    /// groups' letters included, so that the ledger remembers a whole redrive as one range. From level 2
+    /// on it is empty, as `source` remembers.
     Redrive { source: TopicPartition, covers: Offsets, letters: Vec<Letter> },
 }
 
@@ -57,6 +58,11 @@ pub enum Outcome {
     Unused {
         deliveries: u16,
         /// This one included.
+        closes: u8,
+    },
+    /// Level 2. An administrator ended its wait, be that for a retry or for its producer's time.
+    Expedited {
+        deliveries: u16,
         closes: u8,
     },
     /// Given up on, but unsettled until its dead letter is durable.

@@ -9,6 +9,8 @@ use crate::{Cause, Holes, Letter, Offsets, Outcome, Redriven, Settlement, Unread
 
 /// Past this, a ledger forgets the redrives that lie farthest from the latest.
 const MAX_REDRIVE_RANGES: usize = 50_000;
+/// Unlike no time at all, it tells an expedited record from one that waits for its producer's time.
+const LONG_AGO_MS: i64 = 1;
 
 /// The replicated state of one group on one partition.
 ///
@@ -154,7 +156,12 @@ impl Ledger {
     /// Whether a redrive would pass over the letter at `position`, of the record at `offset`.
     pub fn was_returned(&self, source: TopicPartition, position: Offset, offset: Offset) -> bool {
         self.returned.get(&source).is_some_and(|positions| positions.contains(position))
-            && !self.abandoned.contains(offset)
+            && !self.is_abandoned(offset)
+    }
+
+    /// Whether a seek gave the record up after it was redriven.
+    pub fn is_abandoned(&self, offset: Offset) -> bool {
+        self.abandoned.contains(offset)
     }
 
     pub fn redrives(&self, offset: Offset) -> u16 {
@@ -175,7 +182,7 @@ impl Ledger {
 
     fn record(&mut self, offsets: Offsets, outcome: Outcome) {
         match outcome {
-            Outcome::Locked(_) => {}
+            Outcome::Locked(_) | Outcome::Expedited { .. } => {}
             Outcome::Retry { .. } | Outcome::Unused { .. } => {
                 self.durable_locks.release(offsets.clone());
             }
@@ -192,6 +199,11 @@ impl Ledger {
             }
             Outcome::Unused { deliveries, closes } => {
                 return self.open.insert(offsets, Tries { deliveries, due_ms: 0, closes });
+            }
+            Outcome::Expedited { deliveries, closes } => {
+                return self
+                    .open
+                    .insert(offsets, Tries { deliveries, due_ms: LONG_AGO_MS, closes });
             }
             Outcome::Archiving(failure) => {
                 let records = self.open.remove(offsets.clone());
@@ -264,10 +276,10 @@ impl Ledger {
             }
             opened.push(*offset);
         }
-        let returned = self.returned.entry(source).or_default();
-        returned.insert(covers.clone(), ());
-        for positions in too_early {
-            returned.remove(positions);
+        if !covers.is_empty() {
+            let returned = self.returned.entry(source).or_default();
+            returned.insert(covers.clone(), ());
+            too_early.into_iter().for_each(|positions| _ = returned.remove(positions));
         }
         self.totals.redriven += opened.len() as u64;
         opened

@@ -47,7 +47,7 @@ pub use change::{Cause, Change, Command, Letter, Outcome, Redriven, Settlement, 
 pub use dispatcher::{
     Acknowledged, Acquired, Batch, Delivery, Dispatcher, Exception, FetchLimits, HoldUp, LogView,
     Lookup, MAX_DURABLE_LOCK_MS, MAX_KEYS_AHEAD, QueueSnapshot, Receipt, ReceiptFault,
-    STEPS_PER_CALL, SkippedSlice, State, StateCounts, Survey, SurveyedRecord,
+    STEPS_PER_CALL, SkippedSlice, State, StateCounts, Survey, SurveyedRecord, Unsettled,
 };
 pub use durable_locks::DurableLock;
 pub use format::FormatError;

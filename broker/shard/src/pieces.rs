@@ -9,11 +9,13 @@ use guichet_records::{Batch, Opened, Record};
 pub struct Piece {
     pub offsets: Offsets,
     pub batch: Option<Batch>,
+    /// Of a batch that was read from the log.
+    pub appended_ms: i64,
 }
 
 impl Piece {
     pub fn in_log(offsets: Offsets) -> Self {
-        Self { offsets, batch: None }
+        Self { offsets, batch: None, appended_ms: 0 }
     }
 
     /// Splits off the records that the ledger carries.
@@ -21,8 +23,10 @@ impl Piece {
         let (mut pieces, mut from) = (Vec::new(), offsets.start);
         for (&offset, record) in ledger.redriven().range(offsets.clone()) {
             let batch = Batch::new(record.batch.clone()).ok();
-            pieces
-                .extend([Self::in_log(from..offset), Self { offsets: offset..offset + 1, batch }]);
+            pieces.extend([
+                Self::in_log(from..offset),
+                Self { batch, ..Self::in_log(offset..offset + 1) },
+            ]);
             from = offset + 1;
         }
         pieces.push(Self::in_log(from..offsets.end));

@@ -1,11 +1,15 @@
 //! Commands for whoever is on call: see what a queue is doing, and put it right.
 
+pub mod act;
 pub mod dialogue;
+pub mod disks;
 mod job_headers;
 mod offsets;
 pub mod peek;
 pub mod redrive;
 pub mod rewind;
+pub mod search;
+pub mod selection;
 pub mod send;
 pub mod skip;
 pub mod stuck;

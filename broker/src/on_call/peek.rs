@@ -74,7 +74,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn print(partition: &PartitionName, record: &PeekedRecord) -> io::Result<()> {
+pub fn print(partition: &PartitionName, record: &PeekedRecord) -> io::Result<()> {
     let text = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or_else(|| "(null)".into(), printable);
     let time = time::instant(record.timestamp_unix_ms);
     let cut = if record.cut_short { "  (cut short)" } else { "" };
@@ -89,7 +89,7 @@ fn print(partition: &PartitionName, record: &PeekedRecord) -> io::Result<()> {
     say(format_args!("  value   {}", text(&record.value)))
 }
 
-fn to_json(partition: &PartitionName, record: &PeekedRecord) -> Value {
+pub fn to_json(partition: &PartitionName, record: &PeekedRecord) -> Value {
     let headers = (record.headers.iter())
         .map(|it| json!({"key": lossless(&it.key), "value": it.value.as_deref().map(lossless)}));
     json!({

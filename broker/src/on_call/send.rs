@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use guichet_admin::AdminClient;
 use guichet_admin::proto::{DescribeRequest, NewProducerRequest, PartitionName, SendRequest};
 use guichet_model::FeatureLevel;
@@ -117,7 +118,9 @@ struct Sender<'a> {
 
 impl Sender<'_> {
     async fn send_lines(&mut self) -> anyhow::Result<()> {
-        let mut input = BufReader::with_capacity(16 * BATCH_BYTES, io::stdin());
+        let mut text = DecodeReaderBytesBuilder::new();
+        let text = text.utf8_passthru(true).strip_bom(true).build(io::stdin());
+        let mut input = BufReader::with_capacity(16 * BATCH_BYTES, text);
         let mut progress = Progress::new();
         while let Some(values) = read_ready_lines(&mut input)? {
             self.send(&values).await?;

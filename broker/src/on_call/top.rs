@@ -160,7 +160,7 @@ fn render(rows: &[Row]) -> String {
             &rate(|it| it.produced_per_second),
             &rate(|it| it.acknowledged_per_second),
             &rate(|it| it.retried_per_second),
-            &figure(|it| it.dead_lettered),
+            &or_dash(row.figures.as_ref().and_then(|it| it.outstanding_letters)),
             &note(row),
         ]);
     }

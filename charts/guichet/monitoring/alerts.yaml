@@ -96,12 +96,10 @@ groups:
         annotations:
           summary: "The oldest record of the group {{ $labels.group }} has waited for over an hour."
       - alert: GuichetDeadLetters
-        expr: |
-          max by (namespace, guichet_cluster, group) (guichet_group_dead_letters_total)
-          - min by (namespace, guichet_cluster, group) (min_over_time(guichet_group_dead_letters_total[1h])) > 0
+        expr: max by (namespace, guichet_cluster, group) (guichet_group_outstanding_letters) > 0
         labels: {severity: warning}
         annotations:
-          summary: "The group {{ $labels.group }} gave up on {{ $value }} records in the last hour."
+          summary: "The group {{ $labels.group }} has {{ $value }} dead letters to redrive or discard."
       - alert: GuichetRecordsLost
         expr: |
           max by (namespace, guichet_cluster, group) (guichet_group_lost_total)

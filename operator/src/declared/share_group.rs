@@ -110,6 +110,7 @@ impl Declared for ShareGroup {
                 blocked: signed(figures.blocked),
                 archiving: signed(figures.archiving),
                 dead_lettered: signed(figures.dead_lettered),
+                outstanding_letters: figures.outstanding_letters.map(signed),
                 expired: signed(figures.expired),
                 skipped: signed(figures.skipped),
                 lost: signed(figures.lost),

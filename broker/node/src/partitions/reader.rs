@@ -69,8 +69,8 @@ impl Reader {
         let start =
             self.shards.partition(log).look(|it| it.partition(log).map(|it| it.start_offset))?;
         let (mut found, mut bytes, mut current) = (Vec::new(), 0, None::<Batch>);
-        let mut ahead = VecDeque::<Batch>::new();
-        for (number, Piece { offsets, batch: carried }) in wanted.iter().enumerate() {
+        let (mut ahead, mut appended_ms) = (VecDeque::<StoredBatch>::new(), 0);
+        for (number, Piece { offsets, batch: carried, .. }) in wanted.iter().enumerate() {
             let mut rest = offsets.clone();
             while !rest.is_empty() && bytes < max_bytes {
                 let (end, batch) = if let Some(batch) = carried {
@@ -80,7 +80,8 @@ impl Reader {
                     (start, None)
                 } else {
                     if current.as_ref().is_none_or(|it| it.header().next_offset() <= rest.start) {
-                        let is_passed = |it: &mut Batch| it.header().next_offset() <= rest.start;
+                        let is_passed =
+                            |it: &mut StoredBatch| it.batch.header().next_offset() <= rest.start;
                         while ahead.pop_front_if(is_passed).is_some() {}
                         if ahead.is_empty() {
                             let later = wanted[number + 1..].iter().take(GATHERED_AT_ONCE);
@@ -88,7 +89,8 @@ impl Reader {
                             let ranges = [&rest].into_iter().chain(later).cloned().collect();
                             ahead = self.batches_with(log, ranges, max_bytes - bytes).await?;
                         }
-                        current = ahead.pop_front();
+                        appended_ms = ahead.front().map_or(0, |it| it.appended_ms);
+                        current = ahead.pop_front().map(|it| it.batch);
                         bytes += current.as_ref().map_or(0, |it| it.bytes().len());
                     }
                     match &current {
@@ -100,7 +102,8 @@ impl Reader {
                         }
                     }
                 };
-                found.push(Piece { offsets: rest.start..end.min(rest.end), batch: batch.cloned() });
+                let (offsets, batch) = (rest.start..end.min(rest.end), batch.cloned());
+                found.push(Piece { offsets, batch, appended_ms });
                 rest.start = end;
             }
         }
@@ -113,7 +116,7 @@ impl Reader {
         log: LogId,
         wanted: Vec<Range<Offset>>,
         max_bytes: usize,
-    ) -> Result<VecDeque<Batch>, Refusal> {
+    ) -> Result<VecDeque<StoredBatch>, Refusal> {
         let (mut batches, applied) = self.shards.partition(log).look(|shard| {
             let cached = shard.machines.cache.batch_at(log, wanted[0].start).cloned();
             shard.partition(log).map(|partition| (Vec::from_iter(cached), partition.applied))
@@ -122,7 +125,7 @@ impl Reader {
             let read = move |it: &_| read_scattered(it, wanted, Offset::MAX, applied, max_bytes);
             batches.extend(self.read_log(log, read).await?.into_iter().flat_map(|it| it.batches));
         }
-        Ok(batches.into_iter().map(|it| it.batch).collect())
+        Ok(batches.into())
     }
 
     /// Committed batches, from the one that holds the offset or else the next. At least one, unless

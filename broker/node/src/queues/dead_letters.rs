@@ -18,9 +18,9 @@ use guichet_shard::{Logs, Partitions};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::{Request, Response, Status};
 
-use super::Queues;
 use super::routing::at_leader;
 use super::routing::{self, QueueCall, partition_of, shares_client, status};
+use super::{Queues, letters};
 use crate::proto::{AppendLettersRequest, LettersAppended};
 use crate::shards::ShardRef;
 
@@ -255,7 +255,10 @@ impl QueueCall for AppendLettersRequest {
         let validated = validated.await.map_err(status)?;
         let writer = if self.releasing { Writer::ReleasingLetters } else { Writer::DeadLetters };
         match queues.partitions.produce_as(writer, partition, validated).await {
-            Ok(_) => Ok(LettersAppended {}),
+            Ok(_) => {
+                letters::keep_up(queues, partition);
+                Ok(LettersAppended {})
+            }
             // Room does not come within the moment for which other refusals are tried again.
             Err(refusal) if refusal.code == ErrorCode::KafkaStorageError => {
                 Err(Status::failed_precondition(refusal.message))

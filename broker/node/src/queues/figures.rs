@@ -43,7 +43,7 @@ pub struct QueuePosition {
     pub backlog: u64,
 }
 
-fn groups<'a>(metadata: &'a Metadata, id: Option<&str>) -> Vec<&'a Arc<Group>> {
+pub(super) fn groups<'a>(metadata: &'a Metadata, id: Option<&str>) -> Vec<&'a Arc<Group>> {
     let mut groups: Vec<_> = match id {
         Some(id) => metadata.group(id).into_iter().collect(),
         None => metadata.groups().collect(),

@@ -2,6 +2,7 @@
 //! do the work.
 
 mod dead_letters;
+mod disks;
 mod elsewhere;
 mod fetch;
 mod figures;
@@ -9,16 +10,17 @@ mod hold_ups;
 mod holes;
 mod lanes;
 mod leases;
+mod letters;
 mod losses;
 mod oldest;
 mod on_call;
 mod paging;
 mod permit;
 mod receipts;
-mod redrive;
 mod requests;
 mod rewind;
 mod routing;
+mod search;
 mod send;
 mod service;
 mod start;
@@ -32,7 +34,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use guichet_admin::proto::{
-    ActRequest, Acted, DescribeQueuesRequest, Found, GroupQueues, SearchRequest,
+    ActRequest, Acted, DescribeQueuesRequest, Disk, Found, GroupQueues, SearchRequest,
 };
 use guichet_cluster::TopicLosses;
 use guichet_model::{Offset, Refusal, TopicId};
@@ -44,6 +46,7 @@ use tonic::{Request, Status};
 use crate::partitions::Reader;
 use crate::{Cluster, Partitions, Peers, Planner, Process, Shards};
 pub use figures::QueuePosition;
+use letters::Examiners;
 pub(crate) use receipts::service as receipts_service;
 pub use receipts::{Receipts, Receive, Received};
 pub use requests::{PartitionReply, ShareFetch, ShareReply, ShareRequest};
@@ -61,6 +64,7 @@ pub struct Queues {
     partitions: Arc<Partitions>,
     reader: Arc<Reader>,
     tenant_names: TenantNames,
+    examiners: Examiners,
     request_count: AtomicU64,
     this: Weak<Self>,
 }
@@ -115,18 +119,23 @@ impl Queues {
     }
 
     /// One step of a search among a group's letters or jobs.
-    pub async fn search(&self, _request: SearchRequest) -> Result<Found, Status> {
-        Err(Status::unimplemented("search"))
+    pub async fn search(&self, request: SearchRequest) -> Result<Found, Status> {
+        search::search(self, request).await
     }
 
     /// One step of an act on what a search would find.
-    pub async fn act(&self, _request: ActRequest) -> Result<Acted, Status> {
-        Err(Status::unimplemented("act"))
+    pub async fn act(&self, request: ActRequest) -> Result<Acted, Status> {
+        search::act(self, request).await
+    }
+
+    /// One for each declared broker.
+    pub async fn disks(&self) -> Vec<Disk> {
+        disks::describe_all(self).await
     }
 
     /// Of one share group, if it exists, or of all. Each tracked partition is listed.
     pub async fn describe(&self, group_id: Option<&str>) -> Vec<GroupQueues> {
-        figures::describe_queues(self, group_id).await
+        letters::describe_with_counts(self, group_id).await
     }
 
     /// The same for a caller of the admin API, which may be a peer that asks what this broker leads.
@@ -191,6 +200,7 @@ impl Queues {
             partitions: Arc::clone(partitions),
             reader: Arc::clone(reader),
             tenant_names: TenantNames::default(),
+            examiners: Examiners::default(),
             request_count: AtomicU64::new(0),
             this: this.clone(),
         })

@@ -20,8 +20,8 @@ use super::routing::{QueueCall, log_of, on_queue, partition_by_name, queues_clie
 use super::{Queues, stuck};
 
 /// The most ranges or records in one request or reply.
-const MAX_ITEMS: usize = 1_000;
-const PEEK_BYTES: usize = 1 << 20;
+pub(super) const MAX_ITEMS: usize = 1_000;
+pub(super) const PEEK_BYTES: usize = 1 << 20;
 /// What a header costs in a reply, beyond its own bytes.
 const BYTES_PER_HEADER: usize = 8;
 /// How often a slice of a skip goes back for records that workers were releasing just then.
@@ -115,7 +115,7 @@ fn peek(pieces: &[Piece], limit: usize) -> (Vec<PeekedRecord>, Option<Offset>) {
     let (mut peeked, mut bytes) = (Vec::new(), 0);
     let stopped = pieces::each_record(pieces, |_, record| {
         bytes += record.encoded_bytes() + record.headers().count() * BYTES_PER_HEADER;
-        peeked.push(show(record));
+        peeked.push(show(record, PEEK_BYTES));
         match peeked.len() == limit || bytes >= PEEK_BYTES {
             true => ControlFlow::Break(record.offset + 1),
             false => ControlFlow::Continue(()),
@@ -124,8 +124,8 @@ fn peek(pieces: &[Piece], limit: usize) -> (Vec<PeekedRecord>, Option<Offset>) {
     (peeked, stopped.break_value().or(pieces.last().map(|piece| piece.offsets.end)))
 }
 
-fn show(record: &Record<'_>) -> PeekedRecord {
-    let (mut room, mut cut_short) = (PEEK_BYTES, false);
+pub(super) fn show(record: &Record<'_>, most_bytes: usize) -> PeekedRecord {
+    let (mut room, mut cut_short) = (most_bytes, false);
     let mut fit = |bytes: &[u8]| {
         let kept = &bytes[..bytes.len().min(room)];
         (room, cut_short) = (room - kept.len(), cut_short || kept.len() < bytes.len());

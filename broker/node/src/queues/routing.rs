@@ -239,7 +239,7 @@ pub(super) fn queues_client(peer: PeerChannel) -> QueuesClient<PeerChannel> {
 }
 
 pub(super) fn shares_client(peer: PeerChannel) -> SharesClient<PeerChannel> {
-    SharesClient::new(peer)
+    SharesClient::new(peer).max_decoding_message_size(MAX_PEER_MESSAGE_BYTES)
 }
 
 #[cfg(test)]

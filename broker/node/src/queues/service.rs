@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use guichet_admin::proto::{DescribeDisksRequest, Disk};
 use guichet_replication::shell::MAX_PEER_MESSAGE_BYTES;
 use tonic::{Request, Response, Status};
 
-use super::{Queues, elsewhere, leases};
+use super::routing::is_forwarded;
+use super::{Queues, disks, elsewhere, leases, letters};
 use crate::proto::shares_server::{Shares, SharesServer};
 use crate::proto::{
-    AppendLettersRequest, AwaitWorkRequest, BorrowReply, BorrowRequest, LettersAppended,
+    AppendLettersRequest, AwaitWorkRequest, BorrowReply, BorrowRequest, CheckLettersRequest,
+    CheckedLetters, CountLettersRequest, LetterCounts, LettersAppended, ScanRequest, Scanned,
     TakeBackRequest, TakenBack, Work,
 };
 
@@ -41,5 +44,22 @@ impl Shares for Service {
 
     async fn take_back(&self, request: Request<TakeBackRequest>) -> Answer<TakenBack> {
         self.0.call(request).await.map(Response::new)
+    }
+
+    async fn check_letters(&self, request: Request<CheckLettersRequest>) -> Answer<CheckedLetters> {
+        self.0.call(request).await.map(Response::new)
+    }
+
+    async fn count_letters(&self, request: Request<CountLettersRequest>) -> Answer<LetterCounts> {
+        is_forwarded(&self.0, request.metadata()).await?;
+        Ok(Response::new(letters::count_led(&self.0, request.get_ref().group.as_deref()).await))
+    }
+
+    async fn scan(&self, request: Request<ScanRequest>) -> Answer<Scanned> {
+        self.0.call(request).await.map(Response::new)
+    }
+
+    async fn describe_disk(&self, _: Request<DescribeDisksRequest>) -> Answer<Disk> {
+        Ok(Response::new(disks::describe_own(&self.0).await))
     }
 }

@@ -41,7 +41,7 @@ pub(super) async fn list(
         room -= found.len();
         end = found.last().filter(|_| room == 0).map(|last| last.offsets.end);
         for exception in found {
-            for Piece { offsets, batch } in Piece::all_of(ledger, exception.offsets.clone()) {
+            for Piece { offsets, batch, .. } in Piece::all_of(ledger, exception.offsets.clone()) {
                 let marked = log.marked.first_from(offsets.start.max(log.start));
                 let source = match batch {
                     Some(batch) => Source::Redriven(batch),
@@ -82,6 +82,34 @@ struct Row {
     lane: Lane,
     expires_ms: i64,
     tenant: Option<String>,
+}
+
+impl Row {
+    fn new(exception: Exception, asked: SurveyedRecord, record: Option<&Record<'_>>) -> Self {
+        let tenant = record.and_then(headers::tenant).zip(asked.lane.tenant);
+        let tenant = tenant.map(|(name, hash)| tenant_name(name, hash.0.get()));
+        Self { exception, lane: asked.lane, expires_ms: asked.expires_ms, tenant }
+    }
+}
+
+/// One record as a row of its own.
+pub(super) fn describe(exception: Exception, asked: SurveyedRecord, record: &Record<'_>) -> Stuck {
+    show(Row::new(exception, asked, Some(record)))
+}
+
+pub(super) const STATES: [&str; 7] =
+    ["available", "acquired", "delayed", "blocked", "uncommitted", "expired", "archiving"];
+
+pub(super) fn state_name(state: &State) -> &'static str {
+    match state {
+        State::Available => "available",
+        State::Acquired { .. } => "acquired",
+        State::Delayed { .. } => "delayed",
+        State::Blocked => "blocked",
+        State::Uncommitted => "uncommitted",
+        State::Expired => "expired",
+        State::Archiving => "archiving",
+    }
 }
 
 /// Turns parts into rows, in the order of their offsets.
@@ -166,9 +194,7 @@ impl Listing {
         {
             last.offsets.end = exception.offsets.end;
         } else {
-            let tenant = record.and_then(headers::tenant).zip(lane.tenant);
-            let tenant = tenant.map(|(name, hash)| tenant_name(name, hash.0.get()));
-            self.rows.push(Row { exception, lane, expires_ms, tenant });
+            self.rows.push(Row::new(exception, asked, record));
         }
     }
 
@@ -184,9 +210,9 @@ impl Listing {
 
 fn show(Row { exception, lane, expires_ms, tenant }: Row) -> Stuck {
     let Exception { offsets, state, deliveries } = exception;
-    let named = |state: &str| Stuck {
+    let stuck = Stuck {
         offsets: Some(OffsetRange { start: offsets.start, end: offsets.end }),
-        state: state.into(),
+        state: state_name(&state).into(),
         deliveries: deliveries.into(),
         priority: (lane.priority != Lane::PLAIN.priority).then_some(lane.priority.into()),
         tenant,
@@ -194,17 +220,13 @@ fn show(Row { exception, lane, expires_ms, tenant }: Row) -> Stuck {
         ..Stuck::default()
     };
     match state {
-        State::Available => named("available"),
-        State::Blocked => named("blocked"),
-        State::Uncommitted => named("uncommitted"),
-        State::Archiving => named("archiving"),
-        State::Delayed { until_ms } => Stuck { until_unix_ms: until_ms, ..named("delayed") },
-        State::Expired => named("expired"),
+        State::Delayed { until_ms } => Stuck { until_unix_ms: until_ms, ..stuck },
         State::Acquired { holder, since_ms, until_ms } => Stuck {
             holder: Some(holder.to_string()),
             held_since_unix_ms: Some(since_ms),
             until_unix_ms: Some(until_ms),
-            ..named("acquired")
+            ..stuck
         },
+        _ => stuck,
     }
 }

@@ -234,6 +234,8 @@ impl Dispatcher {
             self.unreadable.count += 1;
             self.unreadable.end = offsets.end;
         }
+        // One that was tried or expedited no longer waits for its producer's time.
+        let due_ms = if tries == Tries::default() { due_ms } else { 0 };
         let at = |time_ms| Waiting::new(offsets.clone(), time_ms, lane);
         admission.expiring.extend((expires_ms > 0).then(|| at(expires_ms)));
         let out = admission.has_records_out.then(|| self.out_within(offsets.clone()));

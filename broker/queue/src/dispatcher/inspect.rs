@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use guichet_model::{Now, Offset};
 
-use super::{Dispatcher, LogView, without};
+use super::{Dispatcher, LogView, STEPS_PER_CALL, open_in_log, without};
 use crate::offset_set::OffsetSet;
+use crate::open::Tries;
 use crate::{Ledger, Name, Offsets};
 
 /// Records that are unsettled for another reason than that no worker has asked for them yet.
@@ -14,6 +15,14 @@ pub struct Exception {
     pub offsets: Offsets,
     pub state: State,
     pub deliveries: u16,
+}
+
+/// Unsettled records that are alike, the plain backlog included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unsettled {
+    pub run: Exception,
+    /// They pass for available, but their headers have not been read and may delay them.
+    pub is_unexamined: bool,
 }
 
 /// Times are Unix times.
@@ -123,5 +132,42 @@ impl Dispatcher {
         let available: OffsetSet = tried.map(|it| it.0).chain(redriven).flat_map(ready).collect();
         note_open(&mut available.ranges(), &|_| State::Available);
         (lowest.into_values().collect(), next)
+    }
+
+    /// All that is unsettled in the first slice of `bounds`, ascending, and where that slice ends.
+    pub fn unsettled(
+        &self,
+        ledger: &Ledger,
+        bounds: Offsets,
+        now: Now,
+    ) -> (Vec<Unsettled>, Offset) {
+        let (mut exceptions, next) = self.exceptions(ledger, bounds.start, STEPS_PER_CALL, now);
+        let last = exceptions.get(STEPS_PER_CALL - 1).map(|it| it.offsets.end);
+        let end = next.into_iter().chain(last).fold(bounds.end, Offset::min);
+        exceptions.iter_mut().for_each(|it| it.offsets.end = it.offsets.end.min(end));
+        exceptions.retain(|it| !it.offsets.is_empty());
+
+        let listed: OffsetSet = exceptions.iter().map(|it| it.offsets.clone()).collect();
+        let later = self.admitted.max(bounds.start)..end;
+        let later: OffsetSet = open_in_log(ledger, later).map(|it| it.0).collect();
+        let mut all = Vec::from_iter(
+            exceptions.into_iter().map(|run| Unsettled { run, is_unexamined: false }),
+        );
+        for (open, tries) in ledger.open.within(bounds.start..end) {
+            let state = match tries.due_ms > now.unix_ms {
+                true => State::Delayed { until_ms: Some(tries.due_ms) },
+                false => State::Available,
+            };
+            let like = |offsets, is_later: bool| Unsettled {
+                run: Exception { offsets, state: state.clone(), deliveries: tries.deliveries },
+                is_unexamined: is_later && tries == Tries::default(),
+            };
+            for part in without(open.clone(), listed.within(open)) {
+                all.extend(later.within(part.clone()).map(|it| like(it, true)));
+                all.extend(without(part.clone(), later.within(part)).map(|it| like(it, false)));
+            }
+        }
+        all.sort_unstable_by_key(|it| it.run.offsets.start);
+        (all, end)
     }
 }

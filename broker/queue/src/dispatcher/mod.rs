@@ -6,6 +6,7 @@ mod decisions;
 mod delivery;
 mod expire;
 mod inspect;
+mod intervene;
 mod paging;
 mod receipts;
 mod schedule;
@@ -20,7 +21,7 @@ use self::admit::{CatchUp, KeptTurns};
 pub use self::admit::{MAX_KEYS_AHEAD, Survey, SurveyedRecord};
 use self::decisions::Decisions;
 pub use self::delivery::{Acquired, Batch, Delivery};
-pub use self::inspect::{Exception, HoldUp, State};
+pub use self::inspect::{Exception, HoldUp, State, Unsettled};
 pub use self::receipts::{MAX_DURABLE_LOCK_MS, Receipt, ReceiptFault};
 pub use self::settle::{Acknowledged, SkippedSlice};
 pub use self::snapshot::{QueueSnapshot, StateCounts};
@@ -261,7 +262,8 @@ impl Dispatcher {
             return self.pending_locks.note_applied(offsets.clone());
         }
         self.committing.remove(offsets.clone());
-        if let Outcome::Retry { .. } | Outcome::Unused { .. } = outcome {
+        if let Outcome::Retry { .. } | Outcome::Unused { .. } | Outcome::Expedited { .. } = outcome
+        {
             return self.put_back(ledger, offsets.clone(), now);
         }
         self.lanes_out.remove(offsets.clone());

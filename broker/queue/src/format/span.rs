@@ -23,6 +23,7 @@ pub(super) enum SpanKind {
     Aborted = 33,
     Marker = 34,
     Locked = 35,
+    Expedited = 36,
 }
 
 #[derive(Message)]
@@ -52,6 +53,7 @@ impl Span {
             Outcome::Accepted => (SpanKind::Accepted, 0, 0),
             Outcome::Retry { deliveries, due_ms, .. } => (SpanKind::Open, deliveries, due_ms),
             Outcome::Unused { deliveries, .. } => (SpanKind::Unused, deliveries, 0),
+            Outcome::Expedited { deliveries, .. } => (SpanKind::Expedited, deliveries, 0),
             Outcome::Archiving(Failure { deliveries, cause }) => match cause {
                 Cause::Rejected => (SpanKind::Rejected, deliveries, 0),
                 Cause::Exhausted => (SpanKind::Exhausted, deliveries, 0),
@@ -69,9 +71,9 @@ impl Span {
             Outcome::Locked(lock) => (SpanKind::Locked, lock.deliveries, lock.until_ms),
         };
         let (closes, since_ms, key) = match outcome {
-            Outcome::Retry { closes, .. } | Outcome::Unused { closes, .. } => {
-                (closes.into(), 0, None)
-            }
+            Outcome::Retry { closes, .. }
+            | Outcome::Unused { closes, .. }
+            | Outcome::Expedited { closes, .. } => (closes.into(), 0, None),
             Outcome::Locked(lock) => (lock.closes.into(), lock.since_ms, lock.key.map(|key| key.0)),
             _ => (0, 0, None),
         };
@@ -98,6 +100,7 @@ impl Span {
             SpanKind::Accepted => Outcome::Accepted,
             SpanKind::Open => Outcome::Retry { deliveries, due_ms: self.due_ms, closes },
             SpanKind::Unused => Outcome::Unused { deliveries, closes },
+            SpanKind::Expedited => Outcome::Expedited { deliveries, closes },
             SpanKind::Rejected => archiving(Cause::Rejected),
             SpanKind::Exhausted => archiving(Cause::Exhausted),
             SpanKind::DeadLettered => Outcome::DeadLettered,

@@ -123,6 +123,9 @@ fn write_groups(groups: &[GroupQueues], unix_ms: i64, page: &mut Page) {
         (name.clone(), age_ms.max(0) as u64 / 1000)
     });
     page.gauges("group_oldest_age_seconds", "Of the oldest unsettled record, or 0", ages);
+    let letters =
+        known.iter().filter_map(|(name, it)| Some((name.clone(), it.outstanding_letters?)));
+    page.gauges("group_outstanding_letters", "Dead letters not redriven or discarded", letters);
     for (name, help, read) in GAUGES {
         page.gauges(name, help, each(read));
     }

@@ -196,7 +196,7 @@ mod tests {
     fn letters_at(level: FeatureLevel, source: &Batch, offsets: Offsets) -> Letters {
         let failure = Failure { deliveries: 1, cause: Cause::Rejected };
         let failed = offsets.clone().map(|offset| Failed { offset, failure, redrives: 0 });
-        let pieces = vec![Piece { offsets, batch: Some(source.clone()) }];
+        let pieces = vec![Piece { batch: Some(source.clone()), ..Piece::in_log(offsets) }];
         let origin = Origin { group: "g".into(), topic: "t".into(), topic_id: None, partition: 0 };
         Failures { failed: failed.collect(), pieces }.write(&origin, true, level, 1)
     }

@@ -18,6 +18,25 @@ const REDRIVE_COUNT: &str = "__dlq.errors.redrive.count";
 /// The most that the lengths of a header, or the other fields of a record, take.
 const FRAMING_BYTES: usize = 16;
 
+pub const CAUSES: [Cause; 3] = [Cause::Rejected, Cause::Exhausted, Cause::Expired];
+
+/// As people and stored formats name it.
+pub fn reason(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Rejected => "rejected",
+        Cause::Exhausted => "exhausted",
+        Cause::Expired => "expired",
+    }
+}
+
+fn message(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Rejected => "Offset rejected by client.",
+        Cause::Exhausted => "Offset delivery count exceeded the threshold.",
+        Cause::Expired => "Offset expired before it was processed.",
+    }
+}
+
 /// The queue that gave up on a record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Origin {
@@ -41,18 +60,13 @@ pub struct Notes(Vec<(&'static str, String)>);
 
 impl Notes {
     pub fn new(origin: &Origin, failed: Failed, copied: Option<&Record<'_>>) -> Self {
-        let message = match failed.failure.cause {
-            Cause::Rejected => "Offset rejected by client.",
-            Cause::Exhausted => "Offset delivery count exceeded the threshold.",
-            Cause::Expired => "Offset expired before it was processed.",
-        };
         let mut notes = vec![
             (TOPIC, origin.topic.clone()),
             (PARTITION, origin.partition.to_string()),
             (OFFSET, failed.offset.to_string()),
             (GROUP, origin.group.clone()),
             (DELIVERY_COUNT, failed.failure.deliveries.to_string()),
-            (MESSAGE, message.to_owned()),
+            (MESSAGE, message(failed.failure.cause).to_owned()),
         ];
         if let Some(record) = copied {
             notes.extend(origin.topic_id.clone().map(|id| (TOPIC_ID, id)));
@@ -91,6 +105,7 @@ pub struct DeadLetter<'a> {
     pub offset: Offset,
     pub redrives: u16,
     pub deliveries: u16,
+    pub cause: Cause,
     /// The record as it was.
     pub original: Option<CopiedRecord<'a>>,
 }
@@ -116,7 +131,9 @@ pub fn read<'a>(letter: &Record<'a>) -> Option<DeadLetter<'a>> {
     let deliveries = text(DELIVERY_COUNT).and_then(|it| it.parse().ok()).unwrap_or(0);
     let original = (text(TIMESTAMP).and_then(|it| it.parse().ok()))
         .map(|timestamp| CopiedRecord { first_headers: own, ..of(letter, &[], timestamp) });
-    Some(DeadLetter { origin, offset, redrives, deliveries, original })
+    let cause = CAUSES.into_iter().find(|it| text(MESSAGE) == Some(message(*it)));
+    let cause = cause.unwrap_or(Cause::Rejected);
+    Some(DeadLetter { origin, offset, redrives, deliveries, cause, original })
 }
 
 #[cfg(test)]

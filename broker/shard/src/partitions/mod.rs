@@ -209,6 +209,14 @@ impl StateMachines for Partitions {
                         partition.apply_sparse_below(offset);
                         self.sweeps.add(logs, log);
                     }
+                    PartitionEntry::LettersFound(found) => {
+                        partition.letters.apply_found(&found)?;
+                        let gone_below = partition.start_offset.max(partition.sparse_below);
+                        partition.letters.forget_below(gone_below);
+                    }
+                    PartitionEntry::LettersResolved(resolved) => {
+                        partition.letters.apply_resolved(&resolved)?;
+                    }
                     PartitionEntry::Queue(command) => {
                         self.apply_to_queue(logs, log, entry.index, &command, now)?
                     }

@@ -17,6 +17,7 @@ use super::dedup::{DedupMisses, IdBudget, IdUsage, RecentIds, ids_in};
 use super::producers::{Producers, Sequenced};
 use super::transactions::Transactions;
 use crate::Effect;
+use crate::letters::LetterIndex;
 use crate::proto::{DedupVerdict, EpochStart, PartitionState, TransactionNote};
 
 const STATE_VERSION: u32 = 1;
@@ -54,6 +55,7 @@ pub struct Partition {
     /// The index of the last entry applied. Reads must not go past it.
     pub applied: u64,
     pub ledgers: Ledgers,
+    pub letters: LetterIndex,
     /// While this replica waits for a snapshot or for room: the leader's `sparse_below` and encoded ledgers.
     pub coming: Option<(Offset, Bytes)>,
     /// Where the records of each term that has any begin.
@@ -79,6 +81,7 @@ pub(crate) struct RestoredPartition {
     recent_ids: RecentIds,
     transactions: Transactions,
     ledgers: Ledgers,
+    letters: LetterIndex,
 }
 
 impl RestoredPartition {
@@ -93,6 +96,7 @@ impl RestoredPartition {
             sparse_below,
             dedup,
             transactions,
+            letters,
         } = PartitionState::decode(state).map_err(|error| error.to_string())?;
         if version > STATE_VERSION {
             return Err(format!("format {version} is newer than this release"));
@@ -102,7 +106,9 @@ impl RestoredPartition {
         let ledgers = Ledgers::decode(&queues).map_err(|error| error.to_string())?;
         let transactions = transactions.map(Transactions::restore).transpose();
         let transactions = transactions.map_err(|error| error.to_string())?.unwrap_or_default();
+        let letters = letters.map(LetterIndex::restore).transpose();
         Ok(Self {
+            letters: letters.map_err(|error| error.to_string())?.unwrap_or_default(),
             start_offset,
             end_offset,
             sparse_below,
@@ -124,6 +130,7 @@ impl Partition {
             sparse_below: 0,
             applied: 0,
             ledgers: Ledgers::default(),
+            letters: LetterIndex::default(),
             coming: None,
             epochs: Vec::new(),
             producers: Arc::default(),
@@ -151,6 +158,7 @@ impl Partition {
         mem::swap(&mut self.transactions, &mut state.transactions);
         self.uncommitted_ids.set(self.transactions.id_count());
         mem::swap(&mut self.ledgers, &mut state.ledgers);
+        mem::swap(&mut self.letters, &mut state.letters);
         state
     }
 
@@ -159,6 +167,7 @@ impl Partition {
         let (epochs, producers, ledgers) =
             (self.epochs.clone(), Arc::clone(&self.producers), self.ledgers.clone());
         let (dedup, transactions) = (self.recent_ids.snapshot(), self.transactions.clone());
+        let letters = self.letters.clone();
         Box::new(move || {
             let (producers, queues) = (producers.stored(), ledgers.encode(level));
             PartitionState {
@@ -168,6 +177,7 @@ impl Partition {
                 epochs,
                 dedup: dedup(),
                 transactions: transactions.stored(),
+                letters: letters.stored(),
                 producers,
                 queues,
                 sparse_below,
@@ -263,12 +273,14 @@ impl Partition {
     pub(super) fn apply_start_at(&mut self, offset: Offset) {
         self.start_offset = offset.clamp(self.start_offset, self.end_offset);
         self.transactions.forget_below(self.start_offset);
+        self.letters.forget_below(self.start_offset);
         let begun = self.epochs.partition_point(|epoch| epoch.offset <= self.start_offset);
         self.epochs.drain(..begun.saturating_sub(1));
     }
 
     pub(super) fn apply_sparse_below(&mut self, offset: Offset) {
         self.sparse_below = offset.clamp(self.sparse_below, self.end_offset);
+        self.letters.forget_below(self.sparse_below);
     }
 
     /// The offsets at which only unsettled records are sure to be left.
