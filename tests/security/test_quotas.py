@@ -56,6 +56,15 @@ def test_rates_throttle_a_stock_client_and_connections_are_limited(secured):
     consumer.close()
     assert time.monotonic() - began > least_s and max(throttles) > 0
     seen = cluster.brokers[0].metrics()
+
+    # Such a producer closes once its requests are written, while the broker still has them wait.
+    unconfirmed = {"acks": 0, "enable.idempotence": False, "batch.num.messages": 1}
+    producer = Producer({**librdkafka(cluster, login, []), **unconfirmed})
+    for _ in range(12):
+        producer.produce("shop.orders", bytes(size))
+    assert producer.flush(wait.DEADLINE_S) == 0
+    del producer
+    wait.until_equal(lambda: cluster.client.end_offset("shop.orders"), count + 12)
     for flow in ("produce", "consume"):
         labels = f'{{tenant="shop",flow="{flow}"}}'
         assert seen[f"guichet_tenant_bytes_total{labels}"] > count * size

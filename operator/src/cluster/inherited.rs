@@ -34,6 +34,8 @@ impl Inherited {
         if status.cluster_id.is_none() && !has_set {
             return Self::default();
         }
+        let template = &present[present.len().saturating_sub(1)..];
+        let present = if status.cluster_id.is_none() { template } else { present };
         // Release 0.1.0 writes a status without this field, also after a rollback.
         let (had_no_logins, admitted_anybody) = match status.logins {
             Some(logins) => (logins == Logins::Undecided, status.admits_anybody == Some(true)),

@@ -6,7 +6,9 @@ use super::within;
 use crate::limits::{MAX_GROUPS, MAX_TOPICS_PER_GROUP};
 use crate::settings::{Overrides, RETAIN_UNSETTLED, START_FROM, StartFrom};
 use crate::stored;
-use crate::{Backfill, Group, Metadata, Topic, TopicLosses, Tracking, check_group_id};
+use crate::{
+    Backfill, Group, Metadata, QueueDefinition, Topic, TopicLosses, Tracking, check_group_id,
+};
 
 /// A start that is older may have been relied on, and going back on it could rerun much work.
 const BACKFILL_WINDOW_MS: i64 = 3_600_000;
@@ -18,6 +20,11 @@ impl Metadata {
             let tenant = self.check_reach(ownership.owner.as_ref(), &group.id)?;
             group.tenant_prefixes = tenant.map(|it| it.prefixes.clone()).unwrap_or_default();
             ownership.check(group.owner.as_ref(), &format!("group {}", group.id))?;
+            // A queue's default retention is safe only while the queue holds it back.
+            let is_default = QueueDefinition::of(&group).attributes.retention_s.is_none();
+            if let Some(removal) = self.retention_removal(&group).filter(|_| is_default) {
+                self.alter_topic(removal)?;
+            }
             (group.owner, group.sqs) = (ownership.owner, None);
             group.declared_topics = change.declared_topics.into_iter().collect();
             group.subscribed_topics.retain(|name| !group.declared_topics.contains(name));

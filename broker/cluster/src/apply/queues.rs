@@ -32,18 +32,11 @@ impl Metadata {
     pub(super) fn drop_queue(&mut self, drop: stored::DropQueue) -> Result<(), Refusal> {
         let Some(group) = self.group(&drop.name).cloned() else { return Ok(()) };
         check_revision(&group, drop.revision)?;
-        let made = group.sqs.as_ref().and_then(|queue| queue.made_topic);
         if let Some(topic) = drop.topic.filter(|_| self.unshared_topic(&group).is_some()) {
             self.drop_topic(topic)?;
-        } else if self.topic_by_id(stored::topic_id(made)).is_some_and(|it| it.owner.is_none()) {
+        } else if let Some(removal) = self.retention_removal(&group) {
             // The queue's short retention was safe only while the queue held it back.
-            let edit =
-                stored::SettingsEdit { remove: vec!["retention.ms".into()], ..Default::default() };
-            self.alter_topic(stored::AlterTopic {
-                id: made,
-                settings: Some(edit),
-                ..Default::default()
-            })?;
+            self.alter_topic(removal)?;
         }
         self.note_untracking(&group.id);
         self.groups.remove(&group.id);

@@ -13,6 +13,7 @@ use crate::{Command, Group, Metadata, MoveTask, ReceiptKey, SqsAttributes, SqsQu
 pub const SQS_MESSAGE_BYTES: u32 = 1 << 20;
 /// For how long the disks keep a deleted message. An SQS user does not expect it to take room at all.
 const SETTLED_RETENTION_S: u32 = 300;
+const RETENTION: &str = "retention.ms";
 const DELIVERY_LIMIT: &str = "share.delivery.count.limit";
 
 /// All that SQS clients can say of a queue.
@@ -66,9 +67,12 @@ impl QueueDefinition {
         own
     }
 
+    fn retention_ms(&self) -> String {
+        (u64::from(self.attributes.retention_s.unwrap_or(SETTLED_RETENTION_S)) * 1_000).to_string()
+    }
+
     fn topic_settings(&self, mut own: Overrides) -> Overrides {
-        let retention_s = self.attributes.retention_s.unwrap_or(SETTLED_RETENTION_S);
-        own.insert("retention.ms".into(), (u64::from(retention_s) * 1_000).to_string());
+        own.insert(RETENTION.into(), self.retention_ms());
         // Whatever the cluster's defaults for topics are, they must cost no message.
         let fixed = [
             ("cleanup.policy", "delete".into()),
@@ -188,8 +192,25 @@ impl Metadata {
     /// The topic that was made with a queue, if nothing else needs it.
     pub(crate) fn unshared_topic(&self, group: &Group) -> Option<&Topic> {
         self.made_topic(group.sqs.as_ref()?).filter(|topic| {
+            // Other groups than SQS's keep their letters there, and count on redriving them.
+            let keeps_letters = |it: &Group| {
+                it.sqs.is_none() && it.settings.dead_letter_topic.as_deref() == Some(&*topic.name)
+            };
             self.groups_tracking(topic.id).all(|(it, _)| it.id == group.id)
+                && !(topic.holds_dead_letters && self.groups().any(|it| keeps_letters(it)))
                 && self.check_undeclared(topic).is_ok()
+        })
+    }
+
+    /// Takes away the retention that a queue gave its topic, unless somebody has set another.
+    pub(crate) fn retention_removal(&self, group: &Group) -> Option<stored::AlterTopic> {
+        let queue = group.sqs.as_ref()?;
+        let retention_ms = self.made_topic(queue)?.overrides.get(RETENTION)?;
+        let edit = stored::SettingsEdit { remove: vec![RETENTION.into()], ..Default::default() };
+        (*retention_ms == QueueDefinition::of(group).retention_ms()).then(|| stored::AlterTopic {
+            id: queue.made_topic,
+            settings: Some(edit),
+            ..Default::default()
         })
     }
 

@@ -155,6 +155,30 @@ fn a_queue_on_dead_letters_owns_their_topic_unless_that_is_declared() {
 }
 
 #[test]
+fn a_queue_on_a_declared_groups_letters_takes_neither_them_nor_their_retention() {
+    let mut cluster = Cluster::of(1);
+    let settings = [("errors.deadletterqueue.topic.name", "failed")];
+    cluster.declare_group(billing(&["orders"], &settings)).unwrap();
+    let settings = overrides(&[("retention.ms", "86400000")]);
+    let topic = NewTopic { name: "failed".into(), settings, ..Default::default() };
+    cluster.apply(cluster.plan_topic(topic, &cluster.surroundings()).unwrap()).unwrap();
+    let topic = cluster.topic("failed").unwrap().clone();
+    cluster.apply(cluster.creation("failed", &plain()).unwrap()).unwrap();
+    cluster.apply(cluster.deletion("failed").unwrap()).unwrap();
+    assert_eq!(cluster.topic("failed"), Some(&topic));
+}
+
+#[test]
+fn a_resource_that_takes_a_queue_over_ends_only_its_default_retention() {
+    for (queue, kept) in [(plain(), None), (retaining(60), Some("60000"))] {
+        let mut cluster = Cluster::with_queue(&queue);
+        cluster.declare_group(billing(&[QUEUE], &[])).unwrap();
+        let retention = cluster.topic(QUEUE).unwrap().overrides.get("retention.ms");
+        assert_eq!(retention.map(String::as_str), kept);
+    }
+}
+
+#[test]
 fn a_resource_takes_a_queue_over_with_its_messages() {
     let mut cluster = Cluster::with_queue(&retaining(60));
     assert_eq!(code(cluster.check_group_deletion(QUEUE, None)), ErrorCode::PolicyViolation);

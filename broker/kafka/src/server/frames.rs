@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use guichet_node::{Flow, Throttle};
 use guichet_security::Stream;
+use kacrab_protocol::generated::ApiKey;
 use tokio::io::{AsyncReadExt, Interest};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -14,6 +15,7 @@ use super::budgets::Budgets;
 use super::memory::Reservation;
 use super::progress::Progress;
 use crate::apis::{self, Api, Pace};
+use crate::codec;
 use crate::limits::RECORDS;
 
 const SIZE_BYTES: usize = 4;
@@ -103,10 +105,14 @@ impl<'a> Frames<'a> {
         if api.pace == Pace::Pipelined {
             let throttle = self.throttle;
             // A client that gives up must not keep its connection's place for as long as it owes.
+            let gives_up = async {
+                self.hang_up().await;
+                (!is_unconfirmed_produce(&self.buffer)).then_some(())
+            };
             tokio::select! {
                 biased;
                 _ = throttle.wait(Flow::Produce, Duration::MAX) => {}
-                () = self.hang_up() => return Ok(None),
+                Some(()) = gives_up => return Ok(None),
             }
             self.throttle.charge(Flow::Produce, size);
         }
@@ -197,6 +203,14 @@ impl<'a> Frames<'a> {
     fn deadline(&mut self) -> Instant {
         *self.deadline.get_or_insert_with(|| Instant::now() + self.budgets.stall())
     }
+}
+
+/// With acks=0, a client has not given up when it closes. It takes its records for sent.
+fn is_unconfirmed_produce(frame: &[u8]) -> bool {
+    let mut frame = Bytes::copy_from_slice(&frame[PREFIX_BYTES..]);
+    let (version, _correlation_id) = (frame.get_i16(), frame.get_i32());
+    codec::read_client_id(&mut frame, ApiKey::Produce, version).is_ok()
+        && codec::ProduceRequest::read_acks(&mut frame, version).is_ok_and(|acks| acks == 0)
 }
 
 fn parse_prefix(mut prefix: &[u8]) -> Result<(&'static Api, usize), Fault> {

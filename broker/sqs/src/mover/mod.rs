@@ -10,7 +10,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use guichet_cluster::{MoveStatus, MoveTask};
 use guichet_model::LogId;
-use guichet_node::proto::ReceiptChange;
+use guichet_node::proto::{ReceiptChange, ReceiptResult};
 use guichet_node::{Broker, Flow, Receive};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -149,20 +149,46 @@ async fn move_all(
         };
         let changes: Vec<_> = left.iter().zip(&results).map(change).collect();
         // A message whose delete fails would come out again, and be moved twice.
-        while settle(broker, &task.source, changes.clone()).await.iter().any(Result::is_err)
-            && is_mover(broker)
-        {
+        let settled = loop {
+            let settled = settle(broker, &task.source, changes.clone()).await;
+            if settled.iter().all(Result::is_ok) || !is_mover(broker) {
+                break settled;
+            }
             sleep(PERIOD).await;
-        }
+        };
         task.moved += results.iter().flatten().count() as u64;
         if !goes_on {
             return failure.map_or(Ok(()), Err);
         }
-        left = left
-            .into_iter()
-            .zip(results)
-            .filter_map(|(it, result)| result.is_err().then_some(it))
-            .collect();
+        left = still_held(left, &results, &settled);
+        if left.is_empty() {
+            return Ok(());
+        }
         sleep(PERIOD).await;
+    }
+}
+
+/// Those that were not sent, and whose lock was renewed. Somebody else may be running the others.
+fn still_held<T>(
+    letters: Vec<T>,
+    sent: &[Result<(), Error>],
+    renewed: &[Result<ReceiptResult, Error>],
+) -> Vec<T> {
+    let is_held =
+        sent.iter().zip(renewed).map(|it| matches!(it, (Err(_), Ok(ReceiptResult::Done))));
+    letters.into_iter().zip(is_held).filter_map(|(it, is_held)| is_held.then_some(it)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_letter_whose_lock_was_lost_is_not_sent_again() {
+        use ReceiptResult::{Done, Gone, Superseded, TooLong};
+        let mut sent = vec![Err(Kind::OverLimit.because("full")); 5];
+        sent[0] = Ok(());
+        let renewed = [Done, Done, Gone, Superseded, TooLong].map(Ok);
+        assert_eq!(still_held(Vec::from_iter(0..5), &sent, &renewed), [1]);
     }
 }

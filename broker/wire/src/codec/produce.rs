@@ -1,7 +1,6 @@
 //! Produce, the one request that may be large.
 
 use bytes::{BufMut, Bytes, BytesMut};
-use kacrab_protocol::ProtocolError;
 use kacrab_protocol::bytes_io::{read_compact_nullable_bytes, read_nullable_bytes};
 use kacrab_protocol::generated::produce_request::{PartitionProduceData, TopicProduceData};
 use kacrab_protocol::generated::{ProduceRequestData, ProduceResponseData};
@@ -13,6 +12,7 @@ use kacrab_protocol::string::{
     write_string,
 };
 use kacrab_protocol::uuid::read_uuid;
+use kacrab_protocol::{KafkaString, ProtocolError};
 
 use super::{MAX_PRODUCE_ENTRIES, Malformed, skip_tagged_fields};
 
@@ -34,6 +34,12 @@ impl ProduceRequest {
         reader.request().map(Self)
     }
 
+    /// Reads only as far as it must, so the rest need not have arrived.
+    pub fn read_acks(body: &mut Bytes, version: i16) -> Result<i16, Malformed> {
+        Reader { body, version, entries_left: 0 }.transactional_id()?;
+        Ok(read_i16(body)?)
+    }
+
     pub fn write(&self, out: &mut BytesMut, version: i16) -> Result<(), ProtocolError> {
         if version >= FIRST_WITH_BATCHES {
             return self.0.write(out, version);
@@ -53,14 +59,18 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn request(&mut self) -> Result<ProduceRequestData, Malformed> {
-        let transactional_id = match self.version {
+    fn transactional_id(&mut self) -> Result<Option<KafkaString>, ProtocolError> {
+        let id = match self.version {
             ..FIRST_WITH_BATCHES => Ok(None),
             FIRST_WITH_BATCHES..FIRST_FLEXIBLE => read_nullable_string(self.body),
             _ => read_compact_nullable_string(self.body),
         };
+        id.map_err(ProtocolError::from)
+    }
+
+    fn request(&mut self) -> Result<ProduceRequestData, Malformed> {
         Ok(ProduceRequestData {
-            transactional_id: transactional_id.map_err(ProtocolError::from)?,
+            transactional_id: self.transactional_id()?,
             acks: read_i16(self.body)?,
             timeout_ms: read_i32(self.body)?,
             topic_data: self.list(Self::topic)?,

@@ -119,4 +119,7 @@ fn outside_access_that_counts_on_logins_waits_for_them() {
 fn a_new_cluster_inherits_nothing_from_the_last_pods_of_a_deleted_one() {
     let (spec, open) = (resource(unsaid()).spec, [Listeners::default()]);
     assert_eq!(Inherited::of(&spec, &Default::default(), &open, false, None), Inherited::default());
+    // Its StatefulSet is made, and then the first write of its status fails.
+    let both = [Listeners::default(), Listeners::next(&spec, &[])];
+    assert_eq!(Inherited::of(&spec, &Default::default(), &both, true, None), Inherited::default());
 }
