@@ -46,6 +46,10 @@ def test_a_data_directory_is_opened_whole(fixture, raised, tmp_path):
             for part, producer in expected["producers"].items()
         }
         assert as_far_as(expected["seen"], seen) == expected["seen"]
+        # Of each group's two letters, one was redriven.
+        for part in contents.PARTS:
+            figures = cluster.status("--group", f"{part}-workers")["figures"]
+            assert figures["outstandingLetters"] == 1
         assert cluster.client.produce("replayed-records", [b"more"]) == 12
 
 

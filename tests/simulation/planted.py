@@ -404,6 +404,17 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "forget that letters were discarded": Bug(
+        r"^not chosen: ",
+        [
+            Edit(
+                "broker/shard/src/letters/index.rs",
+                "let positions = OffsetSet::decode(&resolved.positions)?;",
+                "if PLANTED && resolved.are_discarded { return Ok(()); }"
+                " let positions = OffsetSet::decode(&resolved.positions)?;",
+            )
+        ],
+    ),
     "go on without a lost page": Bug(
         r"^lost with its page: ",
         [

@@ -71,7 +71,6 @@ impl OnCall {
     pub async fn redrive(&self, request: RedriveRequest) -> Result<RedriveProgress, Status> {
         let RedriveRequest { group_id, partition, from_offset, .. } = &request;
         self.require_operate(group_id)?;
-        self.check_letters_are_no_queue(group_id)?;
         let detail = format!("letters of partition {partition} from offset {from_offset}");
         let act = self.begin(AuditEvent::Redrive, group_id, detail);
         let progress = self.broker.queues.call(Request::new(request)).await;
@@ -128,21 +127,6 @@ impl OnCall {
             ErrorCode::PolicyViolation => Status::failed_precondition(message),
             _ => Status::unavailable(message),
         })
-    }
-
-    /// A dead-letter queue of SQS knows which letters were moved or deleted, and the group does not.
-    fn check_letters_are_no_queue(&self, group: &str) -> Result<(), Status> {
-        let metadata = self.broker.metadata();
-        let made_by_sqs = metadata.group(group).filter(|it| it.sqs.is_some());
-        let letters =
-            made_by_sqs.and_then(|it| metadata.topic(it.settings.dead_letter_topic.as_ref()?));
-        match letters.and_then(|it| metadata.groups_tracking(it.id).next()) {
-            Some((queue, _)) => Err(Status::invalid_argument(format!(
-                "the dead letters of {group} are in the SQS queue {}; return them with StartMessageMoveTask",
-                queue.id
-            ))),
-            None => Ok(()),
-        }
     }
 
     fn begin(&self, event: AuditEvent, target: &str, detail: String) -> Act<'_> {

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 use guichet_admin::proto::{
-    DescribeQueuesRequest, Found, GroupQueues, GroupsQueues, ListStuckRequest, PeekRequest,
+    DescribeQueuesRequest, Disks, Found, GroupQueues, GroupsQueues, ListStuckRequest, PeekRequest,
     PeekedRecords, RewindRequest, Rewound, SearchRequest, StuckRecords,
 };
 use guichet_node::{Flow, PreviewRewind};
@@ -61,6 +61,13 @@ impl OnCall {
         let observed = metadata.groups().filter(|it| self.may_observe(&it.id));
         let ids = Vec::from_iter(observed.map(|it| it.id.to_string()).take(FEW_GROUPS + 1));
         (ids.len() <= FEW_GROUPS).then_some(ids)
+    }
+
+    pub async fn describe_disks(&self) -> Result<Disks, Status> {
+        if !self.may_see_brokers() {
+            return Err(self.deny("", "see the disks; that needs `observe` of every group"));
+        }
+        Ok(Disks { disks: self.broker.queues.disks().await })
     }
 
     pub async fn list_stuck(&self, request: ListStuckRequest) -> Result<StuckRecords, Status> {

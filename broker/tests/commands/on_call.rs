@@ -185,6 +185,19 @@ async fn skip_asks_first_and_then_the_group_never_gets_those_records() {
     assert_eq!(figure(&dev, "backlog"), 0);
 }
 
+#[test]
+fn send_gives_the_same_jobs_for_a_file_that_windows_saved() {
+    let sandbox = Sandbox::new();
+    let dev = start(&sandbox, 1);
+    let text = "\u{feff}é\r\nb\r\n";
+    let utf16 = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    for file in [text.as_bytes(), &utf16, b"\xc3\xa9\nb", b"a\xff\n"] {
+        dev.run_with("send orders", file).ok();
+    }
+    let values = column(&dev.run("peek orders --json").json_lines(), "value");
+    assert_eq!(values, json!(["é", "b", "é", "b", "é", "b", {"base64": "Yf8="}]));
+}
+
 #[tokio::test]
 async fn rewind_moves_a_group_whose_workers_keep_running() {
     let sandbox = Sandbox::new();

@@ -2,6 +2,7 @@
 
 mod depth;
 mod expiry;
+mod interventions;
 mod lanes;
 mod model;
 mod positions;

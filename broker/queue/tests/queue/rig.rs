@@ -293,6 +293,14 @@ impl Rig {
         self.dispatcher.skip(self.ledgers.get(GROUP).unwrap(), ranges, from)
     }
 
+    pub fn expedite(&mut self, offsets: Offsets, lane: Lane) -> u64 {
+        self.dispatcher.expedite(self.ledgers.get(GROUP).unwrap(), offsets, lane)
+    }
+
+    pub fn cancel(&mut self, offsets: Offsets) -> u64 {
+        self.dispatcher.cancel(self.ledgers.get(GROUP).unwrap(), offsets)
+    }
+
     pub fn write_dead_letters(&mut self) {
         let ledger = self.ledgers.get(GROUP).unwrap();
         self.dispatcher.finish_archiving(ledger, 0..Offset::MAX, Outcome::DeadLettered);

@@ -2,10 +2,10 @@
 
 use guichet_admin::proto::queues_server::{Queues, QueuesServer};
 use guichet_admin::proto::{
-    ActRequest, Acted, DescribeQueuesRequest, Done, Found, GroupsQueues, ListStuckRequest,
-    NewProducerRequest, PauseRequest, PeekRequest, PeekedRecords, Producer, RedriveProgress,
-    RedriveRequest, RewindRequest, Rewound, SearchRequest, SendRequest, Sent, SkipRequest, Skipped,
-    StuckRecords,
+    ActRequest, Acted, DescribeDisksRequest, DescribeQueuesRequest, Disks, Done, Found,
+    GroupsQueues, ListStuckRequest, NewProducerRequest, PauseRequest, PeekRequest, PeekedRecords,
+    Producer, RedriveProgress, RedriveRequest, RewindRequest, Rewound, SearchRequest, SendRequest,
+    Sent, SkipRequest, Skipped, StuckRecords,
 };
 use guichet_node::{Broker, FORWARDED, PreviewRewind, QueueCall};
 use guichet_on_call::OnCall;
@@ -122,6 +122,10 @@ impl Queues for QueuesService {
 
     async fn act(&self, request: Request<ActRequest>) -> Answer<Acted> {
         self.answer(request, |caller, it| async move { caller.act(it).await }).await
+    }
+
+    async fn describe_disks(&self, request: Request<DescribeDisksRequest>) -> Answer<Disks> {
+        self.answer(request, |caller, _| async move { caller.describe_disks().await }).await
     }
 
     async fn pause(&self, request: Request<PauseRequest>) -> Answer<Done> {

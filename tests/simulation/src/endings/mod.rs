@@ -1,4 +1,4 @@
-//! What follows a seed's random faults: job headers, transactions, tenants or receipts, on new topics.
+//! What follows a seed's random faults: job headers, transactions, tenants, receipts or triage, on new topics.
 //! Each ending begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
 
 mod depth;
@@ -11,6 +11,7 @@ mod receipts;
 mod sender;
 mod tenancy;
 mod transactions;
+mod triage;
 mod turns;
 
 use std::future::pending;
@@ -32,6 +33,7 @@ pub enum Ending {
     Orphans,
     Tenancy,
     Receipts,
+    Triage,
 }
 
 impl Ending {
@@ -40,10 +42,10 @@ impl Ending {
             Scenario::WaitingJobs | Scenario::OlderCopiesFirst => Some(Self::Lanes),
             Scenario::UnreachableLetters | Scenario::RestoredCopies => Some(Self::Expiry),
             Scenario::WipedVoter => Some(Self::Depth),
-            Scenario::Plain
-            | Scenario::WakeUps
-            | Scenario::DeposedLeader
-            | Scenario::FlippedLength => Some(Self::Transactions),
+            Scenario::Plain | Scenario::WakeUps | Scenario::DeposedLeader => {
+                Some(Self::Transactions)
+            }
+            Scenario::FlippedLength => Some(Self::Triage),
             // It loses a replica, and this scenario has damaged no other.
             Scenario::CompressedRejects => Some(Self::Orphans),
             Scenario::BulkyRejects => Some(Self::Receipts),
@@ -68,6 +70,7 @@ impl Ending {
                 quota::run().await;
             }
             Self::Receipts => receipts::run().await,
+            Self::Triage => triage::run().await,
         }
     }
 }
