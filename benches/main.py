@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cost
 import failover
+import letters
 import moves
 import operating
 import queues
@@ -29,6 +30,7 @@ PARTS: dict[str, Part] = {
         scale.first_record,
         queues.spread,
         queues.key_order,
+        letters.letters,
         operating.kubernetes,
         operating.many_topics,
         failover.failover,
