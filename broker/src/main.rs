@@ -5,6 +5,7 @@ mod demo;
 mod dev;
 mod finalize;
 mod init;
+mod login;
 mod on_call;
 mod output;
 mod passwords;
@@ -24,7 +25,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::on_call::selection::{Jobs, Letters};
-use crate::on_call::{act, peek, redrive, rewind, search, send, skip, stuck, top};
+use crate::on_call::{act, pause, peek, redrive, rewind, search, send, skip, stuck, top};
 
 /// A queue broker for Kafka clients
 #[derive(Parser)]
@@ -74,6 +75,10 @@ enum Command {
     Skip(skip::Args),
     /// Move a share group to another position, or give it the records that it skipped
     Rewind(rewind::Args),
+    /// Stop handing out a share group's jobs, whatever its resource says
+    Pause(pause::Args),
+    /// End such a pause
+    Resume(pause::Args),
     /// Print the highest feature level that this release supports
     SupportedLevel(supported_level::Args),
     /// Print the script by which a shell completes these commands
@@ -105,6 +110,8 @@ impl Command {
             Self::Cancel(args) => act::cancel(args).await,
             Self::Skip(args) => skip::run(args).await,
             Self::Rewind(args) => rewind::run(args).await,
+            Self::Pause(args) => pause::run(args, true).await,
+            Self::Resume(args) => pause::run(args, false).await,
             Self::SupportedLevel(args) => supported_level::run(&args),
             Self::Completions { shell } => completions(shell),
         }

@@ -61,7 +61,7 @@ pub struct Args {
     /// For clients from outside, who are told the addresses that were declared as external
     #[arg(long, env = "GUICHET_EXTERNAL_LISTEN", value_name = "IP:PORT")]
     external_listen: Option<SocketAddr>,
-    /// For the SQS API, with the TLS and the logins of Kafka's clients
+    /// For the SQS API and users' commands, with the TLS and the logins of Kafka's clients
     #[arg(long, env = "GUICHET_HTTP_LISTEN", value_name = "IP:PORT")]
     http_listen: Option<SocketAddr>,
     #[command(flatten)]
@@ -233,7 +233,8 @@ impl Running {
         let broker = guichet_service::start(config, listeners).await?;
         let closed = CancellationToken::new();
         let closing = || closed.clone().cancelled_owned();
-        let others = axum::Router::new();
+        let requires_login = http.as_ref().is_none_or(|it| it.requires_login);
+        let others = guichet_service::commands_router(broker.clone(), requires_login);
         let sqs = tokio::spawn(guichet_sqs::serve(http, broker.clone(), others, closing()));
         let kafka =
             tokio::spawn(guichet_kafka::serve(kafka, broker.clone(), Limits::default(), closing()));

@@ -9,7 +9,7 @@ use guichet_admin::proto::{
 };
 use guichet_model::FeatureLevel;
 
-use crate::on_call::{disks, waiting};
+use crate::on_call::{disks, pause, waiting};
 use crate::output::{Table, json, list, or_dash, printable, say};
 use crate::target::Target;
 
@@ -81,6 +81,9 @@ fn print_cluster(cluster: Cluster) -> io::Result<()> {
         }
         level => fact("feature level", level)?,
     }
+    if cluster.brokers.is_empty() {
+        return fact("brokers", "not shown; that needs `observe` on \"*\"");
+    }
     fact("topics", format!("{}, with {} partitions", cluster.topics, cluster.partitions))?;
     print_health(cluster.health)?;
     if let Some(topics) = cluster.drain_held_by.filter(|topics| topics.count > 0) {
@@ -138,6 +141,9 @@ fn print_group(group: ShareGroup) -> io::Result<()> {
     fact("topics", list(&group.tracked_topics))?;
     if !group.missing_topics.is_empty() {
         fact("missing topics", list(&group.missing_topics))?;
+    }
+    if let Some(pause) = pause::describe(group.paused_by.as_deref(), group.paused_unix_ms) {
+        fact("paused", format!("{pause}; `guichet resume {}` ends that", group.group_id))?;
     }
     fact("members", or_dash(group.members))?;
     match group.figures {

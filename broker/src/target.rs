@@ -8,6 +8,7 @@ use guichet_admin::AdminClient;
 use guichet_security::PeerTls;
 
 use crate::dev::{self, Endpoint};
+use crate::login::LoginArgs;
 
 /// Where a broker's pod has its own admin API.
 const LOCAL_ADMIN: &str = "127.0.0.1:9091";
@@ -28,10 +29,17 @@ pub struct Target {
     dev: Option<u16>,
     #[command(flatten)]
     tls: PeerTlsArgs,
+    #[command(flatten)]
+    login: LoginArgs,
 }
 
 impl Target {
     pub fn connect(&self) -> anyhow::Result<AdminClient> {
+        // It goes before a token, which a broker's pod always has.
+        if let Some(client) = self.login.connect()? {
+            ensure!(self.admin.is_empty() && self.dev.is_none(), "--url takes no --admin or --dev");
+            return Ok(client);
+        }
         if let (Some(token_file), None) = (&self.token_file, self.dev) {
             let local = [LOCAL_ADMIN.to_owned()];
             let addresses = if self.admin.is_empty() { &local[..] } else { &self.admin };

@@ -95,6 +95,8 @@ pub struct ShareGroupStatus {
     /// What retention would have deleted, but for this group's `retainUnsettled`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_back_bytes: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Pause>,
     /// Why `rateLimit` or `maxInFlight` keeps workers from available records, while it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limited: Option<String>,
@@ -114,6 +116,17 @@ pub struct ShareGroupStatus {
     /// What autoscaling last decided.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscale: Option<AutoscaleStatus>,
+}
+
+/// Present from `guichet pause` until `guichet resume`, whatever `spec.paused` says.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Pause {
+    /// The user who paused the group, or "an administrator".
+    pub by: String,
+    /// When that was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

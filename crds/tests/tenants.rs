@@ -74,6 +74,8 @@ fn a_refusal_names_the_field_that_reaches_too_far() {
         ("BrokerUser", "a", json!({"admin": true}), "spec.admin"),
         ("BrokerUser", "a", json!({"produce": ["prices"]}), "spec.produce[0]"),
         ("BrokerUser", "a", json!({"create": ["shop*"]}), "spec.create[0]"),
+        ("BrokerUser", "a", json!({"observe": ["*"]}), "spec.observe[0]"),
+        ("BrokerUser", "a", json!({"operate": ["shop.*", "bank.*"]}), "spec.operate[1]"),
         ("BrokerUser", "a", json!({"transactionalIds": ["*"]}), "spec.transactionalIds[0]"),
     ] {
         let read = read(&[of("shop", kind, name, spec.clone())]).unwrap();

@@ -73,6 +73,7 @@ def test_what_a_kafka_client_changes_is_put_back_or_reported(space):
     space.apply(share_group("tuned", "altered", deliveryLimit=7))
     space.until_ready("topic/altered", "topic/grown", "topic/deleted", "sharegroup/tuned")
 
+    space.kubectl("exec", "main-0", "--", "guichet", "pause", "tuned")
     space.kafka("configure", TOPIC, "altered", {"retention.ms": 5000})
     space.kafka("configure", GROUP, "tuned", {"share.delivery.count.limit": 2})
     space.kafka("add_partitions", "grown", 5)
@@ -82,6 +83,8 @@ def test_what_a_kafka_client_changes_is_put_back_or_reported(space):
     until("both corrections", lambda: len(space.events("DriftCorrected")) == 2)
     assert space.kafka("config", TOPIC, "altered")["retention.ms"] == "3600000"
     assert space.kafka("config", GROUP, "tuned")["share.delivery.count.limit"] == "7"
+    pause = until("the pause in the status", lambda: space.status("sharegroup/tuned").get("pause"))
+    assert pause["by"] == "an administrator"
     space.until_reason("topic/grown", "Ready", "MorePartitionsThanDeclared")
 
     space.edit("topic/altered", retention=None)

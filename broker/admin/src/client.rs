@@ -3,7 +3,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use guichet_security::PeerTls;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use guichet_security::{CommandTls, PeerTls};
 use tonic::metadata::AsciiMetadataValue;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Request, Response, Status};
@@ -29,13 +30,16 @@ pub enum AdminError {
     NotNow(String),
     #[error("{address} refused the token")]
     Unauthenticated { address: String },
+    /// On the HTTP port, the login is wrong or lacks a right.
+    #[error("{0}")]
+    Denied(String),
     /// No broker gave an answer; this is the last one tried. The call may have taken effect.
     #[error("{address} is unavailable: {cause}")]
     Unavailable { address: String, cause: String },
 }
 
 impl AdminError {
-    fn from_status(address: &str, status: &Status) -> Self {
+    fn from_status(address: &str, status: &Status, has_token: bool) -> Self {
         let message = status.message().to_owned();
         let address = address.to_owned();
         match status.code() {
@@ -46,7 +50,9 @@ impl AdminError {
             Code::Unimplemented => Self::NotNow(format!(
                 "the broker at {address} runs a release that is too old for this"
             )),
-            Code::Unauthenticated => Self::Unauthenticated { address },
+            Code::Unauthenticated if has_token => Self::Unauthenticated { address },
+            Code::Unauthenticated => Self::Denied(format!("{address} refused the call: {message}")),
+            Code::PermissionDenied => Self::Denied(message),
             _ => {
                 let root = std::iter::successors(status.source(), |&error| error.source()).last();
                 Self::Unavailable { address, cause: root.map_or(message, ToString::to_string) }
@@ -68,7 +74,8 @@ pub struct AdminClient {
     brokers: Arc<[(String, Channel)]>,
     /// The broker to try first: the last that answered.
     preferred: Arc<AtomicUsize>,
-    authorization: AsciiMetadataValue,
+    authorization: Option<AsciiMetadataValue>,
+    has_token: bool,
     timeout: Duration,
 }
 
@@ -86,16 +93,38 @@ impl AdminClient {
         token: &str,
         tls: Option<PeerTls>,
     ) -> Result<Self, AdminError> {
-        let brokers = addresses.into_iter().map(|address| dial(address.into(), tls.as_ref()));
+        let brokers = addresses.into_iter().map(Into::into).map(|address: String| {
+            let endpoint = endpoint(&address)?;
+            let secured = tls.as_ref().map(|tls| tls.channel(&endpoint));
+            Ok::<_, AdminError>((address, secured.unwrap_or_else(|| endpoint.connect_lazy())))
+        });
         let brokers: Arc<[_]> = brokers.collect::<Result<_, _>>()?;
         if brokers.is_empty() {
             return Err(AdminError::Invalid("no broker address was given".into()));
         }
-        let mut authorization: AsciiMetadataValue = format!("Bearer {}", token.trim())
-            .parse()
-            .map_err(|_| AdminError::Invalid("the token has control characters".into()))?;
-        authorization.set_sensitive(true);
-        Ok(Self { brokers, preferred: Arc::default(), authorization, timeout: CALL_TIMEOUT })
+        let authorization = Some(secret_header(format!("Bearer {}", token.trim()))?);
+        let (preferred, timeout) = (Arc::default(), CALL_TIMEOUT);
+        Ok(Self { brokers, preferred, authorization, has_token: true, timeout })
+    }
+
+    /// For the calls that a user may make. `login` is a name and a password, which each call carries.
+    pub fn of_http_port(
+        address: String,
+        login: Option<(&str, &str)>,
+        tls: Option<&CommandTls>,
+    ) -> Result<Self, AdminError> {
+        // The way from a laptop can be long, and a tunnel is slow to open.
+        let endpoint = endpoint(&address)?.connect_timeout(CALL_TIMEOUT / 2);
+        let channel = tls.map_or_else(|| endpoint.connect_lazy(), |tls| tls.channel(&endpoint));
+        let login =
+            login.map(|(name, password)| BASE64_STANDARD.encode(format!("{name}:{password}")));
+        Ok(Self {
+            brokers: Arc::new([(address, channel)]),
+            preferred: Arc::default(),
+            authorization: login.map(|it| secret_header(format!("Basic {it}"))).transpose()?,
+            has_token: false,
+            timeout: CALL_TIMEOUT,
+        })
     }
 
     /// Sets how long each broker has to answer.
@@ -124,12 +153,14 @@ impl AdminClient {
             let position = (first + tried) % self.brokers.len();
             let (address, channel) = &self.brokers[position];
             let mut request = Request::new(message.clone());
-            request.metadata_mut().insert("authorization", self.authorization.clone());
+            if let Some(authorization) = &self.authorization {
+                request.metadata_mut().insert("authorization", authorization.clone());
+            }
             let answer = tokio::time::timeout(self.timeout, send(channel.clone(), request))
                 .await
                 .unwrap_or_else(|_| Err(Status::deadline_exceeded("no answer in time")))
                 .map(Response::into_inner)
-                .map_err(|status| AdminError::from_status(address, &status));
+                .map_err(|status| AdminError::from_status(address, &status, self.has_token));
             if !matches!(answer, Err(AdminError::Unavailable { .. })) {
                 return answer;
             }
@@ -166,18 +197,23 @@ impl AdminClient {
     }
 }
 
-fn dial(address: String, tls: Option<&PeerTls>) -> Result<(String, Channel), AdminError> {
+fn secret_header(text: String) -> Result<AsciiMetadataValue, AdminError> {
+    let mut value: AsciiMetadataValue =
+        text.parse().map_err(|_| AdminError::Invalid("the token has control characters".into()))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn endpoint(address: &str) -> Result<Endpoint, AdminError> {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))
         .ok()
         .filter(|endpoint| endpoint.uri().port().is_some())
         .ok_or_else(|| AdminError::Invalid(format!("{address:?} is not HOST:PORT")))?;
     // Without pings, a connection to a machine that lost power would be used for many minutes.
-    let endpoint = endpoint
+    Ok(endpoint
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(CONNECT_TIMEOUT)
-        .keep_alive_timeout(CALL_TIMEOUT / 2);
-    let channel = tls.map_or_else(|| endpoint.connect_lazy(), |tls| tls.channel(&endpoint));
-    Ok((address, channel))
+        .keep_alive_timeout(CALL_TIMEOUT / 2))
 }
 
 macro_rules! calls {

@@ -26,6 +26,8 @@ pub enum TlsError {
     OtherKey,
     #[error("the certificate does not name {PEER_NAME}")]
     NotAPeer,
+    #[error("{0:?} is neither a host name nor an IP address")]
+    NoHost(String),
     #[error("the certificate has expired")]
     Expired,
     #[error("the certificate is not valid yet")]

@@ -123,6 +123,7 @@ impl MetadataChange {
 fn gained_topics(then: &Group, now: &Group) -> Option<Vec<TopicId>> {
     let is_only_gain = now.tracked.len() > then.tracked.len()
         && now.settings == then.settings
+        && now.pause == then.pause
         && now.has_declared_defaults() == then.has_declared_defaults()
         && now.sqs.is_some() == then.sqs.is_some()
         && then.tracked.iter().all(|(topic, tracking)| now.tracked.get(topic) == Some(tracking));

@@ -5,6 +5,7 @@ pub mod dialogue;
 pub mod disks;
 mod job_headers;
 mod offsets;
+pub mod pause;
 pub mod peek;
 pub mod redrive;
 pub mod rewind;

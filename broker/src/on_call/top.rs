@@ -6,7 +6,7 @@ use guichet_admin::proto::{DescribeQueuesRequest, GroupQueues, Queue, QueueFigur
 use serde::Serialize;
 use tokio::time::sleep;
 
-use super::{label, time, waiting};
+use super::{label, pause, time, waiting};
 use crate::output::{Table, json, or_dash, printable, say};
 use crate::target::Target;
 
@@ -30,12 +30,16 @@ pub struct Args {
 }
 
 /// A group, or one of its partitions.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Row {
     group: String,
     /// Like `orders-3`. Absent in a group's total.
     partition: Option<String>,
     paused: bool,
+    /// Both are absent unless a command paused it.
+    paused_by: Option<String>,
+    paused_unix_ms: Option<i64>,
     /// Absent while some leader does not answer.
     figures: Option<QueueFigures>,
     /// Absent unless there were figures both now and at the last update.
@@ -105,6 +109,8 @@ fn rows(group: &GroupQueues, with_partitions: bool) -> Vec<Row> {
         group: group.group_id.clone(),
         partition,
         paused: group.paused,
+        paused_by: group.paused_by.clone(),
+        paused_unix_ms: group.paused_unix_ms,
         figures: figures.clone(),
         rates: None,
         produced: queues.iter().map(|queue| queue.end_offset).sum(),
@@ -179,7 +185,10 @@ fn details(row: &Row) -> Option<String> {
 fn note(row: &Row) -> String {
     let Some(figures) = &row.figures else { return "a leader does not answer".into() };
     let notes = [
-        (row.paused && row.partition.is_none()).then(|| "paused".into()),
+        (row.paused && row.partition.is_none()).then(|| {
+            let pause = pause::describe(row.paused_by.as_deref(), row.paused_unix_ms);
+            pause.map_or_else(|| "paused".into(), |it| format!("paused {it}"))
+        }),
         figures.limit().map(|limit| limit.note().into()),
         figures.dead_letter_trouble.clone(),
         figures.produce_trouble.clone().or_else(|| {
@@ -201,7 +210,7 @@ mod tests {
     fn row(produced: i64, acknowledged: Option<u64>) -> Row {
         let figures =
             acknowledged.map(|acknowledged| QueueFigures { acknowledged, ..Default::default() });
-        Row { group: "g".into(), partition: None, paused: false, figures, rates: None, produced }
+        Row { group: "g".into(), figures, produced, ..Row::default() }
     }
 
     #[test]

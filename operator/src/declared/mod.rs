@@ -282,7 +282,9 @@ fn refusal<K: Declared>(resource: &K, error: AdminError) -> Report {
         AdminError::NotNow(_) | AdminError::NotFound(_) => Report::waiting(
             Reason::NotPossibleYet.because(format_args!("The brokers cannot do this yet: {words}")),
         ),
-        AdminError::Unavailable { .. } | AdminError::Unauthenticated { .. } => {
+        AdminError::Unavailable { .. }
+        | AdminError::Unauthenticated { .. }
+        | AdminError::Denied(_) => {
             Report::waiting(Reason::ClusterUnreachable.because(format_args!(
                 "No broker of {} answers the operator. See that BrokerCluster's conditions.",
                 resource.cluster()

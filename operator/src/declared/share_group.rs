@@ -4,7 +4,7 @@ use guichet_admin::{
     AdminClient, FeatureLevel,
     proto::{self, DeclareShareGroupRequest, DescribeRequest, Owner, ReleaseRequest, Sample},
 };
-use guichet_crds::{DeletionPolicy, RecordCounts, ShareGroup, ShareGroupStatus};
+use guichet_crds::{DeletionPolicy, Pause, RecordCounts, ShareGroup, ShareGroupStatus};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Answer, Declared, Pass, autoscale, changed_settings, losses, updated, waiting};
@@ -100,6 +100,12 @@ impl Declared for ShareGroup {
                 .and_then(|unix_ms| Timestamp::from_millisecond(unix_ms).ok())
                 .map(whole_seconds),
             held_back_bytes: figures.map(|figures| signed(figures.held_back_bytes)),
+            pause: live.paused_by.clone().map(|by| Pause {
+                by,
+                since: (live.paused_unix_ms)
+                    .and_then(|unix_ms| Timestamp::from_millisecond(unix_ms).ok())
+                    .map(whole_seconds),
+            }),
             limited: figures.and_then(|figures| Some(figures.limit()?.note().into())),
             records: figures.map(|figures| RecordCounts {
                 available: signed(figures.available),
@@ -279,6 +285,18 @@ mod tests {
         let (status, report) = with_figures(proto::QueueFigures { hold_ups, ..Default::default() });
         assert_eq!(status.notes.unwrap(), ["Held up: no disk. Act.", "Held up: busy. Act."]);
         assert_eq!(report.degraded, [Reason::QueueHeldUp.because("Held up: no disk. Act.")]);
+    }
+
+    #[test]
+    fn a_pause_by_a_command_is_shown_and_is_no_trouble() {
+        let (status, report) = assess(proto::ShareGroup {
+            usable: true,
+            paused_by: Some("ann".into()),
+            paused_unix_ms: Some(60_500),
+            ..Default::default()
+        });
+        assert_eq!(json!(status)["pause"], json!({"by": "ann", "since": "1970-01-01T00:01:00Z"}));
+        assert_eq!(report, Report::default());
     }
 
     #[test]

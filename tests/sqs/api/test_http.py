@@ -7,7 +7,7 @@ from xml.etree.ElementTree import fromstring
 
 import pytest
 
-from harness import wait
+from harness import paths, processes, wait
 from sqs.queues import ACCOUNT, MIB, MISSING, bodies, refused
 
 JSON = "application/x-amz-json-1.0"
@@ -82,6 +82,18 @@ def test_an_old_sdk_is_told_in_its_own_xml(post):
 def test_a_web_page_is_refused(post):
     status, _, code = post("ListQueues", {}, Origin="http://page.test")
     assert (status, code) == (403, "AccessDenied;Sender")
+
+
+def test_the_port_takes_commands_with_no_login_but_not_from_a_web_page(common, queue):
+    address = common.brokers[1].http_address
+    processes.run([paths.GUICHET, "pause", queue.name, "--url", f"http://{address}"])
+    name = queue.name.encode()
+    resume = b"\0" + (len(name) + 2).to_bytes(4) + bytes([0x0A, len(name)]) + name
+    for origin, expected in (({"Origin": "http://page.test"}, "an administrator"), ({}, None)):
+        with closing(http.client.HTTPConnection(address, timeout=wait.DEADLINE_S)) as connection:
+            connection.request("POST", "/guichet.admin.v1.Queues/Pause", resume, origin)
+            connection.getresponse().read()
+        assert common.status("--group", queue.name)["pausedBy"] == expected
 
 
 def test_a_request_over_a_limit_is_refused_before_its_body_is_read(post):

@@ -4,6 +4,7 @@ mod delta;
 mod groups;
 mod level;
 mod limits;
+mod pauses;
 mod queues;
 mod settings;
 mod tenants;

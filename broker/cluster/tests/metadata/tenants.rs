@@ -52,7 +52,14 @@ fn consuming(group: &str, topics: &[&str]) -> Rights {
 fn everything_of_shop() -> Rights {
     let own = || set(&["shop.*"]);
     let reads = consuming("shop.*", &["shop.*", "prices", "news.*"]);
-    Rights { produce: own(), create: own(), transactional_ids: own(), ..reads }
+    Rights {
+        produce: own(),
+        create: own(),
+        transactional_ids: own(),
+        observe: own(),
+        operate: own(),
+        ..reads
+    }
 }
 
 impl Cluster {
@@ -148,6 +155,8 @@ fn a_tenants_user_has_no_right_beyond_the_tenant() {
             Rights { produce: set(&[name]), ..Rights::none() },
             Rights { create: set(&[name]), ..Rights::none() },
             Rights { transactional_ids: set(&[name]), ..Rights::none() },
+            Rights { observe: set(&[name]), ..Rights::none() },
+            Rights { operate: set(&[name]), ..Rights::none() },
             consuming(name, &["shop.a"]),
             consuming("shop.g", &[name]),
         ] {

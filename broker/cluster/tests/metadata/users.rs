@@ -140,3 +140,21 @@ fn create_adds_to_other_grants_only_where_the_topic_or_the_group_is_its_own() {
     assert!(!all.may_describe(offsets) && !all.may_manage_topic(offsets));
     assert!(!all.may_consume("g", offsets) && !all.may_read_all_offsets());
 }
+
+#[test]
+fn operate_implies_observe_and_both_need_level_2_and_grant_no_topic() {
+    let observing = Rights { observe: ["bill*".into()].into(), ..Rights::none() };
+    let operating = Rights { operate: ["bill*".into()].into(), ..Rights::none() };
+    for (field, rights) in [("observe", observing), ("operate", operating)] {
+        let refusal = Cluster::at(FeatureLevel::V1, 1).plan_user_declaration(shop(rights.clone()));
+        assert!(
+            refusal.unwrap_err().message.starts_with(&format!("{field} needs feature level 2"))
+        );
+        let mut cluster = Cluster::of(1);
+        cluster.declare_user(shop(rights)).unwrap();
+        let rights = &cluster.users()["shop"].rights;
+        assert!(rights.may_observe("billing") && !rights.may_observe("mail"));
+        assert_eq!(rights.may_operate("billing"), field == "operate");
+        assert!(!rights.may_join("billing") && !rights.may_describe("billing"));
+    }
+}

@@ -11,5 +11,5 @@ mod users;
 
 pub(crate) use audit::actor;
 pub(crate) use health::describe_cluster;
-pub(crate) use queues::queues_service;
-pub(crate) use service::admin_service;
+pub(crate) use queues::{QueuesService, queues_service};
+pub(crate) use service::{Service as AdminService, admin_service};

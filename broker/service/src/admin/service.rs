@@ -25,7 +25,7 @@ pub(crate) fn admin_service(broker: Broker) -> AdminServer<impl Admin> {
     AdminServer::new(Service(broker))
 }
 
-struct Service(Broker);
+pub(crate) struct Service(pub Broker);
 
 type Answer<T> = Result<Response<T>, Status>;
 

@@ -1,3 +1,4 @@
 mod admin;
+mod on_call;
 mod peers;
 mod support;

@@ -64,7 +64,8 @@ pub async fn run(context: &Context, group: &ShareGroup, pass: Pass<'_, ShareGrou
             has_rate: settings.rate_limit_records.is_some(),
             members: pass.after.members.unwrap_or(0).into(),
         };
-        let load = Load { figures, has_worked, is_paused: settings.paused, limits };
+        let is_paused = settings.paused || pass.after.paused_by.is_some();
+        let load = Load { figures, has_worked, is_paused, limits };
         let next =
             decide(autoscale, load, current, pass.old_status.autoscale.as_ref(), Timestamp::now());
         if next.needed_replicas != current {
