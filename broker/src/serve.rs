@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use guichet_cluster::Address;
+use guichet_console::Options;
 use guichet_kafka::{Connections, Guard, Limits, Listener, ListenerName};
 use guichet_model::BrokerId;
 use guichet_node::{Broker, ClientTls, Config};
@@ -233,8 +234,11 @@ impl Running {
         let broker = guichet_service::start(config, listeners).await?;
         let closed = CancellationToken::new();
         let closing = || closed.clone().cancelled_owned();
-        let requires_login = http.as_ref().is_none_or(|it| it.requires_login);
-        let others = guichet_service::commands_router(broker.clone(), requires_login);
+        let others = http.as_ref().map_or_else(axum::Router::new, |it| {
+            let options = Options { tls: it.tls.clone(), requires_login: it.requires_login };
+            guichet_service::commands_router(broker.clone(), it.requires_login)
+                .merge(guichet_console::router(broker.clone(), options))
+        });
         let sqs = tokio::spawn(guichet_sqs::serve(http, broker.clone(), others, closing()));
         let kafka =
             tokio::spawn(guichet_kafka::serve(kafka, broker.clone(), Limits::default(), closing()));

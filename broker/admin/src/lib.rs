@@ -8,6 +8,7 @@ mod credentials;
 mod figures;
 pub mod founding;
 mod limit;
+mod notes;
 mod room;
 mod sample;
 pub mod text;
@@ -16,6 +17,7 @@ pub use client::{AdminClient, AdminError};
 pub use credentials::credentials;
 pub use guichet_model::FeatureLevel;
 pub use limit::Limit;
+pub use notes::{Note, Severity};
 
 pub mod proto {
     tonic::include_proto!("guichet.admin.v1");

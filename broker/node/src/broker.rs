@@ -173,7 +173,7 @@ impl Broker {
         Routes::default()
             .add_service(replication_service(Arc::clone(&self.shards.shell)))
             .add_service(cluster::service(Arc::clone(&self.cluster)))
-            .add_service(groups::service(Arc::clone(&self.groups)))
+            .add_service(groups::service(Arc::clone(&self.groups), Arc::clone(&self.peers)))
             .add_service(transactions::service(Arc::clone(&self.transactions)))
             .add_service(queues::service(Arc::clone(&self.queues)))
             .add_service(queues::receipts_service(Arc::clone(&self.receipts)))

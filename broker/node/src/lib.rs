@@ -16,6 +16,7 @@ mod broker;
 mod cluster;
 mod control;
 mod groups;
+pub mod health;
 mod hosting;
 mod logged_in;
 mod partitions;
@@ -36,7 +37,7 @@ pub use broker::{Broker, Parts};
 pub use cluster::{Changes, Cluster, Peers, Planner, Readiness, Unready, View};
 pub use control::Control;
 pub use groups::{
-    ConsumerGroupLag, GroupOffsets, GroupSize, Groups, Lag, OffsetsFeed, ShareGroupCheck,
+    ConsumerGroupLag, GroupOffsets, GroupSize, Groups, Lag, OffsetsFeed, Roster, ShareGroupCheck,
 };
 pub use guichet_replication::Leader;
 pub use guichet_shard::partitions::{Appended, Bounds, Produced, ProducerSummary};

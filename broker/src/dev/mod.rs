@@ -33,7 +33,7 @@ pub struct Args {
     /// The Kafka port of the first broker, or 0 for any. The others take free ports
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
-    /// The port of the SQS API, or 0 for any [default: 9095, or any if that is busy]
+    /// The port of the console and the SQS API, or 0 for any [default: 9095, or any if that is busy]
     #[arg(long, value_name = "PORT")]
     http_port: Option<u16>,
     /// Keep the data here, and resume from it [default: a temporary directory, removed at the end]
@@ -87,6 +87,7 @@ async fn serve(
     say(format_args!("ready: {address}"))?;
     // A script may have closed the pipe after the first line.
     say(format_args!("http: http://{http}")).ok();
+    say(format_args!("console: http://{http}/")).ok();
     std::future::pending().await
 }
 

@@ -184,23 +184,12 @@ fn details(row: &Row) -> Option<String> {
 
 fn note(row: &Row) -> String {
     let Some(figures) = &row.figures else { return "a leader does not answer".into() };
-    let notes = [
-        (row.paused && row.partition.is_none()).then(|| {
-            let pause = pause::describe(row.paused_by.as_deref(), row.paused_unix_ms);
-            pause.map_or_else(|| "paused".into(), |it| format!("paused {it}"))
-        }),
-        figures.limit().map(|limit| limit.note().into()),
-        figures.dead_letter_trouble.clone(),
-        figures.produce_trouble.clone().or_else(|| {
-            let mib = figures.held_back_bytes >> 20;
-            (mib > 0).then(|| format!("{mib} MiB kept past retention"))
-        }),
-        (figures.lost > 0).then(|| format!("{} deleted unsettled", figures.lost)),
-        (figures.before_start > 0)
-            .then(|| format!("{} before start (rewind --skipped)", figures.before_start)),
-    ];
-    let hold_ups = figures.hold_ups.iter().map(|it| it.note.clone());
-    notes.into_iter().flatten().chain(hold_ups).collect::<Vec<_>>().join("; ")
+    let paused = (row.paused && row.partition.is_none()).then(|| {
+        let pause = pause::describe(row.paused_by.as_deref(), row.paused_unix_ms);
+        pause.map_or_else(|| "paused".into(), |it| format!("paused {it}"))
+    });
+    let notes = figures.notes().into_iter().map(|note| note.text);
+    paused.into_iter().chain(notes).collect::<Vec<_>>().join("; ")
 }
 
 #[cfg(test)]

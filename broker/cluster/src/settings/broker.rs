@@ -1,9 +1,9 @@
 use guichet_model::FeatureLevel;
 
 use super::FieldType::{Duration, Plain, Size};
-use super::Values::{Bool, Int, ListOf, Long};
+use super::Values::{Bool, Int, ListOf, Long, Text};
 use super::table::settings;
-use super::values::{LIMIT, NATURAL, NATURAL_INT, POSITIVE, POSITIVE_INT, words};
+use super::values::{LIMIT, NATURAL, NATURAL_INT, POSITIVE, POSITIVE_INT, list_items, words};
 use crate::limits::{MAX_PARTITIONS_PER_TOPIC, MAX_REPLICATION_FACTOR};
 
 settings! {
@@ -39,6 +39,10 @@ settings! {
         /// How long a transactional id is remembered after its last transaction.
         transactional_id_expiration_ms: i64 =
             ("transactional.id.expiration.ms", "604800000", POSITIVE_INT);
+        /// More names by which browsers may reach the console, such as that of an ingress.
+        console_hosts: String =
+            ("guichet.console.hosts", "", Text("host names without ports, separated by commas", are_hosts))
+            .since(FeatureLevel::V2, "");
 
         /// How long committed offsets outlive their group's last member.
         offsets_retention_minutes: i64 = ("offsets.retention.minutes", "10080", POSITIVE_INT);
@@ -102,6 +106,14 @@ impl BrokerSettings {
             self.leader_throttled_rate.into_iter().chain(self.follower_throttled_rate);
         set_by_tool.min().unwrap_or(self.rebalance_bytes_per_second).max(1)
     }
+
+    pub fn console_hosts(&self) -> impl Iterator<Item = &str> {
+        list_items(&self.console_hosts)
+    }
+}
+
+fn are_hosts(list: &str) -> bool {
+    list_items(list).flat_map(str::chars).all(|it| it.is_ascii_alphanumeric() || "-._".contains(it))
 }
 
 words! {

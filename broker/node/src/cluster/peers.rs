@@ -109,7 +109,7 @@ impl Peers {
     }
 
     /// The ends of those partitions whose leaders answer. It wakes none of them.
-    pub(crate) async fn end_offsets(&self, logs: BTreeSet<LogId>) -> BTreeMap<LogId, Offset> {
+    pub async fn end_offsets(&self, logs: BTreeSet<LogId>) -> BTreeMap<LogId, Offset> {
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for (log, leader) in self.cluster.view(&self.cluster.metadata(), logs).leaders {
             by_leader.entry(leader.broker).or_default().push(log.0);

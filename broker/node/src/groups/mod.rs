@@ -4,6 +4,8 @@
 mod feed;
 mod lag;
 mod offsets;
+mod roster;
+mod service;
 mod size;
 
 use std::collections::BTreeMap;
@@ -25,8 +27,9 @@ use crate::{Cluster, Process, Shards};
 pub use feed::OffsetsFeed;
 pub use lag::{ConsumerGroupLag, Lag};
 pub use offsets::GroupOffsets;
+pub use roster::Roster;
+pub(crate) use service::service;
 pub use size::GroupSize;
-pub(crate) use size::service;
 
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 /// After this a member is answered as things stand, and gets the rest with a later heartbeat.
@@ -237,14 +240,7 @@ impl Groups {
             if self.cluster.leader(log).ok_or_else(electing)?.broker != self.process.id() {
                 continue;
             }
-            let mut after = None;
-            loop {
-                let slice = self.read_coordinator(log, |groups| groups.list(after.as_deref()));
-                let (slice, _) = slice.await.map_err(|_| electing())?;
-                let Some((last, _)) = slice.last() else { break };
-                after = Some(last.clone());
-                listed.extend(slice);
-            }
+            listed.extend(roster::list_coordinator(self, log).await.map_err(|_| electing())?);
             let declared = metadata.groups().filter(|group| group.is_share_group());
             for group in declared.filter(|group| metadata.coordinator_of(&group.id) == log) {
                 listed.entry(group.id.to_string()).or_insert_with(Summary::of_unjoined_share_group);

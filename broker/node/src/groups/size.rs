@@ -1,17 +1,15 @@
 //! A group's kind and size, asked from any broker.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use guichet_groups::{Catalog, Kind};
 use guichet_model::{ErrorCode, Refusal};
 use guichet_shard::coordinators::MetadataCatalog;
 use tokio::time::{sleep, timeout};
-use tonic::{Request, Response, Status};
+use tonic::Response;
 
 use super::Groups;
 use crate::proto::groups_client::GroupsClient;
-use crate::proto::groups_server::{self, GroupsServer};
 use crate::proto::{GroupSizeReply, GroupSizeRequest, group_size_reply};
 
 /// Long enough to ride out an election.
@@ -61,7 +59,7 @@ async fn ask_coordinator(groups: &Groups, request: &GroupSizeRequest) -> Option<
     reply.ok().map(Response::into_inner)
 }
 
-async fn count_members(
+pub(super) async fn count_members(
     groups: &Groups,
     request: &GroupSizeRequest,
 ) -> Result<GroupSizeReply, Refusal> {
@@ -83,21 +81,4 @@ async fn count_members(
         Kind::Consumer => group_size_reply::Kind::Consumer,
     };
     Ok(GroupSizeReply { kind: kind.into(), members: summary.members as u32 })
-}
-
-pub(crate) fn service(groups: Arc<Groups>) -> GroupsServer<impl groups_server::Groups> {
-    GroupsServer::new(Service(groups))
-}
-
-struct Service(Arc<Groups>);
-
-#[tonic::async_trait]
-impl groups_server::Groups for Service {
-    async fn headcount(
-        &self,
-        request: Request<GroupSizeRequest>,
-    ) -> Result<Response<GroupSizeReply>, Status> {
-        let counted = count_members(&self.0, request.get_ref()).await;
-        counted.map(Response::new).map_err(|refusal| Status::unavailable(refusal.message))
-    }
 }

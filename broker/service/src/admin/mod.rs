@@ -1,7 +1,6 @@
 //! The admin API, which the operator and the command line call.
 
 mod audit;
-mod health;
 mod queues;
 mod recovery;
 mod service;
@@ -10,6 +9,5 @@ mod tenants;
 mod users;
 
 pub(crate) use audit::actor;
-pub(crate) use health::describe_cluster;
 pub(crate) use queues::{QueuesService, queues_service};
 pub(crate) use service::{Service as AdminService, admin_service};

@@ -9,11 +9,11 @@ use guichet_cluster::{
     BrokerSpec, Command, GroupDeclaration, Metadata, Owner, Ownership, TopicDeclaration,
 };
 use guichet_model::{BrokerId, ErrorCode, FeatureLevel, Refusal};
+use guichet_node::health::{describe_cluster, describe_placements, describe_topic, number};
 use guichet_node::{Actor, AuditEvent, Broker, Measurement};
 use tonic::{Request, Response, Status};
 
 use super::audit::{self, What, actor, actor_for};
-use super::health::{describe_cluster, describe_placements, describe_topic, number};
 use super::{recovery, share_groups, tenants, users};
 
 /// A description that is not current is still of use, so it does not wait long to be.

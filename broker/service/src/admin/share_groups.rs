@@ -9,10 +9,10 @@ use guichet_cluster::settings::{Resource, Scope};
 use guichet_cluster::{GroupDeclaration, Metadata, check_group_id};
 use guichet_groups::Kind;
 use guichet_model::{ErrorCode, Refusal};
+use guichet_node::health::describe_owner;
 use guichet_node::{Actor, AuditEvent, Broker};
 
 use super::audit;
-use super::health::describe_owner;
 
 /// For the coordinator's answer. It is as long as the partitions have for theirs.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -21,21 +21,6 @@ pub(super) fn declaration(request: proto::DeclareTenantsRequest) -> Vec<Tenant> 
     request.tenants.into_iter().map(tenant).collect()
 }
 
-pub(super) fn describe(metadata: &Metadata) -> Vec<proto::TenantSpec> {
-    let specs = metadata.tenants().iter().map(|tenant| proto::TenantSpec {
-        namespace: tenant.namespace.to_string(),
-        prefixes: tenant.prefixes.iter().cloned().collect(),
-        may_read: tenant.may_read.iter().cloned().collect(),
-        quota: Some(proto::TenantQuota {
-            storage_bytes: tenant.quota.storage_bytes,
-            partitions: tenant.quota.partitions,
-            produce_bytes_per_second: tenant.quota.produce_bytes_per_second,
-            consume_bytes_per_second: tenant.quota.consume_bytes_per_second,
-        }),
-    });
-    specs.collect()
-}
-
 /// For the audit log: the tenants that go, and all of those that come or change.
 pub(super) fn difference(metadata: &Metadata, wanted: &[Tenant]) -> String {
     let before = metadata.tenants();

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 
 use guichet_admin::proto;
 use guichet_cluster::{Credential, Metadata, Rights, SqsSecret, User, UserDeclaration, UserQuota};
+use guichet_node::health::describe_owner;
 use guichet_security::scram::{ITERATIONS, Mechanism};
 use tonic::Status;
 
-use super::health::describe_owner;
 use super::service::ownership;
 
 const SALT_BYTES: RangeInclusive<usize> = 16..=128;

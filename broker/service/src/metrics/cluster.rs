@@ -7,10 +7,10 @@ use guichet_admin::Limit;
 use guichet_admin::proto::{Cluster, GroupQueues, QueueFigures};
 use guichet_model::LogId;
 use guichet_node::Broker;
+use guichet_node::health::describe_cluster;
 use tokio::time::timeout;
 
 use super::page::{Labels, Page, label};
-use crate::admin::describe_cluster;
 
 /// Clients can make groups, and each is some 20 series, or twice that with priorities and tenants.
 const MAX_GROUPS: usize = 1_000;

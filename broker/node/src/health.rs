@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use guichet_admin::proto::{self, Sample};
-use guichet_cluster::{Owner, Placement, Topic};
+use guichet_cluster::{Metadata, Owner, Placement, Topic};
 use guichet_model::{BrokerId, LogId, ReplicaId};
-use guichet_node::View;
+
+use crate::View;
 
 /// With fewer voters, a log cannot spare any, so a restart pauses it rather than wait for it.
 const VOTERS_TO_SPARE_ONE: usize = 3;
 
 /// `current` says that the metadata's leader has confirmed this view's metadata.
-pub(crate) fn describe_cluster(view: &View, current: bool) -> proto::Cluster {
+pub fn describe_cluster(view: &View, current: bool) -> proto::Cluster {
     let metadata = &view.metadata;
     let mut brokers: BTreeMap<_, _> = metadata
         .brokers()
@@ -34,7 +35,7 @@ pub(crate) fn describe_cluster(view: &View, current: bool) -> proto::Cluster {
 
     let has_its_voters = |log: &Placement| log.settled_voters().len() >= metadata.usual_voters();
     proto::Cluster {
-        tenants: super::tenants::describe(&view.metadata),
+        tenants: describe_tenants(metadata),
         cluster_id: metadata.cluster_id().unwrap_or_default().into(),
         usable: current && metadata.internal_logs().all(|it| view.leader(it.log).is_some()),
         formed: metadata.staying_brokers().all(|broker| broker.kafka_address.is_some())
@@ -49,6 +50,21 @@ pub(crate) fn describe_cluster(view: &View, current: bool) -> proto::Cluster {
         drain_held_by: Some(drain_held_by),
         level: metadata.level().number(),
     }
+}
+
+fn describe_tenants(metadata: &Metadata) -> Vec<proto::TenantSpec> {
+    let specs = metadata.tenants().iter().map(|tenant| proto::TenantSpec {
+        namespace: tenant.namespace.to_string(),
+        prefixes: tenant.prefixes.iter().cloned().collect(),
+        may_read: tenant.may_read.iter().cloned().collect(),
+        quota: Some(proto::TenantQuota {
+            storage_bytes: tenant.quota.storage_bytes,
+            partitions: tenant.quota.partitions,
+            produce_bytes_per_second: tenant.quota.produce_bytes_per_second,
+            consume_bytes_per_second: tenant.quota.consume_bytes_per_second,
+        }),
+    });
+    specs.collect()
 }
 
 fn describe_broker(view: &View, broker: &guichet_cluster::Broker, current: bool) -> proto::Broker {
@@ -133,7 +149,7 @@ fn health<'a>(view: &View, logs: impl Iterator<Item = &'a Placement>) -> proto::
     }
 }
 
-pub(super) fn describe_topic(view: &View, topic: &Topic) -> proto::Topic {
+pub fn describe_topic(view: &View, topic: &Topic) -> proto::Topic {
     proto::Topic {
         name: topic.name.to_string(),
         topic_id: topic.id.to_string(),
@@ -146,7 +162,7 @@ pub(super) fn describe_topic(view: &View, topic: &Topic) -> proto::Topic {
     }
 }
 
-pub(super) fn describe_placements(view: &View, topic: &Topic) -> proto::Placements {
+pub fn describe_placements(view: &View, topic: &Topic) -> proto::Placements {
     let partitions = topic.placements().map(|(partition, placement)| proto::Placement {
         partition: partition as u32,
         replicas: placement.brokers().map(number).collect(),
@@ -158,11 +174,11 @@ pub(super) fn describe_placements(view: &View, topic: &Topic) -> proto::Placemen
     proto::Placements { partitions: partitions.collect() }
 }
 
-pub(super) fn describe_owner(owner: &Owner) -> proto::Owner {
+pub fn describe_owner(owner: &Owner) -> proto::Owner {
     proto::Owner { uid: owner.uid.clone(), name: owner.name.clone(), tenant: owner.tenant.clone() }
 }
 
-pub(super) fn number(broker: BrokerId) -> u32 {
+pub fn number(broker: BrokerId) -> u32 {
     broker.0.into()
 }
 
@@ -170,7 +186,7 @@ pub(super) fn number(broker: BrokerId) -> u32 {
 mod tests {
     use std::sync::Arc;
 
-    use guichet_cluster::{Address, BrokerSpec, Command, Metadata, NewTopic, Surroundings};
+    use guichet_cluster::{Address, BrokerSpec, Command, NewTopic, Surroundings};
     use guichet_replication::Leader;
     use uuid::Uuid;
 
