@@ -234,7 +234,7 @@ impl Running {
         let broker = guichet_service::start(config, listeners).await?;
         let closed = CancellationToken::new();
         let closing = || closed.clone().cancelled_owned();
-        let others = http.as_ref().map_or_else(axum::Router::new, |it| {
+        let others = http.as_ref().map_or_else(Default::default, |it| {
             let options = Options { tls: it.tls.clone(), requires_login: it.requires_login };
             guichet_service::commands_router(broker.clone(), it.requires_login)
                 .merge(guichet_console::router(broker.clone(), options))

@@ -15,7 +15,7 @@ use super::budgets::Budgets;
 use super::memory::Reservation;
 use super::progress::Progress;
 use crate::apis::{self, Api, Pace};
-use crate::codec;
+use crate::codec::{self, produce::ProduceRequest};
 use crate::limits::RECORDS;
 
 const SIZE_BYTES: usize = 4;
@@ -210,7 +210,7 @@ fn is_unconfirmed_produce(frame: &[u8]) -> bool {
     let mut frame = Bytes::copy_from_slice(&frame[PREFIX_BYTES..]);
     let (version, _correlation_id) = (frame.get_i16(), frame.get_i32());
     codec::read_client_id(&mut frame, ApiKey::Produce, version).is_ok()
-        && codec::ProduceRequest::read_acks(&mut frame, version).is_ok_and(|acks| acks == 0)
+        && ProduceRequest::read_acks(&mut frame, version).is_ok_and(|acks| acks == 0)
 }
 
 fn parse_prefix(mut prefix: &[u8]) -> Result<(&'static Api, usize), Fault> {

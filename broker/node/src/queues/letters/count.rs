@@ -58,7 +58,9 @@ pub async fn describe_with_counts(queues: &Queues, group_id: Option<&str>) -> Ve
 /// The one whose partitions count the group's letters.
 fn letter_topic<'a>(metadata: &'a Metadata, group: &Group) -> Option<&'a Topic> {
     let is_counted = metadata.level() >= FeatureLevel::V2 && sqs_queue(metadata, group).is_none();
-    metadata.topic(group.settings.dead_letter_topic.as_ref().filter(|_| is_counted)?)
+    metadata
+        .topic(group.settings.dead_letter_topic.as_ref().filter(|_| is_counted)?)
+        .map(AsRef::as_ref)
 }
 
 fn groups_by_log<'a>(metadata: &'a Metadata, id: Option<&str>) -> BTreeMap<LogId, Vec<&'a str>> {

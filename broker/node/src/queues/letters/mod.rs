@@ -30,7 +30,7 @@ pub(super) fn topic<'a>(metadata: &'a Metadata, group: &str) -> Result<Option<&'
     }
     let name = group.settings.dead_letter_topic.as_ref();
     let name = name.ok_or_else(|| Status::invalid_argument("the group keeps no dead letters"))?;
-    Ok(metadata.topic(name))
+    Ok(metadata.topic(name).map(AsRef::as_ref))
 }
 
 /// It alone knows which of the group's letters were moved or deleted.

@@ -18,7 +18,8 @@ fn topics<'a>(metadata: &'a Metadata, selection: &Selection) -> Result<Vec<&'a T
         return Ok(Vec::from_iter(letters::topic(metadata, &selection.group_id)?));
     }
     let tracked = share_group(metadata, &selection.group_id)?.tracked.keys();
-    let mut topics = Vec::from_iter(tracked.filter_map(|&id| metadata.topic_by_id(id)));
+    let mut topics: Vec<&Topic> =
+        Vec::from_iter(tracked.filter_map(|&id| metadata.topic_by_id(id)).map(AsRef::as_ref));
     topics.sort_by_key(|topic| &topic.name);
     Ok(topics)
 }
