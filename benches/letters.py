@@ -33,9 +33,10 @@ def letters(bench: Bench) -> Iterator[Figure]:
             printed = cluster.guichet(command, queue, *arguments).stdout
             return time.monotonic() - began, printed
 
-        def outstanding() -> object:
+        def outstanding() -> int | None:
             figures = cluster.status("--group", queue).get("figures") or {}
-            return figures.get("outstandingLetters")
+            count: int | None = figures.get("outstandingLetters")
+            return count
 
         peer.repeat(queue, batches.build(records), total // PER_BATCH)
         wait.until_equal(outstanding, total, every=1)
