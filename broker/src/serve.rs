@@ -62,7 +62,7 @@ pub struct Args {
     /// For clients from outside, who are told the addresses that were declared as external
     #[arg(long, env = "GUICHET_EXTERNAL_LISTEN", value_name = "IP:PORT")]
     external_listen: Option<SocketAddr>,
-    /// For the SQS API and users' commands, with the TLS and the logins of Kafka's clients
+    /// For the console, the SQS API and users' commands, with the TLS and the logins of Kafka's clients
     #[arg(long, env = "GUICHET_HTTP_LISTEN", value_name = "IP:PORT")]
     http_listen: Option<SocketAddr>,
     #[command(flatten)]

@@ -127,7 +127,7 @@ function tell(place, message, isError, link) {
 }
 
 /** Unlike a reload, it counts as coming from this site, and so carries the session's cookie. */
-const reopen = () => location.replace(location.pathname + location.search);
+const reopen = () => location.replace(location.origin + location.pathname + location.search);
 
 /** @type {WeakSet<HTMLFormElement>} */
 const submitting = new WeakSet();
@@ -163,7 +163,7 @@ function filterByName(input) {
 
 // ---- Searching
 
-/** @typedef {{rows: string, matched: number, examined: number, scope: ?string, rest: ?string}} Found */
+/** @typedef {{rows: string, matched: number, examined: number, counted: ?string, rest: ?string}} Found */
 
 /** The list of jobs or letters, and how far its search has come. */
 class Results {
@@ -259,7 +259,7 @@ class Results {
     const pager = /** @type {HTMLElement} */ (byId("more").parentElement);
     pager.hidden = !this.rest || this.listed >= MAX_ROWS || (isBusy && this.listed === 0);
     for (const button of this.section.querySelectorAll("[data-action]")) {
-      button.toggleAttribute("disabled", this.total === 0);
+      button.toggleAttribute("disabled", this.listed === 0 && !isBusy);
     }
   }
 }
@@ -333,17 +333,18 @@ class Act {
   /** @param {?string} selection */
   async count(selection) {
     let total = 0;
-    /** @type {?string} */
-    let scope = null;
+    /** @type {string[]} */
+    const parts = [];
     while (selection) {
       /** @type {Found} */
       const found = await post("/search", { selection, action: this.action });
       if (this.isStopped) return;
-      [scope, selection, total] = [scope ?? found.scope, found.rest, total + found.matched];
+      if (found.counted && found.matched) parts.push(found.counted);
+      [selection, total] = [found.rest, total + found.matched];
       this.show("counting", "Counting…", `${this.some(total)} so far.`);
     }
     const { verb, now = "", effect, style } = this.words;
-    if (!scope || total === 0) return this.show("ended", "Nothing to do", "None matches any more.");
+    if (total === 0) return this.show("ended", "Nothing to do", "None matches any more.");
     this.show("asking", `${verb} ${this.some(total)}${now}?`, effect);
     Object.assign(byId("act-confirm"), { textContent: `${verb} ${this.some(total)}`, className: style });
     const pace = /** @type {HTMLInputElement} */ (this.dialog.querySelector("input"));
@@ -351,12 +352,13 @@ class Act {
     this.dialog.onsubmit = (event) => {
       event.preventDefault();
       this.dialog.onsubmit = preventDefault;
-      this.run(scope, total, pace.valueAsNumber || 0);
+      this.run(parts, total, pace.valueAsNumber || 0);
     };
   }
 
-  /** @param {?string} selection @param {number} total @param {number} pace Each second, or 0. */
-  async run(selection, total, pace) {
+  /** @param {string[]} parts What was counted. @param {number} total @param {number} pace Each second, or 0. */
+  async run(parts, total, pace) {
+    let selection = parts.shift();
     this.isRunning = this.hasRun = true;
     addEventListener("beforeunload", preventDefault);
     byId("act-close").focus();
@@ -375,7 +377,7 @@ class Act {
           passedOver.set(cause, (passedOver.get(cause) ?? 0) + count);
           passed += count;
         }
-        [selection, done, trouble] = [step.rest, done + step.done, ""];
+        [selection, done, trouble] = [step.rest ?? parts.shift(), done + step.done, ""];
         if (pace && selection) await sleep(began + (1000 * step.done) / pace - Date.now());
       } catch (error) {
         const { status, message } = refusal(error);

@@ -13,6 +13,9 @@ use crate::view::format::instant;
 use crate::view::{links, records};
 
 const FIELDS: [&str; 6] = ["reason", "header", "key", "text", "since", "until"];
+/// Each listed row has links that repeat all of a page's conditions.
+const MAX_QUERY_BYTES: usize = 8 << 10;
+const MAX_QUERY_FIELDS: usize = 32;
 
 #[derive(Clone)]
 pub struct Filter {
@@ -28,6 +31,12 @@ impl Filter {
     }
 
     pub fn from_query(query: &[(String, String)], letters: bool) -> Result<Self, Failure> {
+        let bytes: usize = query.iter().map(|it| it.0.len() + it.1.len()).sum();
+        if query.len() > MAX_QUERY_FIELDS || bytes > MAX_QUERY_BYTES {
+            return Err(Failure::invalid(format!(
+                "A search can have {MAX_QUERY_FIELDS} fields, and {MAX_QUERY_BYTES} bytes in all."
+            )));
+        }
         let group = query.iter().find(|it| it.0 == "group");
         let (_, group) = group.ok_or_else(|| Failure::invalid("The address names no group."))?;
         let known = query.iter().filter(|it| FIELDS.contains(&it.0.as_str()));
@@ -137,6 +146,16 @@ mod tests {
         let filter = filter.with("header", "y").with("header", "").with("reason", "rejected");
         assert_eq!(filter.link(), "/letters?group=a%26b&header=x%3D1&header=y&reason=rejected");
         assert_eq!(describe(&filter.selection(0).unwrap()), ["Rejected", "header x=1", "header y"]);
+    }
+
+    #[test]
+    fn too_many_or_too_long_conditions_are_refused() {
+        let is_taken = |count: usize, bytes: usize| {
+            let headers = (0..count).map(|it| ("header".to_owned(), format!("{it:0bytes$}")));
+            let query: Vec<_> = headers.chain([("group".into(), "g".into())]).collect();
+            Filter::from_query(&query, true).is_ok()
+        };
+        assert_eq!([is_taken(16, 400), is_taken(40, 1), is_taken(1, 9_000)], [true, false, false]);
     }
 
     #[test]

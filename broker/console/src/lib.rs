@@ -22,9 +22,10 @@ use axum::extract::DefaultBodyLimit;
 use axum::middleware::from_fn_with_state;
 use axum::routing::{get, post};
 use guichet_node::Broker;
+use guichet_on_call::Turns;
 use guichet_security::ServerTls;
 
-use access::{Sessions, Turns};
+use access::Sessions;
 use figures::Figures;
 
 /// A job that is sent, or a search over many partitions.
@@ -52,21 +53,24 @@ pub fn router(broker: Broker, options: Options) -> Router {
     let figures = Figures::start(&broker);
     let (sessions, turns) = Default::default();
     let console = Arc::new(Console { broker, options, figures, sessions, turns });
+    let payloads_and_acts = Router::new()
+        .route("/job", get(pages::job::show))
+        .route("/topic", get(pages::topic::show))
+        .route("/search", post(acts::steps::search))
+        .route("/act", post(acts::steps::act))
+        .route("/pause", post(acts::pause::pause))
+        .route("/send", post(acts::send::send))
+        .route_layer(from_fn_with_state(Arc::clone(&console), access::confirm_rights));
     let for_viewers = Router::new()
         .route("/", get(pages::queues::show))
         .route("/queue", get(pages::queue::show))
         .route("/jobs", get(pages::search::jobs))
         .route("/letters", get(pages::search::letters))
         .route("/dead-letters", get(pages::dead_letters::show))
-        .route("/job", get(pages::job::show))
         .route("/topics", get(pages::topics::show))
-        .route("/topic", get(pages::topic::show))
         .route("/consumer-groups", get(pages::consumer_groups::show))
         .route("/brokers", get(pages::brokers::show))
-        .route("/search", post(acts::steps::search))
-        .route("/act", post(acts::steps::act))
-        .route("/pause", post(acts::pause::pause))
-        .route("/send", post(acts::send::send))
+        .merge(payloads_and_acts)
         .route("/logout", post(access::login::log_out))
         .fallback(pages::not_found)
         .layer(DefaultBodyLimit::max(MAX_FORM_BYTES))

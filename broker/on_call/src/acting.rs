@@ -49,7 +49,11 @@ impl OnCall {
         let detail = format!("{}, offsets {offsets:?}", label(partition));
         let act = self.begin(AuditEvent::Skip, group_id, detail);
         let skipped = self.broker.queues.call(Request::new(request)).await;
-        end(act, &skipped, |it| Some(it.records));
+        match &skipped {
+            // It gave up, having skipped some.
+            Err(status) if status.code() == Code::FailedPrecondition => drop(act),
+            _ => end(act, &skipped, |it| Some(it.records)),
+        }
         skipped
     }
 
@@ -78,7 +82,7 @@ impl OnCall {
         progress
     }
 
-    /// A call that finds nothing to do has no audit line.
+    /// A call that finds nothing to do has its audit line too: a leader that was lost may have done it.
     pub async fn act(&self, request: ActRequest) -> Result<Acted, Status> {
         let selection = request.selection.as_ref().ok_or_else(selection::missing)?;
         self.require_operate(&selection.group_id)?;
@@ -92,10 +96,7 @@ impl OnCall {
         };
         let act = self.begin(event, &selection.group_id, selection::describe(selection));
         let acted = self.broker.queues.act(request).await;
-        match &acted {
-            Ok(Acted { done: 0, .. }) => act.cancel(),
-            _ => end(act, &acted, |it| Some(it.done)),
-        }
+        end(act, &acted, |it| Some(it.done));
         acted
     }
 

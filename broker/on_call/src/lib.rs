@@ -9,6 +9,7 @@ mod login;
 mod looking;
 mod rights;
 mod selection;
+mod turns;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use guichet_node::{Actor, Broker, Flow, Throttle};
 use tonic::Status;
 
 pub use login::{current_user, log_in};
+pub use turns::{Turn, Turns};
 
 /// A call that would wait longer for its quota is refused.
 const MAX_THROTTLE: Duration = Duration::from_secs(2);
@@ -42,6 +44,10 @@ impl OnCall {
     pub fn of_user(broker: Broker, user: Arc<User>, actor: Actor) -> Self {
         let actor = Actor { user: Some(Arc::clone(&user.name)), ..actor };
         Self { broker, user: Some(user), actor }
+    }
+
+    pub fn user(&self) -> Option<&User> {
+        self.user.as_deref()
     }
 
     pub fn user_name(&self) -> Option<&str> {

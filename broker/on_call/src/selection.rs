@@ -69,7 +69,7 @@ impl OnCall {
                 partition: Some(PartitionName { topic: topic.name.to_string(), partition }),
                 start: 0,
                 end: i64::MAX,
-                topic_id: None,
+                ..Stretch::default()
             })
         });
         selection.stretches = whole.collect();

@@ -88,24 +88,26 @@ impl<S: clap::Args> Args<S> {
         mut selection: Selection,
         action: Action,
     ) -> anyhow::Result<()> {
-        let matched = search::count(admin, &mut selection).await?;
-        if matched == 0 && !self.dry_run {
-            selection.stretches.clear();
-        } else if !self.confirm(&selection, action, matched)? {
+        let search::Count { matched, mut parts, .. } = search::count(admin, &selection).await?;
+        if (matched > 0 || self.dry_run) && !self.confirm(&selection, action, matched)? {
             return Ok(());
         }
         let ([_, past, key], noun) = (words(action), noun(&selection));
         let limit = self.rate.map_or(0, |rate| rate.div_ceil(STEPS_PER_SECOND));
         let (mut done, mut passed_over, mut progress) = (0, BTreeMap::new(), Progress::new());
-        while !selection.stretches.is_empty() {
+        while let Some(part) = parts.pop_front() {
+            selection.stretches = part;
             let request =
                 ActRequest { selection: Some(selection.clone()), action: action.into(), limit };
             let (so_far, began) = (format!("{past} {done} of {matched}"), Instant::now());
             let step = when_possible(&mut progress, &so_far, || admin.act(request.clone())).await;
             let step = step.with_context(|| stopped_after(done, noun))?;
-            (done, selection.stretches) = (done + step.done, step.rest);
+            done += step.done;
+            if !step.rest.is_empty() {
+                parts.push_front(step.rest);
+            }
             add(&mut passed_over, step.passed_over);
-            if let Some(rate) = self.rate.filter(|_| !selection.stretches.is_empty()) {
+            if let Some(rate) = self.rate.filter(|_| !parts.is_empty()) {
                 sleep_until(began + Duration::from_secs(step.done) / rate).await;
             }
         }

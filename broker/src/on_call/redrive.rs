@@ -33,8 +33,9 @@ pub async fn run(args: Args<Letters>) -> anyhow::Result<()> {
         return args.run(&admin, selection, Action::Redrive).await;
     }
     if FeatureLevel::from_wire(admin.describe_cluster().await?.level) >= FeatureLevel::V2 {
-        let outstanding = search::count(&admin, &mut selection).await?;
-        args.confirm(&selection, Action::Redrive, outstanding)?;
+        let outstanding = search::count(&admin, &selection).await?;
+        args.confirm(&selection, Action::Redrive, outstanding.matched)?;
+        selection.stretches = outstanding.scope;
     } else {
         let group = &selection.group_id;
         args.consent.ask(&format!("Give these dead letters back to share group {group:?}?"))?;

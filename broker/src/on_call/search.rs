@@ -1,9 +1,10 @@
 //! `guichet letters` and `guichet jobs`.
 
+use std::collections::VecDeque;
 use std::io;
 
 use guichet_admin::AdminClient;
-use guichet_admin::proto::{FoundRecord, SearchRequest, Selection};
+use guichet_admin::proto::{FoundRecord, SearchRequest, Selection, Stretch};
 use serde_json::json;
 
 use super::dialogue::Progress;
@@ -39,26 +40,33 @@ pub async fn jobs(args: Args<Jobs>) -> anyhow::Result<()> {
     args.show(&admin, args.selection.select(&admin).await?).await
 }
 
-/// Also fixes where the selection ends, so that it takes nothing that comes later.
-pub async fn count(admin: &AdminClient, selection: &mut Selection) -> anyhow::Result<u64> {
-    let (mut rest, mut scope) = (selection.clone(), None);
+pub struct Count {
+    pub matched: u64,
+    /// The selection's stretches, up to where the logs ended.
+    pub scope: Vec<Stretch>,
+    /// For an act on no more than the matches. Each part fits in a request.
+    pub parts: VecDeque<Vec<Stretch>>,
+}
+
+pub async fn count(admin: &AdminClient, selection: &Selection) -> anyhow::Result<Count> {
+    let (mut rest, mut scope, mut parts) = (selection.clone(), None, VecDeque::new());
     let (mut matched, mut examined, mut progress) = (0, 0, Progress::new());
     while scope.is_none() || !rest.stretches.is_empty() {
         let request = SearchRequest { selection: Some(rest.clone()), ..SearchRequest::default() };
         let found = patiently(|| admin.search(request.clone())).await?;
         (matched, examined) = (matched + found.matched, examined + found.examined);
         scope.get_or_insert(found.scope);
+        parts.extend(Some(found.counted).filter(|it| !it.is_empty()));
         rest.stretches = found.rest;
         progress.update(|| format!("counting: {matched} of {examined} match"));
     }
-    selection.stretches = scope.unwrap_or_default();
-    Ok(matched)
+    Ok(Count { matched, scope: scope.unwrap_or_default(), parts })
 }
 
 impl<S: clap::Args> Args<S> {
     async fn show(&self, admin: &AdminClient, mut selection: Selection) -> anyhow::Result<()> {
         if self.count {
-            let count = count(admin, &mut selection).await?;
+            let count = count(admin, &selection).await?.matched;
             return Ok(if self.json { json(&json!({"count": count})) } else { say(count) }?);
         }
         let (mut left, mut examined, mut progress) = (self.limit, 0, Progress::new());

@@ -162,7 +162,7 @@ fn stretches(partitions: Vec<PartitionName>, offsets: &[OffsetRange]) -> Vec<Str
             partition: Some(partition.clone()),
             start,
             end,
-            topic_id: None,
+            ..Stretch::default()
         })
     };
     partitions.into_iter().flat_map(of).collect()

@@ -120,6 +120,32 @@ spec:
                 maxItems: 100
                 nullable: true
                 type: array
+              observe:
+                description: |-
+                  The share groups whose figures it may see, in the console and with the `guichet` command. A
+                  trailing * matches a prefix. It needs feature level 2.
+                items:
+                  maxLength: 255
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a name with no control codes and no spaces around it, or the start of one followed by *
+                    rule: self.matches(r'^([^\x00-\x20\x7f*]([^\x00-\x1f\x7f*]*[^\x00-\x20\x7f*])?\*?|\*)$')
+                maxItems: 100
+                nullable: true
+                type: array
+              operate:
+                description: |-
+                  The share groups that it may observe and pause, and whose jobs and dead letters it may read,
+                  redrive, discard, skip and rewind. A trailing * matches a prefix. It needs feature level 2.
+                items:
+                  maxLength: 255
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a name with no control codes and no spaces around it, or the start of one followed by *
+                    rule: self.matches(r'^([^\x00-\x20\x7f*]([^\x00-\x1f\x7f*]*[^\x00-\x20\x7f*])?\*?|\*)$')
+                maxItems: 100
+                nullable: true
+                type: array
               produce:
                 default: []
                 description: The topics that it may write to. A trailing * matches a prefix.

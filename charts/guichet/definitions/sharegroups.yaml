@@ -36,7 +36,7 @@ spec:
       name: Delayed
       priority: 1
       type: integer
-    - jsonPath: .status.records.deadLettered
+    - jsonPath: .status.records.outstandingLetters
       name: Dead
       type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -460,6 +460,20 @@ spec:
                 format: date-time
                 nullable: true
                 type: string
+              pause:
+                description: Present from `guichet pause` until `guichet resume`, whatever `spec.paused` says.
+                nullable: true
+                properties:
+                  by:
+                    default: ''
+                    description: The user who paused the group, or "an administrator".
+                    type: string
+                  since:
+                    description: When that was.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
               records:
                 description: The number of records in each state.
                 nullable: true
@@ -528,6 +542,11 @@ spec:
                     default: 0
                     description: Deleted before they were settled.
                     format: int64
+                    type: integer
+                  outstandingLetters:
+                    description: The dead letters that are neither redriven nor discarded. Absent while that is unknown.
+                    format: int64
+                    nullable: true
                     type: integer
                   skipped:
                     default: 0

@@ -173,6 +173,20 @@ def test_waiting_jobs_are_found_run_now_and_cancelled(declare, cluster):
     queue.await_figures(skipped=7, delayed=8, retried=1)
 
 
+def test_an_act_leaves_the_jobs_that_came_to_match_after_its_count(declare, cluster):
+    queue, guichet = declare(retry={"initialDelay": "1h", "maxDelay": "1h"}), Commands(cluster)
+    cluster.client.produce(queue.topic, mixed(10))
+    worker = queue.member()
+    worker.take(10)
+    assert not worker.ack((0, 0, RELEASE), (2, 2, RELEASE), (9, 9, RELEASE))
+    with ThreadPoolExecutor() as threads:
+        command = threads.submit(guichet.act, "cancel", "--state", "delayed", "--rate", "1")
+        wait.until("the first to be cancelled", lambda: queue.figures().get("skipped"))
+        assert not worker.ack((3, 8, RELEASE))
+        assert command.result()["cancelled"] == 3
+    queue.await_figures(skipped=3, delayed=6)
+
+
 def test_status_shows_what_holds_the_disks(declare, cluster):
     queue = declare(topic_spec={"retention": {"time": "1s"}})
     for _ in range(3):

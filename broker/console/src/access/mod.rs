@@ -3,7 +3,6 @@
 mod hosts;
 pub mod login;
 mod sessions;
-mod turns;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -23,7 +22,6 @@ use tokio::time::timeout;
 use crate::failure::Failure;
 use crate::{Console, pages};
 pub use sessions::Sessions;
-pub use turns::Turns;
 
 /// A page of another site cannot send it without a preflight, which nothing here permits.
 const SCRIPT_HEADER: &str = "x-guichet-console";
@@ -93,14 +91,32 @@ pub async fn admit(
         }
         Err(failure) => return pages::failed(None, &failure),
     };
-    let _turn = console.turns.take(viewer.user_name().unwrap_or_default()).await;
+    let turn = console.turns.take(viewer.user()).await;
     request.extensions_mut().insert(Arc::clone(&viewer));
     let mut response = next.run(request).await;
     if let Some(failure) = response.extensions().get::<Failure>().filter(|_| wants_page) {
         response = pages::failed(Some(&viewer), failure);
     }
     response.extensions_mut().insert(LoggedIn);
-    response
+    response.map(|body| turn.until_written(body))
+}
+
+/// For payloads and acts. A broker that is cut off would not hear that the viewer has lost its rights.
+pub async fn confirm_rights(
+    State(console): State<Arc<Console>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    let readiness = &console.broker.readiness;
+    if console.options.requires_login
+        && !readiness.is_current()
+        && !readiness.confirm_metadata().await
+    {
+        return Err(Failure::unavailable(
+            "This broker cannot reach the metadata's leader, and so cannot check your rights.",
+        ));
+    }
+    Ok(next.run(request).await)
 }
 
 async fn identify(console: &Console, headers: &HeaderMap, actor: Actor) -> Result<OnCall, Failure> {

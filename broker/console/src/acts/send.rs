@@ -84,7 +84,6 @@ pub async fn send(
     let batch = batch.finish().into_bytes().into();
     let sent = viewer.send(SendRequest { partition: Some(partition.clone()), batch }).await?;
 
-    console.figures.note_change();
     let link =
         viewer.may_read_topic(&job.topic).then(|| links::job(None, &partition, sent.base_offset));
     let message = format!("Sent as {}.", records::place(&partition, sent.base_offset));

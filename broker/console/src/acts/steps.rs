@@ -68,7 +68,7 @@ pub async fn search(
         "rows": rows.into_string(),
         "matched": found.matched,
         "examined": found.examined,
-        "scope": within(&selection, found.scope),
+        "counted": within(&selection, found.counted),
         "rest": within(&selection, found.rest),
     })))
 }

@@ -57,6 +57,7 @@ impl Point {
 #[derive(Clone, Copy)]
 struct Counts {
     unix_ms: i64,
+    partitions: usize,
     counts: [u64; 3],
 }
 
@@ -65,11 +66,14 @@ impl Counts {
         let total = group.total.as_ref()?;
         let ends = group.queues.iter().map(|it| it.figures.as_ref().map(|_| it.end_offset as u64));
         let produced = ends.sum::<Option<u64>>()?;
-        Some(Self { unix_ms, counts: [produced, total.acknowledged, total.retried] })
+        let counts = [produced, total.acknowledged, total.retried];
+        Some(Self { unix_ms, partitions: group.queues.len(), counts })
     }
 
-    /// A count that fell belongs to a group or topic that was made again, and gives no rate.
+    /// A count that fell belongs to a group or topic that was made again, and gives no rate. Nor does
+    /// one that took in another partition, with all that was ever written there.
     fn rates(&self, then: &Self) -> Option<[f32; 3]> {
+        let then = Some(then).filter(|it| it.partitions == self.partitions)?;
         let ms = Some(self.unix_ms - then.unix_ms).filter(|ms| (1..=MAX_GAP_MS).contains(ms))?;
         let rate = |it: usize| {
             Some(self.counts[it].checked_sub(then.counts[it])? as f32 * 1000.0 / ms as f32)
@@ -128,7 +132,7 @@ impl History {
 
 #[cfg(test)]
 mod tests {
-    use guichet_admin::proto::QueueFigures;
+    use guichet_admin::proto::{Queue, QueueFigures};
 
     use super::*;
 
@@ -149,8 +153,23 @@ mod tests {
         assert_eq!(rate(Some(110), 11_000), Some(10.0));
         assert_eq!(rate(Some(3), 20_000), None);
         assert_eq!(rate(None, 30_000), None);
-        assert_eq!(rate(Some(9), 40_000), None);
-        assert_eq!(rate(Some(9), 40_001 + MAX_GAP_MS), None);
+        assert_eq!(rate(Some(13), 40_000), Some(0.5));
+        assert_eq!(rate(Some(13), 40_001 + MAX_GAP_MS), None);
+    }
+
+    #[test]
+    fn the_old_records_of_a_further_topic_are_no_rate() {
+        let mut history = History::default();
+        let mut rate = |ends: &[i64], ms| {
+            let figures = Some(QueueFigures::default());
+            let queue =
+                |&end_offset| Queue { end_offset, figures: figures.clone(), ..Queue::default() };
+            let queues = ends.iter().map(queue).collect();
+            let group = GroupQueues { total: figures, queues, ..Default::default() };
+            history.record(&[group], ms)[0].get(Measure::Produced)
+        };
+        rate(&[0], 0);
+        assert_eq!([rate(&[0, 500], 10_000), rate(&[0, 510], 20_000)], [None, Some(1.0)]);
     }
 
     #[test]

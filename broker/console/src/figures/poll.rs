@@ -42,8 +42,8 @@ struct State<T> {
 }
 
 impl<T> State<T> {
-    fn valid(&self) -> Option<Arc<Reading<T>>> {
-        self.latest.clone().filter(|it| it.began >= self.valid_from)
+    fn begun_since(&self, instant: Instant) -> Option<Arc<Reading<T>>> {
+        self.latest.clone().filter(|it| it.began >= instant)
     }
 }
 
@@ -57,8 +57,10 @@ impl<T> Default for Poll<T> {
 impl<T: Send + Sync + 'static> Poll<T> {
     /// `start` must spawn a task that finishes the [`Round`], so that it outlives this request.
     pub async fn get(&self, start: impl Fn(Round<T>)) -> Arc<Reading<T>> {
+        // Later changes must not count, or a stream of them would keep every reading from being shown.
+        let from = self.0.borrow().valid_from;
         loop {
-            let last = self.0.borrow().valid();
+            let last = self.0.borrow().begun_since(from);
             if let Some(fresh) = last.clone().filter(|it| it.is_fresh()) {
                 return fresh;
             }
@@ -66,7 +68,7 @@ impl<T: Send + Sync + 'static> Poll<T> {
                 start(Round { poll: self.0.clone(), began: Instant::now() });
             }
             let mut state = self.0.subscribe();
-            let next = async { state.wait_for(|it| !it.is_running).await.ok()?.valid() };
+            let next = async { state.wait_for(|it| !it.is_running).await.ok()?.begun_since(from) };
             let shown = match last.filter(|it| it.age() < MAX_AGE) {
                 Some(last) => timeout(PATIENCE, next).await.unwrap_or(Some(last)),
                 None => next.await,
@@ -139,6 +141,18 @@ mod tests {
         assert_eq!(counter.get(10).await, 2);
         counter.poll.invalidate();
         assert_eq!(counter.get(1_000).await, 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_of_changes_holds_up_no_page() {
+        let counter = Counter::default();
+        let changing = async {
+            for _ in 0..100 {
+                sleep(Duration::from_millis(100)).await;
+                counter.poll.invalidate();
+            }
+        };
+        assert_eq!(tokio::join!(counter.get(1_000), changing).0, 1);
     }
 
     #[tokio::test(start_paused = true)]

@@ -21,9 +21,16 @@ pub struct Queue {
 
 impl Queues {
     pub(super) async fn read(broker: Broker, history: Arc<Mutex<History>>) -> Self {
-        let groups = broker.queues.describe(None).await;
-        let now_ms = broker.process.now().unix_ms;
+        let mut groups = broker.queues.describe(None).await;
+        let (metadata, now_ms) = (broker.metadata(), broker.process.now().unix_ms);
         let record = move || {
+            // The totals leave out the other partitions too.
+            for GroupQueues { group_id, queues, .. } in &mut groups {
+                let Some(group) = metadata.group(group_id) else { continue };
+                queues.retain(|it| {
+                    it.partition.iter().all(|it| metadata.counts_for(group, &it.topic))
+                });
+            }
             let points = history.lock().record(&groups, now_ms);
             let both = groups.into_iter().zip(points);
             Self(both.map(|(group, present)| Queue { group, present }).collect())
@@ -49,12 +56,21 @@ impl Queue {
         self.total()?.outstanding_letters
     }
 
+    /// Reasons are unknown at feature level 1, and for a queue that SQS made.
+    pub fn letters_of(&self, reason: &str) -> Option<u64> {
+        let by_reason = &self.group.letters_by_reason;
+        let is_known = self.letters()? == by_reason.values().sum::<u64>();
+        is_known.then(|| by_reason.get(reason).copied().unwrap_or(0))
+    }
+
     /// The worst first.
     pub fn notes(&self, workers: Option<u32>) -> Vec<Note> {
         let GroupQueues { paused, paused_by, .. } = &self.group;
         let mut notes = self.total().map(QueueFigures::notes).unwrap_or_default();
         if self.total().is_none() {
             notes.push(Note::new(Severity::Trouble, "a leader does not answer"));
+        } else if self.letters().is_none() {
+            notes.push(Note::new(Severity::Notable, "its dead letters cannot be counted for now"));
         }
         // Workers of the SQS API are no members, and show only by what they hold or settle.
         let is_flowing = self.present.get(super::history::Measure::Acknowledged) > Some(0.0);

@@ -40,7 +40,7 @@ pub async fn show(
             (tile("Outstanding", count(rows.iter().map(|it| it.letters()).sum::<Option<u64>>())))
             @for (reason, label) in REASONS {
                 (tile(
-                    label, count(rows.iter().map(|it| of_reason(it, reason)).sum::<Option<u64>>())
+                    label, count(rows.iter().map(|it| it.letters_of(reason)).sum::<Option<u64>>())
                 ))
             }
         }
@@ -63,10 +63,6 @@ pub async fn show(
         .render(&console, &viewer)
 }
 
-fn of_reason(queue: &Queue, reason: &str) -> Option<u64> {
-    queue.letters().map(|_| queue.group.letters_by_reason.get(reason).copied().unwrap_or(0))
-}
-
 fn table(rows: &[&Queue]) -> Markup {
     let largest = rows.iter().filter_map(|it| it.letters()).max().unwrap_or(0);
     html! {
@@ -80,7 +76,7 @@ fn table(rows: &[&Queue]) -> Markup {
             tbody {
                 @for queue in rows {
                     @let filter = Filter::new(queue.id(), true);
-                    @let shares = REASONS.map(|(it, _)| (it, of_reason(queue, it).unwrap_or(0)));
+                    @let shares = REASONS.map(|(it, _)| (it, queue.letters_of(it).unwrap_or(0)));
                     tr {
                         th scope="row" {
                             a href=(filter.link()) { (printable(queue.id())) }
@@ -90,7 +86,7 @@ fn table(rows: &[&Queue]) -> Markup {
                         }
                         td.wide { (parts::bar(&shares, largest)) }
                         @for (reason, label) in REASONS {
-                            (cell(label, match of_reason(queue, reason) {
+                            (cell(label, match queue.letters_of(reason) {
                                 some @ Some(1..) => html! {
                                     a href=(filter.with("reason", reason).link()) { (count(some)) }
                                 },

@@ -104,7 +104,7 @@ async fn find_open(
     address: &Address,
 ) -> Result<Option<(FoundRecord, Selection)>, Failure> {
     let (partition, start) = (Some(address.partition()), address.offset);
-    let mut stretches = vec![Stretch { partition, start, end: start + 1, topic_id: None }];
+    let mut stretches = vec![Stretch { partition, start, end: start + 1, ..Stretch::default() }];
     while !stretches.is_empty() {
         let selection = Some(Selection { stretches, ..filter.selection(0)? });
         let mut found =

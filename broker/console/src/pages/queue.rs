@@ -167,12 +167,13 @@ fn by_tenant(total: &QueueFigures) -> Markup {
 
 fn worker_table(viewer: &OnCall, queue: &Queue, workers: &Workers) -> Markup {
     let Workers { rows, has_all_members, has_all_held } = workers;
-    let held_count = |held: &[Held]| match (held.len() as u64, has_all_held) {
+    let is_seen = |it: &&Held| viewer.sees_topic_of(queue.id(), &it.partition.topic);
+    let held_count = |held: &[&Held]| match (held.len() as u64, has_all_held) {
         (0, false) => None,
         (some, false) => Some(format!("{}+", number(some))),
         (all, true) => Some(number(all)),
     };
-    let longest = |held: &[Held]| match held.iter().filter_map(|it| it.since_unix_ms).min() {
+    let longest = |held: &[&Held]| match held.iter().filter_map(|it| it.since_unix_ms).min() {
         Some(since_ms) => Some(span(queue.present.unix_ms - since_ms)),
         None => has_all_held.then(|| "none".into()),
     };
@@ -187,6 +188,7 @@ fn worker_table(viewer: &OnCall, queue: &Queue, workers: &Workers) -> Markup {
                     } }
                     tbody {
                         @for (worker, held) in rows.iter().take(MAX_WORKERS) {
+                            @let held: Vec<_> = held.iter().filter(is_seen).collect();
                             tr {
                                 th scope="row" {
                                     (printable(&worker.client_id))
@@ -195,9 +197,9 @@ fn worker_table(viewer: &OnCall, queue: &Queue, workers: &Workers) -> Markup {
                                 td data-label="Host" {
                                     (printable(worker.host.trim_start_matches('/')))
                                 }
-                                td.wide { (held_jobs(viewer, queue.id(), held)) }
-                                (cell("Holds", figure(held_count(held))))
-                                (cell("Longest", figure(longest(held))))
+                                td.wide { (held_jobs(queue.id(), &held)) }
+                                (cell("Holds", figure(held_count(&held))))
+                                (cell("Longest", figure(longest(&held))))
                             }
                         }
                     }
@@ -218,11 +220,10 @@ fn worker_table(viewer: &OnCall, queue: &Queue, workers: &Workers) -> Markup {
     }
 }
 
-fn held_jobs(viewer: &OnCall, group: &str, held: &[Held]) -> Markup {
-    let seen = held.iter().filter(|it| viewer.sees_topic_of(group, &it.partition.topic));
+fn held_jobs(group: &str, held: &[&Held]) -> Markup {
     html! {
         div.chips {
-            @for Held { partition, offset, .. } in seen.take(MAX_JOBS_OF_WORKER) {
+            @for Held { partition, offset, .. } in held.iter().take(MAX_JOBS_OF_WORKER) {
                 a.chip href=(links::job(Some(group), partition, *offset)) {
                     (records::place(partition, *offset))
                 }

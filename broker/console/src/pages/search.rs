@@ -80,8 +80,7 @@ async fn show(console: &Console, viewer: &OnCall, filter: Filter) -> Result<Resp
 fn reasons(queue: &Queue, filter: &Filter) -> Markup {
     let total = queue.total();
     let (all, each): (_, Vec<_>) = if filter.letters {
-        let of = |reason: &str| queue.group.letters_by_reason.get(reason).copied().unwrap_or(0);
-        (queue.letters(), records::REASONS.map(|it| (it, queue.letters().map(|_| of(it.0)))).into())
+        (queue.letters(), records::REASONS.map(|it| (it, queue.letters_of(it.0))).into())
     } else {
         let counts =
             total.map(|it| [it.available, it.acquired, it.delayed, it.blocked, it.archiving]);
@@ -269,6 +268,7 @@ pub fn only(filter: &Filter, found: &Found, record: &FoundRecord) -> Selection {
         start: offset,
         end: offset + 1,
         topic_id: around.and_then(|it| it.topic_id.clone()),
+        only: None,
     };
     let (group_id, letters) = (filter.group.clone(), filter.letters);
     Selection { group_id, letters, stretches: vec![stretch], ..Selection::default() }

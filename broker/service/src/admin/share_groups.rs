@@ -56,7 +56,9 @@ pub(super) async fn describe(
     let proto::GroupQueues { total, queues, .. } = described.pop().unwrap_or_default();
     let silent = queues.into_iter().filter(|queue| queue.figures.is_none());
     let mut unanswered = Sample::default();
-    for proto::PartitionName { topic, partition } in silent.filter_map(|queue| queue.partition) {
+    let silent =
+        silent.filter_map(|it| it.partition).filter(|it| metadata.counts_for(group, &it.topic));
+    for proto::PartitionName { topic, partition } in silent {
         unanswered.add(|| format!("{topic}-{partition}"));
     }
     let members = size.ok().and_then(Result::ok).map(|it| it.map_or(0, |it| it.members as u32));

@@ -5,7 +5,6 @@
 
 mod logins;
 mod status;
-mod turns;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -20,13 +19,12 @@ use axum::routing::post;
 use guichet_admin::proto::queues_server::QueuesServer;
 use guichet_cluster::User;
 use guichet_node::{Actor, Broker, LoggedIn};
-use guichet_on_call::OnCall;
+use guichet_on_call::{OnCall, Turns};
 use tokio::time::timeout;
 use tonic::Status;
 
 use crate::admin::QueuesService;
 use logins::Logins;
-use turns::Turns;
 
 /// Twice the batch that a topic takes by default.
 const MAX_REQUEST_BYTES: usize = 2 << 20;

@@ -1,6 +1,7 @@
 //! The conditions of a search. They are plain comparisons, so none can be slow.
 
-use guichet_admin::proto::{PeekedHeader, Selection};
+use guichet_admin::proto::{PeekedHeader, Selection, Stretch};
+use guichet_queue::OffsetSet;
 use guichet_records::Record;
 use guichet_shard::letters::format::{CAUSES, reason};
 use memchr::memmem::Finder;
@@ -20,6 +21,7 @@ pub struct Filter {
     text: Option<Finder<'static>>,
     since_ms: Option<i64>,
     until_ms: Option<i64>,
+    only: Option<OffsetSet>,
 }
 
 impl Filter {
@@ -53,12 +55,20 @@ impl Filter {
             text: text.as_ref().map(|it| Finder::new(it).into_owned()),
             since_ms,
             until_ms,
+            only: None,
         })
+    }
+
+    pub fn within(self, stretch: &Stretch) -> Result<Self, Status> {
+        let only = stretch.only.as_deref().map(OffsetSet::decode).transpose();
+        let unreadable = |_| Status::invalid_argument("the counted offsets cannot be read");
+        Ok(Self { only: only.map_err(unreadable)?, ..self })
     }
 
     pub fn needs_records(&self) -> bool {
         let has_time = self.since_ms.or(self.until_ms).is_some();
-        has_time || !self.headers.is_empty() || self.key.is_some() || self.text.is_some()
+        let has_content = !self.headers.is_empty() || self.key.is_some() || self.text.is_some();
+        has_time || has_content || self.only.is_some()
     }
 
     pub fn takes(&self, reason: &str) -> bool {
@@ -70,7 +80,8 @@ impl Filter {
             let mut named = record.headers().filter(|it| it.key == wanted.key);
             named.any(|it| wanted.value.is_none() || it.value == wanted.value.as_deref())
         };
-        self.since_ms.is_none_or(|ms| ms <= record.timestamp)
+        self.only.as_ref().is_none_or(|it| it.contains(record.offset))
+            && self.since_ms.is_none_or(|ms| ms <= record.timestamp)
             && self.until_ms.is_none_or(|ms| record.timestamp < ms)
             && self.key.as_deref().is_none_or(|key| record.key == Some(key))
             && self.headers.iter().all(has)

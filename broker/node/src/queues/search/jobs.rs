@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use guichet_admin::proto::{Action, FoundRecord};
 use guichet_model::{FeatureLevel, Now, Offset};
-use guichet_queue::{Exception, Lane, Offsets, State, SurveyedRecord, Unsettled, width};
+use guichet_queue::{Exception, Lane, OffsetSet, Offsets, State, SurveyedRecord, Unsettled, width};
 use guichet_records::Record;
 use guichet_shard::pieces::{self, Piece};
 use guichet_shard::queues::QueueMut;
@@ -30,7 +30,7 @@ struct Candidates {
     /// Those that the ledger carries. Their delay and their time to live are over.
     redriven: Vec<Offset>,
     /// Matches that need no reading.
-    counted: u64,
+    counted: OffsetSet,
     end: Offset,
 }
 
@@ -51,7 +51,7 @@ impl Candidates {
                 continue;
             }
             if step.only_counts_offsets() && (!is_unexamined || step.filter.reasons.is_empty()) {
-                this.counted += width(&run.offsets);
+                this.counted.insert(run.offsets);
                 continue;
             }
             let is_last = width(&run.offsets) >= room;
@@ -102,8 +102,15 @@ pub async fn scan(queues: &Queues, step: Step) -> Result<Scanned, Status> {
         on_queue(queues, &group, partition, |queue, now| Candidates::of(&step, queue, now)).await?;
     let wanted = std::mem::take(&mut candidates.wanted);
     if wanted.is_empty() {
-        let Candidates { counted: matched, end: next_offset, .. } = candidates;
-        return Ok(Scanned { matched, examined: matched, next_offset, ..Scanned::default() });
+        let Candidates { counted, end: next_offset, .. } = candidates;
+        let (matched, counted) = (counted.offset_count(), to_remember(&step, &counted));
+        return Ok(Scanned {
+            matched,
+            examined: matched,
+            next_offset,
+            counted,
+            ..Scanned::default()
+        });
     }
     let pieces = queues.reader.gather(id.log, wanted, STEP_BYTES).await.map_err(status)?;
     let (level, now_ms) = (queues.cluster.metadata().level(), queues.process.now().unix_ms);
@@ -143,7 +150,8 @@ fn read(
     now_ms: i64,
 ) -> (Scanned, Chosen) {
     let (mut chosen, mut bytes) = (Chosen::new(), 0);
-    let counted = candidates.counted;
+    let mut matches = candidates.counted.clone();
+    let counted = matches.offset_count();
     let mut scanned = Scanned { matched: counted, examined: counted, ..Scanned::default() };
     let stopped = pieces::each_record(pieces, |_, record| {
         let at = record.offset;
@@ -156,7 +164,7 @@ fn read(
         }
         scanned.matched += 1;
         match (step.action, chosen.last_mut()) {
-            (Action::Unspecified, _) if step.limit.is_none() => {}
+            (Action::Unspecified, _) if step.limit.is_none() => matches.insert(at..at + 1),
             (Action::Unspecified, _) => {
                 let job = Some(stuck::describe(job, asked, record));
                 let record = Some(show(record, step.record_bytes));
@@ -176,5 +184,11 @@ fn read(
     let read_end = stopped.break_value().or(pieces.last().map(|it| it.offsets.end));
     let wanted_end = candidates.runs.last().map(|it| it.run.offsets.end);
     scanned.next_offset = read_end.filter(|_| read_end < wanted_end).unwrap_or(candidates.end);
+    scanned.counted = to_remember(step, &matches);
     (scanned, chosen)
+}
+
+/// A job's state is the one thing that can make it match later.
+fn to_remember(step: &Step, matches: &OffsetSet) -> Option<Vec<u8>> {
+    (step.limit.is_none() && !step.filter.reasons.is_empty()).then(|| matches.encode().into())
 }

@@ -32,9 +32,9 @@ const STEP_RECORDS: usize = 4_096;
 pub(super) async fn search(queues: &Queues, request: SearchRequest) -> Result<Found, Status> {
     let SearchRequest { selection, limit, record_bytes } = request;
     let (limit, action) = (limit.min(MAX_ITEMS as u32), Action::Unspecified.into());
-    let (scope, Scanned { records, matched, examined, .. }, rest) =
+    let Scan { scope, sum: Scanned { records, matched, examined, .. }, counted, rest } =
         scan(queues, ScanRequest { selection, action, limit, record_bytes }).await?;
-    Ok(Found { records, matched, examined, scope, rest })
+    Ok(Found { records, matched, examined, scope, rest, counted })
 }
 
 pub(super) async fn act(queues: &Queues, request: ActRequest) -> Result<Acted, Status> {
@@ -49,7 +49,7 @@ pub(super) async fn act(queues: &Queues, request: ActRequest) -> Result<Acted, S
     }
     let ActRequest { selection, action, limit } = request;
     let limit = if limit == 0 { u32::MAX } else { limit };
-    let (_, Scanned { done, passed_over, .. }, rest) =
+    let Scan { sum: Scanned { done, passed_over, .. }, rest, .. } =
         scan(queues, ScanRequest { selection, action, limit, record_bytes: None }).await?;
     Ok(Acted { done, passed_over: passed_over.into_iter().collect(), rest })
 }
@@ -63,18 +63,22 @@ fn check_level(metadata: &Metadata, what: &str) -> Result<(), Status> {
     }
 }
 
-/// Returns the scope, the sum of the steps, and what is left of the scope.
-async fn scan(
-    queues: &Queues,
-    request: ScanRequest,
-) -> Result<(Vec<Stretch>, Scanned, Vec<Stretch>), Status> {
+/// The steps of one call.
+struct Scan {
+    scope: Vec<Stretch>,
+    sum: Scanned,
+    counted: Vec<Stretch>,
+    rest: Vec<Stretch>,
+}
+
+async fn scan(queues: &Queues, request: ScanRequest) -> Result<Scan, Status> {
     let deadline = Instant::now() + CALL_TIME;
     let mut selection =
         request.selection.ok_or_else(|| Status::invalid_argument("nothing is selected"))?;
     Filter::new(&selection)?;
     let scope = scope::resolve(queues, &selection).await?;
     let (mut rest, mut sum, mut bytes) = (VecDeque::from(scope.clone()), Scanned::default(), 0);
-    let mut has_advanced = false;
+    let (mut counted, mut has_advanced) = (Vec::new(), false);
     while let Some(stretch) = rest.front_mut() {
         selection.stretches = vec![stretch.clone()];
         let limit = request.limit.saturating_sub(sum.matched.try_into().unwrap_or(u32::MAX));
@@ -85,6 +89,10 @@ async fn scan(
             Err(_) if has_advanced => break,
             Err(status) => return Err(status),
         };
+        if request.limit == 0 && step.matched > 0 {
+            let only = step.counted.clone().or_else(|| stretch.only.clone());
+            join(&mut counted, Stretch { end: step.next_offset, only, ..stretch.clone() });
+        }
         (stretch.start, has_advanced) = (step.next_offset, true);
         rest.pop_front_if(|it| it.start >= it.end);
         bytes += step.encoded_len();
@@ -101,7 +109,17 @@ async fn scan(
             break;
         }
     }
-    Ok((scope, sum, rest.into()))
+    Ok(Scan { scope, sum, counted, rest: rest.into() })
+}
+
+fn join(stretches: &mut Vec<Stretch>, next: Stretch) {
+    let follows = |last: &&mut Stretch| {
+        (&last.partition, last.end, &last.only) == (&next.partition, next.start, &next.only)
+    };
+    match stretches.last_mut().filter(follows) {
+        Some(last) => last.end = next.end,
+        None => stretches.push(next),
+    }
 }
 
 /// One step, as its leader sees it.
@@ -148,7 +166,7 @@ impl QueueCall for ScanRequest {
             group: selection.group_id.clone(),
             partition,
             bounds: stretch.start..stretch.end,
-            filter: Filter::new(selection)?,
+            filter: Filter::new(selection)?.within(stretch)?,
             action: self.action(),
             limit: (self.limit > 0).then(|| MAX_ITEMS.min(self.limit as usize)),
             record_bytes: self.record_bytes.map_or(PEEK_BYTES, |it| PEEK_BYTES.min(it as usize)),

@@ -84,6 +84,6 @@ fn whole(topic: &Topic) -> impl Iterator<Item = Stretch> {
         partition: Some(PartitionName { topic: topic.name.to_string(), partition }),
         start: 0,
         end: Offset::MAX,
-        topic_id: None,
+        ..Stretch::default()
     })
 }

@@ -17,12 +17,12 @@ const OWN_TURNS: usize = 4;
 /// A tenant's namespace and an empty name, or the other way round.
 type Owner = (Arc<str>, Arc<str>);
 
-pub(super) struct Turns {
+pub struct Turns {
     all: Arc<Semaphore>,
     by_owner: Mutex<BTreeMap<Owner, Weak<Semaphore>>>,
 }
 
-pub(super) struct Turn {
+pub struct Turn {
     _permits: [OwnedSemaphorePermit; 2],
 }
 
