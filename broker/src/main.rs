@@ -64,7 +64,7 @@ enum Command {
     /// Write records to a topic
     Send(send::Args),
     /// Give dead letters back to the group that failed them
-    Redrive(act::Args<Letters>),
+    Redrive(redrive::Args),
     /// Mark dead letters as dealt with, and never run their jobs
     Discard(act::Args<Letters>),
     /// End the wait of scheduled or retrying jobs

@@ -153,7 +153,7 @@ def test_a_redrive_reads_large_originals_one_at_a_time(make_cluster):
         for offset in range(3):
             take(offset)
         totals = json.loads(redrive.result().stdout)
-    assert (totals["redriven"], totals["alreadyBack"]) == (3, 0)
+    assert totals == {"redriven": 3, "passedOver": {}}
 
 
 def test_a_letter_without_a_copy_is_redriven_from_a_compressed_log(cluster):

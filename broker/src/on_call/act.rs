@@ -66,12 +66,7 @@ fn words(action: Action) -> [&'static str; 3] {
 
 impl<S: clap::Args> Args<S> {
     /// Returns whether to go on.
-    pub fn confirm(
-        &self,
-        selection: &Selection,
-        action: Action,
-        matched: u64,
-    ) -> anyhow::Result<bool> {
+    fn confirm(&self, selection: &Selection, action: Action, matched: u64) -> anyhow::Result<bool> {
         let ([verb, ..], group) = (words(action), &selection.group_id);
         let what = format!("{verb} {} of share group {group:?}", count(matched, noun(selection)));
         match (self.dry_run, self.json) {

@@ -11,7 +11,7 @@ const TOPICS_SHOWN: usize = 3;
 
 pub fn print(disks: &[Disk]) -> io::Result<()> {
     let mut table = Table::new(["DISK OF", "SIZE", "FREE", "LOGS", "LARGEST TOPICS", "NOTE"]);
-    for disk @ Disk { broker, room, topics, other_bytes } in disks {
+    for disk @ Disk { broker, room, topics, other_bytes, .. } in disks {
         let logs = topics.iter().map(|it| it.bytes).sum::<u64>() + other_bytes;
         let largest =
             topics.iter().take(TOPICS_SHOWN).map(|it| format!("{} {}", it.topic, size(it.bytes)));
@@ -29,7 +29,7 @@ pub fn print(disks: &[Disk]) -> io::Result<()> {
 }
 
 fn note(disk: &Disk) -> String {
-    let Some(room) = disk.room else { return "the broker does not answer".into() };
+    let Some(room) = disk.room else { return disk.trouble().into() };
     let kept = |TopicBytes { topic, held_back_bytes, held_back_by, .. }: &TopicBytes| {
         let (bytes, groups) = (size(*held_back_bytes), list(held_back_by));
         format!("{bytes} of {topic} kept past retention for {groups}")

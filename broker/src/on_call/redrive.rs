@@ -1,18 +1,18 @@
-//! `guichet redrive`. Without conditions or a rate it goes through the whole dead-letter topic, which
-//! works at feature level 1 too, and finds the letters whose records a rewind gave up.
+//! `guichet redrive`. It takes the outstanding letters. At feature level 1, which does not know those, and
+//! with `--again`, it goes through the whole dead-letter topic.
 
 use std::collections::BTreeMap;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use guichet_admin::AdminClient;
 use guichet_admin::proto::{Action, RedriveRequest, Selection};
 use guichet_model::FeatureLevel;
 use serde::Serialize;
 
-use super::act::{Args, add, say_passed_over, stopped_after, when_possible};
+use super::act::{self, add, say_passed_over, stopped_after, when_possible};
+use super::count;
 use super::dialogue::Progress;
 use super::selection::Letters;
-use super::{count, search};
 use crate::output::{json, say};
 
 #[derive(Default, Serialize)]
@@ -26,20 +26,27 @@ struct Totals {
     passed_over: BTreeMap<String, u64>,
 }
 
-pub async fn run(args: Args<Letters>) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+#[group(id = "redrive")]
+pub struct Args {
+    #[command(flatten)]
+    act: act::Args<Letters>,
+    /// Also take the letters that were redriven before, if a rewind has given up their jobs
+    #[arg(long, conflicts_with_all = ["rate", "dry_run"])]
+    again: bool,
+}
+
+pub async fn run(Args { act: args, again }: Args) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
-    let mut selection = args.selection.select(&admin).await?;
-    if args.selection.has_conditions() || args.rate.is_some() || args.dry_run {
+    let selection = args.selection.select(&admin).await?;
+    let is_choosy = args.selection.has_conditions() || args.rate.is_some() || args.dry_run;
+    ensure!(!(again && is_choosy), "--again can choose letters only by --partition and --offset");
+    let level = FeatureLevel::from_wire(admin.describe_cluster().await?.level);
+    if is_choosy || (level >= FeatureLevel::V2 && !again) {
         return args.run(&admin, selection, Action::Redrive).await;
     }
-    if FeatureLevel::from_wire(admin.describe_cluster().await?.level) >= FeatureLevel::V2 {
-        let outstanding = search::count(&admin, &selection).await?;
-        args.confirm(&selection, Action::Redrive, outstanding.matched)?;
-        selection.stretches = outstanding.scope;
-    } else {
-        let group = &selection.group_id;
-        args.consent.ask(&format!("Give these dead letters back to share group {group:?}?"))?;
-    }
+    let (group, more) = (&selection.group_id, ", and those whose jobs a rewind gave up,");
+    args.consent.ask(&format!("Give these dead letters{more} back to share group {group:?}?"))?;
 
     let mut totals = redrive(&admin, &selection).await?;
     if args.json {

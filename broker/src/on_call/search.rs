@@ -42,25 +42,24 @@ pub async fn jobs(args: Args<Jobs>) -> anyhow::Result<()> {
 
 pub struct Count {
     pub matched: u64,
-    /// The selection's stretches, up to where the logs ended.
-    pub scope: Vec<Stretch>,
     /// For an act on no more than the matches. Each part fits in a request.
     pub parts: VecDeque<Vec<Stretch>>,
 }
 
 pub async fn count(admin: &AdminClient, selection: &Selection) -> anyhow::Result<Count> {
-    let (mut rest, mut scope, mut parts) = (selection.clone(), None, VecDeque::new());
+    let (mut rest, mut parts) = (selection.clone(), VecDeque::new());
     let (mut matched, mut examined, mut progress) = (0, 0, Progress::new());
-    while scope.is_none() || !rest.stretches.is_empty() {
+    loop {
         let request = SearchRequest { selection: Some(rest.clone()), ..SearchRequest::default() };
         let found = patiently(|| admin.search(request.clone())).await?;
         (matched, examined) = (matched + found.matched, examined + found.examined);
-        scope.get_or_insert(found.scope);
         parts.extend(Some(found.counted).filter(|it| !it.is_empty()));
+        if found.rest.is_empty() {
+            return Ok(Count { matched, parts });
+        }
         rest.stretches = found.rest;
         progress.update(|| format!("counting: {matched} of {examined} match"));
     }
-    Ok(Count { matched, scope: scope.unwrap_or_default(), parts })
 }
 
 impl<S: clap::Args> Args<S> {

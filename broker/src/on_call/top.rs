@@ -156,6 +156,8 @@ fn render(rows: &[Row]) -> String {
         let figure = |read: fn(&QueueFigures) -> u64| or_dash(row.figures.as_ref().map(read));
         let rate = |read: fn(&Rates) -> f64| or_dash(row.rates.as_ref().map(read));
         let oldest = row.figures.as_ref().and_then(|figures| figures.oldest_unsettled_unix_ms);
+        let letters = row.figures.as_ref().and_then(|it| it.outstanding_letters);
+        let letters = if row.partition.is_some() { String::new() } else { or_dash(letters) };
         table.add([
             &row.partition.as_ref().map_or_else(|| row.group.clone(), |name| format!("  {name}")),
             &figure(|it| it.backlog),
@@ -166,7 +168,7 @@ fn render(rows: &[Row]) -> String {
             &rate(|it| it.produced_per_second),
             &rate(|it| it.acknowledged_per_second),
             &rate(|it| it.retried_per_second),
-            &or_dash(row.figures.as_ref().and_then(|it| it.outstanding_letters)),
+            &letters,
             &note(row),
         ]);
     }

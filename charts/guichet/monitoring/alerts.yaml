@@ -96,7 +96,13 @@ groups:
         annotations:
           summary: "The oldest record of the group {{ $labels.group }} has waited for over an hour."
       - alert: GuichetDeadLetters
-        expr: max by (namespace, guichet_cluster, group) (guichet_group_outstanding_letters) > 0
+        # Feature level 1 does not know which are outstanding, so there it goes by the last hour.
+        expr: |
+          (
+            max by (namespace, guichet_cluster, group) (guichet_group_outstanding_letters)
+            or max by (namespace, guichet_cluster, group) (guichet_group_dead_letters_total)
+            - min by (namespace, guichet_cluster, group) (min_over_time(guichet_group_dead_letters_total[1h]))
+          ) > 0
         labels: {severity: warning}
         annotations:
           summary: "The group {{ $labels.group }} has {{ $value }} dead letters to redrive or discard."

@@ -197,7 +197,8 @@ def test_a_letter_that_was_written_twice_is_redriven_once(declare, cluster):
 
     repeat(second)
     cluster.restart()
-    assert redrive(cluster).items() >= {"redriven": 0, "alreadyBack": 4}.items()
+    assert redrive(cluster) == {"redriven": 0, "passedOver": {}}
+    assert redrive(cluster, "--again").items() >= {"redriven": 0, "alreadyBack": 4}.items()
     queue.await_figures(backlog=0, acknowledged=1, redriven=2)
 
 

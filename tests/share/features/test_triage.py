@@ -101,7 +101,7 @@ def test_one_kind_of_letter_goes_back_and_the_rest_are_dropped(declare, cluster)
     assert guichet.run("discard", "--yes").stdout == "discarded 1 dead letter\n"
     cluster.restart()
     queue.await_figures(outstandingLetters=0)
-    assert guichet.act("redrive") == {
+    assert guichet.act("redrive", "--again") == {
         "redriven": 0,
         "alreadyBack": 1000,
         "foreign": 0,
@@ -121,7 +121,7 @@ def test_letters_that_cannot_go_back_say_why_and_count_until_they_are_gone(decla
     queue.await_figures(outstandingLetters=5)
 
     def causes():
-        [cause] = guichet.act("redrive")["passedOver"]
+        [cause] = guichet.act("redrive", "--again")["passedOver"]
         assert guichet.act("redrive", "--reason", "rejected")["passedOver"] == {cause: 5}
         assert guichet.listed("letters")[0]["letter"]["obstacle"] == cause
         return cause

@@ -59,7 +59,7 @@ impl Metadata {
             self.note_untracking(&group.id);
             group.tracked.clear();
             group.overrides.clear();
-            group.lost_with_topics = 0;
+            (group.lost_with_topics, group.pause) = (0, None);
         }
         self.resolve_settings(&mut group);
         self.store_group(group);
@@ -67,7 +67,7 @@ impl Metadata {
 
     pub(super) fn set_pause(&mut self, change: stored::SetPause) -> Result<(), Refusal> {
         let group = Group { pause: change.pause, ..self.share_group(&change.group)?.clone() };
-        self.groups.insert(group);
+        self.store_group(group);
         Ok(())
     }
 
@@ -97,7 +97,7 @@ impl Metadata {
         }
         self.track_declared(&mut group, request.unix_ms);
         if group.owner.is_none() && group.tracked.is_empty() {
-            group.lost_with_topics = 0;
+            (group.lost_with_topics, group.pause) = (0, None);
         }
         self.store_group(group);
     }
@@ -178,10 +178,6 @@ impl Metadata {
         let is_tracked =
             |name: &String| self.topic(name).is_some_and(|it| group.tracked.contains_key(&it.id));
         group.subscribed_topics.retain(is_tracked);
-        // It could no longer be seen or ended, and would hold up the next group of this id.
-        if !group.is_share_group() {
-            group.pause = None;
-        }
         if let Some(name) = &group.settings.dead_letter_topic {
             self.note_dead_letter_topic(name);
         }

@@ -86,6 +86,7 @@ impl Group {
             || self.sqs.is_some()
             || !self.tracked.is_empty()
             || self.lost_with_topics > 0
+            || self.pause.is_some()
     }
 
     /// Whether a tracked topic counts towards its backlog, and may have its retention held back.

@@ -61,3 +61,13 @@ fn a_pause_needs_level_2_and_a_share_group() {
     assert!(refusal.message.contains("feature level 2"));
     assert_eq!(Cluster::of(1).pause("ann").unwrap_err().code, ErrorCode::GroupIdNotFound);
 }
+
+#[test]
+fn a_pause_outlasts_the_only_topic_of_a_group_that_is_not_declared() {
+    let mut cluster = with_billing(FeatureLevel::V2);
+    cluster.pause("ann").unwrap();
+    cluster.apply(cluster.plan_group_release("billing", "1", true).unwrap()).unwrap();
+    cluster.delete("t", TopicLosses::new()).unwrap();
+    assert!(cluster.is_paused());
+    assert_eq!(cluster.resume(), Ok(true));
+}

@@ -99,7 +99,7 @@ fn card(cluster: &Cluster, broker: &Broker, disk: Option<&Disk>) -> Markup {
             h3 { "Disk" }
             @match disk.zip(room) {
                 Some((disk, room)) => (usage(disk, room)),
-                None => p.aside { "Unknown, since the broker does not answer." },
+                None => p.aside { "Unknown, since " (disk.map_or("the broker does not answer", Disk::trouble)) "." },
             }
         }
     }

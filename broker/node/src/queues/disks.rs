@@ -10,6 +10,7 @@ use guichet_cluster::{Purpose, Topic};
 use guichet_model::{BrokerId, TopicId};
 use tokio::task::consume_budget;
 use tokio::time::timeout;
+use tonic::{Code, Response};
 
 use super::Queues;
 use super::routing::shares_client;
@@ -28,12 +29,21 @@ pub(super) async fn describe_all(queues: &Queues) -> Vec<Disk> {
         let peer = queues.cluster.peer_channel(broker).filter(|_| live.contains(&broker))?;
         let answer =
             timeout(PATIENCE, shares_client(peer).describe_disk(DescribeDisksRequest {})).await;
-        Some(answer.ok()?.ok()?.into_inner())
+        match answer.ok()? {
+            Err(status) if status.code() == Code::Unimplemented => {
+                Some(unknown(broker, "the broker's release does not report its disk"))
+            }
+            answer => answer.ok().map(Response::into_inner),
+        }
     };
     let brokers = Vec::from_iter(metadata.brokers().map(|it| it.id));
     let answers = join_all(brokers.iter().map(|&broker| ask(broker))).await;
-    let silent = |broker: BrokerId| Disk { broker: broker.0.into(), ..Disk::default() };
+    let silent = |broker| unknown(broker, "the broker does not answer");
     brokers.into_iter().zip(answers).map(|(id, disk)| disk.unwrap_or_else(|| silent(id))).collect()
+}
+
+fn unknown(broker: BrokerId, why: &str) -> Disk {
+    Disk { broker: broker.0.into(), trouble: Some(why.into()), ..Disk::default() }
 }
 
 pub(super) async fn describe_own(queues: &Queues) -> Disk {
@@ -61,7 +71,8 @@ pub(super) async fn describe_own(queues: &Queues) -> Disk {
         total_bytes: it.total_bytes,
         reserve_bytes: it.reserve_bytes,
     });
-    Disk { broker: queues.process.id().0.into(), room, topics, other_bytes }
+    let trouble = room.is_none().then(|| "the broker has not measured its disk yet".into());
+    Disk { broker: queues.process.id().0.into(), room, topics, other_bytes, trouble }
 }
 
 async fn held_back(queues: &Queues, topic: &Topic) -> TopicBytes {

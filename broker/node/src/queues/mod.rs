@@ -138,7 +138,12 @@ impl Queues {
         letters::describe_with_counts(self, group_id).await
     }
 
-    /// The same for a caller of the admin API, which may be a peer that asks what this broker leads.
+    /// The figures of one share group, without the count of its letters, which asks other leaders.
+    pub async fn totals(&self, group_id: &str) -> Option<guichet_admin::proto::QueueFigures> {
+        figures::describe_queues(self, Some(group_id)).await.pop()?.total
+    }
+
+    /// [`Self::describe`], for a caller of the admin API, which may be a peer that asks what this broker leads.
     pub async fn describe_for(
         &self,
         request: Request<DescribeQueuesRequest>,

@@ -23,6 +23,8 @@ pub struct Unsettled {
     pub run: Exception,
     /// They pass for available, but their headers have not been read and may delay them.
     pub is_unexamined: bool,
+    /// They count as blocked, and wait for their time too.
+    pub is_also_delayed: bool,
 }
 
 /// Times are Unix times.
@@ -150,9 +152,18 @@ impl Dispatcher {
         let listed: OffsetSet = exceptions.iter().map(|it| it.offsets.clone()).collect();
         let later = self.admitted.max(bounds.start)..end;
         let later: OffsetSet = open_in_log(ledger, later).map(|it| it.0).collect();
-        let mut all = Vec::from_iter(
-            exceptions.into_iter().map(|run| Unsettled { run, is_unexamined: false }),
-        );
+        let mut all = Vec::new();
+        for run in exceptions {
+            let like = |offsets, is_also_delayed| Unsettled {
+                run: Exception { offsets, ..run.clone() },
+                is_unexamined: false,
+                is_also_delayed,
+            };
+            let bounds = if run.state == State::Blocked { run.offsets.clone() } else { 0..0 };
+            let delayed = || self.delay_queue.blocked().within(bounds.clone());
+            all.extend(delayed().map(|it| like(it, true)));
+            all.extend(without(run.offsets.clone(), delayed()).map(|it| like(it, false)));
+        }
         for (open, tries) in ledger.open.within(bounds.start..end) {
             let state = match tries.due_ms > now.unix_ms {
                 true => State::Delayed { until_ms: Some(tries.due_ms) },
@@ -161,6 +172,7 @@ impl Dispatcher {
             let like = |offsets, is_later: bool| Unsettled {
                 run: Exception { offsets, state: state.clone(), deliveries: tries.deliveries },
                 is_unexamined: is_later && tries == Tries::default(),
+                is_also_delayed: false,
             };
             for part in without(open.clone(), listed.within(open)) {
                 all.extend(later.within(part.clone()).map(|it| like(it, true)));

@@ -22,7 +22,8 @@ impl Dispatcher {
     /// Ends the wait of delayed records, all of one lane, and returns how many. The caller vouches
     /// that those which are not admitted yet are delayed.
     pub fn expedite(&mut self, ledger: &Ledger, offsets: Offsets, lane: Lane) -> u64 {
-        let delayed = self.delay_queue.records().within(offsets.clone());
+        let delays = [self.delay_queue.records(), self.delay_queue.blocked()];
+        let delayed = delays.into_iter().flat_map(|it| it.within(offsets.clone()));
         let later = open_in_log(ledger, self.admitted.max(offsets.start)..offsets.end);
         let (free, mut count) = (self.free_within(delayed.chain(later.map(|it| it.0))), 0);
         for (part, Tries { deliveries, closes, .. }) in

@@ -52,3 +52,20 @@ fn a_cancel_leaves_what_a_worker_holds_and_frees_the_key() {
     assert_eq!(rig.fetch("w", 9), [(2..3, 1)]);
     rig.settle("w", 0..1, Accept);
 }
+
+#[test]
+fn jobs_that_are_expedited_behind_their_key_follow_in_its_order() {
+    let mut rig = Rig::new(Policy { key_order: true, ..Policy::default() });
+    rig.produce(&[Job { key: Some(0), ..scheduled(&rig) }; 4]);
+    assert_eq!(rig.fetch("w", 9), []);
+    assert_eq!(rig.expedite(0..3, Lane::PLAIN), 3);
+    rig.commit();
+    let runs = rig.dispatcher.unsettled(rig.ledger(), 1..4, rig.now).0.into_iter();
+    let runs = Vec::from_iter(runs.map(|it| (it.run.offsets, it.is_also_delayed)));
+    assert_eq!(runs, [(1..3, false), (3..4, true)]);
+    for offset in 0..3 {
+        assert_eq!(rig.fetch("w", 9), [(offset..offset + 1, 1)]);
+        rig.settle("w", offset..offset + 1, Accept);
+    }
+    assert_eq!(rig.fetch("w", 9), []);
+}

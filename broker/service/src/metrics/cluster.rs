@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use guichet_admin::Limit;
 use guichet_admin::proto::{Cluster, GroupQueues, QueueFigures};
-use guichet_model::LogId;
+use guichet_model::{FeatureLevel, LogId};
 use guichet_node::Broker;
 use guichet_node::health::describe_cluster;
 use tokio::time::timeout;
@@ -60,6 +60,13 @@ impl Figures {
         }
         let metadata = timeout(CONFIRMATION, broker.cluster.sync_metadata()).await.ok()?.ok()?;
         let mut groups = broker.queues.describe(None).await;
+        // The figure of level 1 counts letters that are long gone, and nobody could end its alert.
+        if metadata.level() < FeatureLevel::V2 {
+            groups
+                .iter_mut()
+                .flat_map(|it| &mut it.total)
+                .for_each(|it| it.outstanding_letters = None);
+        }
         groups.sort_by_cached_key(|group| {
             metadata.group(&group.group_id).is_none_or(|it| it.owner.is_none())
         });

@@ -24,7 +24,9 @@ impl Obstacle {
             Self::OlderThanTheQueue => {
                 "the letter has no copy of its job, and the topic or the group was made again since"
             }
-            Self::OriginalGone => "the letter has no copy of its job, and the original is gone",
+            Self::OriginalGone => {
+                "the job is gone from its partition, and the letter cannot replace it"
+            }
         }
     }
 }

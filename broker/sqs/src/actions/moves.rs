@@ -84,11 +84,11 @@ pub async fn start(call: Call<'_>, request: Start) -> Result<Value, Error> {
         }
         destination = Some(queue.name().to_owned());
     }
-    let described = caller.broker.queues.describe(Some(source.name())).await.pop();
+    let described = caller.broker.queues.totals(source.name()).await;
     let silent = || {
         Kind::ServiceUnavailable.because("A partition of the source has no leader that answers.")
     };
-    let total = described.and_then(|it| it.total).ok_or_else(silent)?;
+    let total = described.ok_or_else(silent)?;
     let id = Uuid::new_v4();
     let task = MoveTask {
         id: Some(id.into()),

@@ -118,7 +118,7 @@ async fn step(broker: &Broker, task: &mut MoveTask) -> Result<(), Error> {
     let mut receive = Receive::new(&broker.receipts, source.group.id.clone(), count, LOCK_MS);
     let received = receive.take().await?;
     if received.is_empty() {
-        let total = broker.queues.describe(Some(&task.source)).await.pop().and_then(|it| it.total);
+        let total = broker.queues.totals(&task.source).await;
         match total.is_some_and(|it| it.backlog == 0) {
             true => task.set_status(MoveStatus::Completed),
             false => _ = timeout(PERIOD, receive.until_work()).await,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use guichet_cluster::Metadata;
@@ -97,8 +98,17 @@ async fn step(queues: &Queues, partition: TopicPartition, unread: Offsets) -> Re
     let wanted = vec![Piece::in_log(from..unread.end.min(from + STEP_RECORDS))];
     let pieces = queues.reader.gather(log, wanted, STEP_BYTES).await.map_err(status)?;
     let end = pieces.last().map_or(from, |it| it.offsets.end);
-    let metadata = queues.cluster.metadata();
-    let by_queue = queues.process.opening_letters(move || read(&pieces, &metadata)).await;
+    let pieces = Arc::new(pieces);
+    let read_them = || {
+        let (pieces, metadata) = (Arc::clone(&pieces), queues.cluster.metadata());
+        queues.process.opening_letters(move || read(&pieces, &metadata))
+    };
+    let (mut by_queue, has_unknown_group) = read_them().await;
+    if has_unknown_group {
+        // This broker may not have heard of it yet.
+        queues.cluster.latest_metadata().await.map_err(|it| Status::unavailable(it.message))?;
+        by_queue = read_them().await.0;
+    }
 
     let mut findings = Findings::default();
     for ((group, origin), found) in by_queue {
@@ -124,13 +134,15 @@ async fn step(queues: &Queues, partition: TopicPartition, unread: Offsets) -> Re
 
 type ByQueue = BTreeMap<(String, Option<TopicPartition>), Vec<(ReturningLetter, Cause)>>;
 
-/// Anybody who may write to the topic can name a group, so only those that exist take room.
-fn read(pieces: &[Piece], metadata: &Metadata) -> ByQueue {
-    let mut by_queue = ByQueue::new();
+/// Anybody who may write to the topic can name a group, so only those that exist take room. It also
+/// says whether any other was named.
+fn read(pieces: &[Piece], metadata: &Metadata) -> (ByQueue, bool) {
+    let (mut by_queue, mut has_unknown_group) = (ByQueue::new(), false);
     let _ = pieces::each_record(pieces, |_, record| {
-        if let Some(it) =
-            format::read(record).filter(|it| metadata.group(&it.origin.group).is_some())
-        {
+        let letter = format::read(record);
+        if letter.as_ref().is_some_and(|it| metadata.group(&it.origin.group).is_none()) {
+            has_unknown_group = true;
+        } else if let Some(it) = letter {
             let origin = way_back(metadata, &it, record.timestamp).ok();
             let (position, offset, redrives) = (record.offset, it.offset, it.redrives.into());
             let letter = ReturningLetter { position, offset, redrives, ..Default::default() };
@@ -138,7 +150,7 @@ fn read(pieces: &[Piece], metadata: &Metadata) -> ByQueue {
         }
         ControlFlow::<()>::Continue(())
     });
-    by_queue
+    (by_queue, has_unknown_group)
 }
 
 impl QueueCall for CheckLettersRequest {

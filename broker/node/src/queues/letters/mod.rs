@@ -36,7 +36,9 @@ pub(super) fn topic<'a>(metadata: &'a Metadata, group: &str) -> Result<Option<&'
 /// It alone knows which of the group's letters were moved or deleted.
 fn sqs_queue<'a>(metadata: &'a Metadata, group: &Group) -> Option<&'a Group> {
     let name = group.settings.dead_letter_topic.as_ref().filter(|_| group.sqs.is_some())?;
-    metadata.groups_tracking(metadata.topic(name)?.id).next().map(|(queue, _)| &**queue)
+    let readers = metadata.groups_tracking(metadata.topic(name)?.id).map(|(queue, _)| &**queue);
+    // Other groups may read its topic too.
+    readers.min_by_key(|it| (*it.id != **name, it.sqs.is_none()))
 }
 
 /// For a step that can do nothing until more of the partition is examined.

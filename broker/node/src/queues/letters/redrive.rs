@@ -49,7 +49,9 @@ impl QueueCall for RedriveRequest {
     ) -> Result<RedriveProgress, Status> {
         let bounds = queues.partitions.confirmed_bounds(partition).await.map_err(status)?;
         let end_offset = self.end_offset.unwrap_or(Offset::MAX).min(bounds.end_offset).max(0);
-        let start = self.from_offset.max(bounds.start_offset).min(end_offset);
+        // Nothing says which of the letters that retention has spared were discarded.
+        let kept = queues.partitions.of_led(partition, |it| it.start_offset.max(it.sparse_below));
+        let start = self.from_offset.max(kept.map_err(status)?).min(end_offset);
         let (mut end, mut index) = (end_offset.min(start + STEP_RECORDS), None);
         if queues.cluster.metadata().level() >= FeatureLevel::V2 {
             let (known, _) = examined(queues, partition, end, Instant::now() + EXAMINING).await?;

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use bytes::Bytes;
 use guichet_admin::proto::{Action, FoundRecord};
 use guichet_model::{FeatureLevel, Now, Offset};
 use guichet_queue::{Exception, Lane, OffsetSet, Offsets, State, SurveyedRecord, Unsettled, width};
@@ -42,7 +43,10 @@ impl Candidates {
         }
         let (all, end) = queue.dispatcher.unsettled(ledger, bounds, now);
         let (mut this, mut room) = (Self { end, ..Self::default() }, step.most_records() as u64);
-        for Unsettled { mut run, is_unexamined } in all {
+        for Unsettled { mut run, is_unexamined, is_also_delayed } in all {
+            if is_also_delayed && !step.filter.takes("blocked") {
+                run.state = State::Delayed { until_ms: None };
+            }
             let is_unexamined = is_unexamined
                 && log.marked.first_from(run.offsets.start).is_some_and(|it| it < run.offsets.end);
             let may_match = step.filter.takes(stuck::state_name(&run.state))
@@ -59,7 +63,7 @@ impl Candidates {
             room -= width(&run.offsets);
             this.wanted.extend(Piece::all_of(ledger, run.offsets.clone()));
             this.redriven.extend(ledger.redriven().range(run.offsets.clone()).map(|(at, _)| *at));
-            this.runs.push(Unsettled { run, is_unexamined });
+            this.runs.push(Unsettled { run, is_unexamined, is_also_delayed });
             // Counting on past records that may stay unread would count those after them twice.
             if is_last || step.only_counts_offsets() {
                 this.end = this.runs[this.runs.len() - 1].run.offsets.end;
@@ -81,7 +85,7 @@ impl Candidates {
             Ok(_) => SurveyedRecord { lane: asked.lane, ..SurveyedRecord::default() },
             Err(_) => asked,
         };
-        let Unsettled { run, is_unexamined } =
+        let Unsettled { run, is_unexamined, .. } =
             &self.runs[self.runs.partition_point(|it| it.run.offsets.end <= at)];
         let until_ms = (asked.due_ms > now_ms).then_some(asked.due_ms);
         let state = match run.state {
@@ -189,6 +193,6 @@ fn read(
 }
 
 /// A job's state is the one thing that can make it match later.
-fn to_remember(step: &Step, matches: &OffsetSet) -> Option<Vec<u8>> {
-    (step.limit.is_none() && !step.filter.reasons.is_empty()).then(|| matches.encode().into())
+fn to_remember(step: &Step, matches: &OffsetSet) -> Option<Bytes> {
+    (step.limit.is_none() && !step.filter.reasons.is_empty()).then(|| matches.encode())
 }

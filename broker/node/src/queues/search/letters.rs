@@ -20,6 +20,7 @@ use super::{CALL_TIME, STEP_BYTES, STEP_RECORDS, Step};
 use crate::proto::Scanned;
 
 const ALREADY_BACK: &str = "the job was back already";
+const COMPACTED: &str = "the letter is no longer in its topic";
 
 pub async fn scan(queues: &Queues, step: Step) -> Result<Scanned, Status> {
     let Step { partition, action, ref bounds, .. } = step;
@@ -50,6 +51,7 @@ pub async fn scan(queues: &Queues, step: Step) -> Result<Scanned, Status> {
     positions.truncate(most);
     let positions: OffsetSet = positions.into_iter().map(|it| it..it + 1).collect();
     let (wanted, group) = (positions.ranges().map(Piece::in_log).collect(), step.group.clone());
+    let redrives_all = action == Action::Redrive && !step.filter.needs_records();
     let (mut scanned, end, chosen) = match action {
         Action::Redrive => {
             let (limit, filter) = (step.limit.unwrap_or(1), step.filter);
@@ -84,6 +86,9 @@ pub async fn scan(queues: &Queues, step: Step) -> Result<Scanned, Status> {
     let unread = end.and_then(|end| positions.first_from(end));
     scanned.next_offset = unread.unwrap_or(step_end);
     scanned.examined = positions.count_within(0..scanned.next_offset);
+    if redrives_all && scanned.examined > scanned.matched {
+        scanned.passed_over.insert(COMPACTED.into(), scanned.examined - scanned.matched);
+    }
     Ok(scanned)
 }
 

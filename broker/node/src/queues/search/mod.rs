@@ -90,7 +90,7 @@ async fn scan(queues: &Queues, request: ScanRequest) -> Result<Scan, Status> {
             Err(status) => return Err(status),
         };
         if request.limit == 0 && step.matched > 0 {
-            let only = step.counted.clone().or_else(|| stretch.only.clone());
+            let only = step.counted.as_deref().map(Vec::from).or_else(|| stretch.only.clone());
             join(&mut counted, Stretch { end: step.next_offset, only, ..stretch.clone() });
         }
         (stretch.start, has_advanced) = (step.next_offset, true);

@@ -74,11 +74,11 @@ pub async fn get(call: Call<'_>, request: Get) -> Result<Value, Error> {
     }
     let is_wanted = |name: &str| names.iter().any(|it| it == "All" || it == name);
     if COUNTS.into_iter().any(is_wanted) {
-        let described = call.caller.broker.queues.describe(Some(queue.name())).await.pop();
+        let described = call.caller.broker.queues.totals(queue.name()).await;
         let silent = || {
             Kind::ServiceUnavailable.because("A partition of the queue has no leader that answers.")
         };
-        let total = described.and_then(|it| it.total).ok_or_else(silent)?;
+        let total = described.ok_or_else(silent)?;
         let counts = [total.available + total.blocked, total.acquired, total.delayed];
         texts.extend(COUNTS.into_iter().zip(counts.map(|it| it.to_string())));
     }
