@@ -77,7 +77,7 @@ def test_a_user_does_what_its_rights_cover_and_each_act_has_its_line(secured, tm
 
     def seen(user):
         found = lines(cluster, user=user, via="command", host="127.0.0.1")
-        return [(it["audit"], it["target"], it.get("records")) for it in found]
+        return [(it["audit"], it.get("target"), it.get("records")) for it in found]
 
     assert seen("ann") == [
         *2 * [("send", "orders", 2), ("skip", "billing", 1)],

@@ -43,7 +43,7 @@ def test_the_commands_run(make_cluster):
     cluster = make_cluster(1)
     cluster.apply(resource("Topic", "orders", partitions=1), yaml.safe_load(blocks("yaml")[0]))
     for line in "".join(blocks("sh")).splitlines():
-        program, *arguments = shlex.split(line)
+        program, *arguments = shlex.split(line, comments=True)
         assert program == "guichet"
         cluster.guichet(*arguments)
     figures = cluster.status("--group", "billing")["figures"]

@@ -128,6 +128,9 @@ def test_letters_that_cannot_go_back_say_why_and_count_until_they_are_gone(decla
 
     cluster.apply(resource("ShareGroup", "billing", topics=["other"]))
     cluster.guichet("undeclare", "topic", "orders")
+    offsets = {"GroupId": "billing", "Topics": [{"TopicName": "orders"}]}
+    coordinator = cluster.coordinator("billing").address
+    cluster.client.call("DeleteShareGroupOffsets", 0, to=coordinator, **offsets)
     assert causes() == "the group no longer reads the job's topic"
     cluster.client.delete_topic("orders")
     assert causes() == "the job's topic was deleted"
@@ -169,7 +172,8 @@ def test_waiting_jobs_are_found_run_now_and_cancelled(declare, cluster):
     assert guichet.act("run-now", "--header", "kind=mail")["due"] == 5
     assert not worker.ack((1, 1, ACCEPT))
     queue.kill_leader()
-    assert str(queue.member().take(8)) == "0#2 4#1 8#1 12#1 16#1 20#1 22-23#1"
+    worker = queue.member()
+    assert str(worker.take(8)) == "0#2 4#1 8#1 12#1 16#1 20#1 22-23#1"
     queue.await_figures(skipped=7, delayed=8, retried=1)
 
 
