@@ -54,7 +54,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         if args.json { json(&group) } else { print_group(group) }?;
     } else {
         let cluster = admin.describe_cluster().await?;
-        let disks = admin.describe_disks(DescribeDisksRequest {}).await;
+        // A user who is not shown the brokers would only leave a refusal in the audit log.
+        let disks = match cluster.brokers.is_empty() {
+            true => Ok(Default::default()),
+            false => admin.describe_disks(DescribeDisksRequest {}).await,
+        };
         let disks = disks
             .inspect_err(|why| eprintln!("the disks are unknown: {}", printable(why.to_string())));
         let described = ClusterWithDisks { cluster, disks: disks.unwrap_or_default().disks };

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from harness import wait
 from harness.batches import Record
+from harness.client import ok
 from harness.cluster import resource
 from harness.share import ACCEPT, REJECT, RELEASE
 from harness.workers import Job
@@ -31,6 +32,7 @@ def reject(queue, count):
         assert not worker.ack(*held.all(REJECT))
         count -= len(held)
     worker.close()
+    worker.leave()
 
 
 class Commands:
@@ -130,7 +132,8 @@ def test_letters_that_cannot_go_back_say_why_and_count_until_they_are_gone(decla
     cluster.guichet("undeclare", "topic", "orders")
     offsets = {"GroupId": "billing", "Topics": [{"TopicName": "orders"}]}
     coordinator = cluster.coordinator("billing").address
-    cluster.client.call("DeleteShareGroupOffsets", 0, to=coordinator, **offsets)
+    reply = cluster.client.call("DeleteShareGroupOffsets", 0, to=coordinator, **offsets)
+    ok(ok(reply)["Responses"][0])
     assert causes() == "the group no longer reads the job's topic"
     cluster.client.delete_topic("orders")
     assert causes() == "the job's topic was deleted"
