@@ -1,5 +1,5 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let includes = ["proto", "../admin/proto"];
+    let includes = ["proto", "../admin/proto", "../archive/proto"];
     includes.iter().for_each(|it| println!("cargo:rerun-if-changed={it}"));
     let mut sources: Vec<_> =
         std::fs::read_dir("proto")?.map(|file| Ok(file?.path())).collect::<std::io::Result<_>>()?;
@@ -11,5 +11,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(tonic_prost_build::configure()
         .bytes(".")
         .extern_path(".guichet.admin.v1", "::guichet_admin::proto")
+        .extern_path(".guichet.archive", "::guichet_archive::proto")
         .compile_fds(files)?)
 }

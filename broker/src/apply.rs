@@ -49,6 +49,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         );
     }
     note_security(&manifests, "here the flags of `guichet serve` decide");
+    if manifests
+        .cluster
+        .iter()
+        .any(|it| it.spec.archive.is_some() || it.spec.restore_from.is_some())
+    {
+        eprintln!(
+            "note: spec.archive and spec.restoreFrom are not applied; here the flags of `guichet serve` decide"
+        );
+    }
     if args.passwords.is_none() && !manifests.users.is_empty() {
         // Where users may count, a right that was to be withdrawn must not stay by oversight.
         let has_tls = running.brokers.iter().any(|broker| broker.tls_address.is_some());

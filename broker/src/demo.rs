@@ -60,8 +60,15 @@ pub async fn run() -> anyhow::Result<()> {
     let mut signals = StopSignals::listen()?;
     process::prepare(LevelFilter::ERROR, process::LogFormat::Text)?;
     let started = Instant::now();
-    let mut cluster =
-        LocalCluster::start(Home::temporary()?, Some(3), 0, None, Default::default()).await?;
+    let mut cluster = LocalCluster::start(
+        Home::temporary()?,
+        Some(3),
+        0,
+        None,
+        Default::default(),
+        &Default::default(),
+    )
+    .await?;
     let outcome = tokio::select! {
         () = signals.next() => Ok(Ok(())),
         outcome = timeout(PATIENCE, show(&mut cluster, started)) => outcome,

@@ -1,6 +1,7 @@
 //! The `guichet` command: the broker, and the tools that found, declare and inspect a cluster.
 
 mod apply;
+mod archive;
 mod demo;
 mod dev;
 mod finalize;
@@ -51,6 +52,9 @@ enum Command {
     Verify(verify::Args),
     /// List the logs that have lost their majority, or go on from what is left of them
     Recover(recover::Args),
+    /// List or verify an archive's points, or restore a topic from it
+    #[command(subcommand)]
+    Archive(archive::Command),
     /// Watch the backlog, rates and oldest age of share groups
     Top(top::Args),
     /// List a group's records that are held, delayed or were tried before
@@ -100,6 +104,7 @@ impl Command {
             Self::Verify(args) => verify::run(&args),
             Self::Top(args) => top::run(args).await,
             Self::Stuck(args) => stuck::run(args).await,
+            Self::Archive(command) => archive::run(command).await,
             Self::Peek(args) => peek::run(args).await,
             Self::Send(args) => send::run(args).await,
             Self::Redrive(args) => redrive::run(args).await,

@@ -19,6 +19,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 
+use crate::archive::ArchiveFlags;
 use crate::process::{self, LogFormat, StopSignals};
 use crate::target::PeerTlsArgs;
 
@@ -74,6 +75,8 @@ pub struct Args {
     security: Security,
     #[command(flatten)]
     peer_tls: PeerTlsArgs,
+    #[command(flatten, next_help_heading = "Backup")]
+    backup: ArchiveFlags,
 }
 
 #[derive(Clone, Copy, Default, clap::Args)]
@@ -169,8 +172,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         peer_tls: args.peer_tls.load()?,
         supported_level: guichet_model::FeatureLevel::LATEST,
         shards: args.shards.count(),
+        archive: args.backup.archive()?,
+        restore: args.backup.restore()?,
     };
 
+    // A slip in the keys must not take a cluster down at its next restart.
+    if let Some(Err(cause)) = config.archive.as_ref().map(|it| it.store.open()) {
+        tracing::error!("nothing is archived until this is mended: {cause}");
+    }
     let shards = config.shards.get();
     let running = Running::start(config, listeners, kafka, http).await?;
     info!(%id, version = env!("CARGO_PKG_VERSION"), listening, shards, "started");

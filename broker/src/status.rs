@@ -9,7 +9,7 @@ use guichet_admin::proto::{
 };
 use guichet_model::FeatureLevel;
 
-use crate::on_call::{disks, pause, waiting};
+use crate::on_call::{disks, pause, time, waiting};
 use crate::output::{Table, json, list, or_dash, printable, say};
 use crate::target::Target;
 
@@ -93,6 +93,14 @@ fn print_cluster(cluster: Cluster) -> io::Result<()> {
     if let Some(topics) = cluster.drain_held_by.filter(|topics| topics.count > 0) {
         fact("drain held by", topics)?;
     }
+    if let Some(archive) = cluster.archive {
+        let good = |ms| {
+            format!("good as of {}, {} ago", time::instant(ms), time::span(archive.age_ms as i64))
+        };
+        let age = archive.good_unix_ms.map_or_else(|| "no point is known yet".into(), good);
+        let trouble = archive.trouble.map(|it| format!("; the last try failed: {it}"));
+        fact("archive", format!("{}; {age}{}", archive.url, trouble.unwrap_or_default()))?;
+    }
     print_settings(cluster.settings)?;
 
     let mut table = Table::new([
@@ -112,10 +120,17 @@ fn print_cluster(cluster: Cluster) -> io::Result<()> {
             &or_dash(broker.rack.as_ref()),
             &broker.replicas,
             &broker.leaders,
-            &yes_or_no(broker.safe_to_restart),
+            &restart(broker),
         ]);
     }
     say(format_args!("\n{table}"))
+}
+
+fn restart(broker: &Broker) -> String {
+    match broker.paused_by_restart.as_ref().filter(|it| broker.safe_to_restart && it.count > 0) {
+        Some(logs) => format!("yes, but it pauses {} of the logs", logs.count),
+        None => yes_or_no(broker.safe_to_restart).into(),
+    }
 }
 
 fn print_topic(PlacedTopic { topic, placements }: PlacedTopic) -> io::Result<()> {

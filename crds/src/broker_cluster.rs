@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Conditions, DeletionPolicy, External, FieldError, Http, Logins, Mechanism, NetworkPolicy,
-    Security, Tenant, Tls, Upgrade, UpgradeStatus,
+    Archive, ArchiveStatus, Conditions, DeletionPolicy, External, FieldError, Http, Logins,
+    Mechanism, NetworkPolicy, RestoreFrom, Security, Tenant, Tls, Upgrade, UpgradeStatus,
     external::{NEEDS_TLS, UNAUTHENTICATED},
     fields::{SettingFields, Table},
     security::HAS_LOGINS_RULE,
@@ -78,6 +78,10 @@ pub struct BrokerClusterSpec {
     #[schemars(length(max = MAX_TENANTS))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["namespace"]))]
     pub tenants: Vec<Tenant>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archive: Option<Archive>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restore_from: Option<RestoreFrom>,
     #[serde(default)]
     pub upgrade: Upgrade,
     /// Leaves the pods, volumes and settings as they are. The status is still kept,
@@ -195,6 +199,8 @@ pub struct BrokerClusterStatus {
     pub feature_level: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<UpgradeStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveStatus>,
     /// What clients set `bootstrap.servers` to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap_servers: Option<String>,
@@ -288,6 +294,8 @@ impl BrokerCluster {
         let spec = &self.spec;
         spec.external.as_ref().map_or(Ok(()), |it| it.validate(spec.security()))?;
         self.check_tenants()?;
+        spec.archive.as_ref().map_or(Ok(()), Archive::validate)?;
+        spec.restore_from.as_ref().map_or(Ok(()), |it| it.store.validate("spec.restoreFrom"))?;
         spec.fields.check_config(&spec.config)
     }
 

@@ -6,6 +6,7 @@
 //! A field that stands for a setting of the brokers is not written here. `fields` derives it from
 //! its row in `guichet_cluster::settings`.
 
+mod archive;
 mod autoscale;
 mod broker_cluster;
 mod broker_user;
@@ -24,6 +25,7 @@ mod upgrade;
 pub mod values;
 mod warnings;
 
+pub use archive::*;
 pub use autoscale::*;
 pub use broker_cluster::*;
 pub use broker_user::*;

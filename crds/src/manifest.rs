@@ -104,7 +104,10 @@ impl Manifests {
             return items.drain(..).try_for_each(|item| self.add_document(file, item));
         }
         let is_ours = match document["apiVersion"].as_str() {
-            Some(version) if version.contains('/') => version.split('/').next() == Some(GROUP),
+            // A slip in the group's domain must not pass for somebody else's resource.
+            Some(version) if version.contains('/') => {
+                version.split('.').next() == GROUP.split('.').next()
+            }
             // No kind of Kubernetes' core group has one of these names.
             _ => ["BrokerCluster", "Topic", "ShareGroup", "BrokerUser"].contains(&kind.as_str()),
         };

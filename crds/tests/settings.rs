@@ -20,8 +20,8 @@ fn kinds() -> [Kind; 3] {
             name: "BrokerCluster",
             scope: Scope::Broker,
             least: json!({"replicas": 1, "storage": {"size": "1Gi"}}),
-            others: "config external http image networkPolicy podTemplate rackLabel \
-                     reconcilePaused replicas resources security storage tenants upgrade",
+            others: "archive config external http image networkPolicy podTemplate rackLabel \
+                     reconcilePaused replicas resources restoreFrom security storage tenants upgrade",
         },
         Kind {
             name: "Topic",

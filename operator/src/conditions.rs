@@ -36,7 +36,7 @@ reasons! {
     RollWaiting, RollStopped, VolumeGrowing, VolumeCannotGrow, VolumeDeletionHeld, DiskFilling,
     DiskFull, CertificateInvalid, CertificateExpiring, PlaintextOpen, AddressPending,
     CheckingImage, RollbackRefused, Finalizing, SecurityUndecided, WaitingForNode, Applying,
-    TenantsNotWatched,
+    TenantsNotWatched, ArchiveBehind, Restoring, RestoreFailing,
     // Topics, share groups and users.
     ClusterNotFound, ClusterNotReady, ClusterUnreachable, Conflict, NotPossibleYet,
     MorePartitionsThanDeclared, TopicMissing, DeletionWaiting, DeadLettersWaiting,

@@ -35,6 +35,12 @@ GuichetUnderReplicated:
   quiet: {guichet_cluster_logs_under_replicated: 4x20 0+0x20}
   labels: [namespace, guichet_cluster]
   summary: 4 logs of shop/main have a replica that is down or behind.
+GuichetArchiveBehind:
+  after: 10
+  fires: {guichet_cluster_archive_age_seconds: 900x20, guichet_cluster_archive_behind: 1x20}
+  quiet: {guichet_cluster_archive_age_seconds: 900x20, guichet_cluster_archive_behind: 0+0x20}
+  labels: [namespace, guichet_cluster]
+  summary: A restore of shop/main would lose at least 900 seconds of work.
 GuichetMovesSlow:
   after: 360
   fires: {guichet_cluster_logs_moving: 1x400}

@@ -68,6 +68,32 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "note the logs without freezing them": Bug(
+        r"^torn point: ",
+        [
+            Edit(
+                "broker/replication/src/replica/ready.rs",
+                "around.is_frozen && ",
+                "around.is_frozen && !PLANTED && ",
+            ),
+            # A simulated network is so even that the instants would seldom differ.
+            Edit(
+                "broker/node/src/archive/freeze.rs",
+                "archiver.process.between_locks().await;",
+                "tokio::time::sleep(Duration::from_millis(if PLANTED { 60 } else { 0 })).await;",
+            ),
+        ],
+    ),
+    "prune packs that a kept point names": Bug(
+        r"^broken point: ",
+        [
+            Edit(
+                "broker/archive/src/prune.rs",
+                "!needed.contains(it)",
+                "(PLANTED || !needed.contains(it))",
+            )
+        ],
+    ),
     "confirm before the journal's sync": Bug(
         r"^lost: ",
         [

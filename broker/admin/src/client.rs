@@ -233,6 +233,7 @@ calls! {
     declare_settings(DeclareSettingsRequest) -> Done;
     declare_tenants(DeclareTenantsRequest) -> Done;
     raise_level(RaiseLevelRequest) -> Done;
+    restore_topic(RestoreTopicRequest) -> RestoredTopic;
     declare_topic(DeclareTopicRequest) -> Topic;
     release_topic(ReleaseRequest) -> Done;
     describe_topic(DescribeRequest) -> Topic;

@@ -48,6 +48,8 @@ pub enum Obstacle {
     OtherCluster { expected: String, found: String },
     #[error("every disk is empty, though cluster {0} was founded here")]
     DataGone(String),
+    #[error("brokers {0} and {1} were not started with the same archive to restore from")]
+    DifferentSources(u32, u32),
     #[error("there are no brokers")]
     NoBrokers,
 }
@@ -86,6 +88,10 @@ pub fn decide(known_cluster_id: Option<&str>, answers: &Answers) -> Step {
     match (known_cluster_id, identities().next()) {
         (Some(known), _) => Step::Wait(Obstacle::DataGone(known.into())),
         (None, Some((broker, lowest))) => {
+            let differs = |it: &(_, &BrokerIdentity)| it.1.restore_source != lowest.restore_source;
+            if let Some((other, _)) = identities().find(differs) {
+                return Step::Wait(Obstacle::DifferentSources(broker, other));
+            }
             let supported = identities().map(|(_, identity)| identity.supported_level);
             let level = FeatureLevel::from_wire(supported.min().unwrap_or_default());
             Step::Found { broker, disk_id: lowest.disk_id.clone(), level }
@@ -147,6 +153,10 @@ pub enum EstablishError {
     NotJoined(Vec<u32>),
     #[error("the cluster has not finished electing leaders and copying its metadata")]
     NotUsable,
+    #[error("broker {0} is still reading the archive")]
+    Restoring(u32),
+    #[error("broker {0} cannot read the archive, and keeps trying: {1}")]
+    CannotRestore(u32, String),
 }
 
 impl EstablishError {
@@ -155,15 +165,15 @@ impl EstablishError {
             Self::Admin(cause) | Self::Obstacle(Obstacle::Silent { cause, .. }) => {
                 cause.is_transient()
             }
-            Self::Obstacle(_) => false,
-            Self::NotJoined(_) | Self::NotUsable => true,
+            Self::Obstacle(_) | Self::CannotRestore(..) => false,
+            Self::NotJoined(_) | Self::NotUsable | Self::Restoring(_) => true,
         }
     }
 }
 
 /// Founds or adopts a cluster of exactly these brokers, and waits until it is formed and usable.
 ///
-/// Once `patience` has run out, the error is whatever was still in the way.
+/// Once `patience` has run out, the error is whatever was still in the way. A restore takes the time that it needs.
 pub async fn establish(
     brokers: &[BrokerSpec],
     token: &str,
@@ -172,9 +182,13 @@ pub async fn establish(
 ) -> Result<Cluster, EstablishError> {
     let addresses = brokers.iter().map(|broker| &broker.peer_address);
     let client = AdminClient::with_tls(addresses, token, tls)?;
-    let deadline = Instant::now() + patience;
+    let mut deadline = Instant::now() + patience;
     loop {
         match advance(&client, brokers).await {
+            Err(EstablishError::Restoring(_)) => {
+                tokio::time::sleep(4 * POLL_INTERVAL).await;
+                deadline = Instant::now() + patience;
+            }
             Err(error) if error.is_transient() && Instant::now() < deadline => {
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
@@ -191,6 +205,12 @@ async fn advance(client: &AdminClient, brokers: &[BrokerSpec]) -> Result<Cluster
         }
         Step::Adopt { .. } => {}
         Step::Wait(obstacle) => return Err(obstacle.into()),
+    }
+    let restoring =
+        answers.iter().filter_map(|(id, it)| Some((*id, it.as_ref().ok()?.restoring.clone()?)));
+    if let Some((broker, progress)) = restoring.max_by_key(|it| it.1.trouble.is_some()) {
+        let stuck = |why| EstablishError::CannotRestore(broker, why);
+        return Err(progress.trouble.map_or(EstablishError::Restoring(broker), stuck));
     }
     client.declare_brokers(DeclareBrokersRequest { brokers: brokers.to_vec() }).await?;
     let cluster = client.describe_cluster().await?;
@@ -242,6 +262,13 @@ mod tests {
         let mut answers = answers(&[EMPTY; 3]);
         answers.get_mut(&2).unwrap().as_mut().unwrap().supported_level = 0;
         assert!(matches!(decide(None, &answers), Step::Found { level: FeatureLevel::V1, .. }));
+    }
+
+    #[test]
+    fn a_broker_that_would_found_an_empty_cluster_does_not_while_another_expects_a_restore() {
+        let mut answers = answers(&[EMPTY; 3]);
+        answers.get_mut(&2).unwrap().as_mut().unwrap().restore_source = Some(Default::default());
+        assert_eq!(decide(None, &answers), Step::Wait(Obstacle::DifferentSources(0, 2)));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What is the matter with a queue, in the words of `guichet top` and of the console.
 
-use crate::proto::QueueFigures;
+use crate::proto::{GroupQueues, QueueFigures};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -23,6 +23,13 @@ pub struct Note {
 impl Note {
     pub fn new(severity: Severity, text: impl Into<String>) -> Self {
         Self { severity, text: text.into(), advice: None }
+    }
+}
+
+impl GroupQueues {
+    pub fn missing_note(&self) -> Option<Note> {
+        let name = self.missing_topics.first()?;
+        Some(Note::new(Severity::Notable, format!("its topic {name} does not exist")))
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use guichet_model::{FeatureLevel, LogId, ReplicaId};
+use guichet_model::{FeatureLevel, LogId, ReplicaId, TopicId};
 
 use crate::settings::{ClusterSettings, Role, StartFrom};
 use crate::state::Untrackings;
@@ -32,6 +32,7 @@ impl Metadata {
                 users: self.users.values().map(store_user).collect(),
                 receipt_key: self.receipt_key().cloned(),
                 move_tasks: self.move_tasks.0.clone(),
+                restores: Vec::clone(&self.restores),
                 tenants: self.tenants.iter().map(|tenant| tenant.as_ref().into()).collect(),
                 level: if level == FeatureLevel::V1 { 0 } else { level.number() },
             },
@@ -61,6 +62,7 @@ impl Metadata {
             tenants: Arc::new(tenants),
             receipt_key: checkpoint.receipt_key.map(Arc::new),
             move_tasks: Arc::new(MoveTasks(checkpoint.move_tasks)),
+            restores: Arc::new(checkpoint.restores),
             topics: Default::default(),
             settings,
         };
@@ -153,8 +155,8 @@ fn load_topic(topic: stored::Topic, cluster: &ClusterSettings) -> Topic {
     }
 }
 
-fn store_group(group: &Arc<Group>) -> stored::Group {
-    let tracked = group.tracked.iter().map(|(topic, tracking)| stored::Tracking {
+pub(crate) fn store_tracking(topic: TopicId, tracking: &Tracking) -> stored::Tracking {
+    stored::Tracking {
         topic: Some(topic.0.into()),
         generation: tracking.generation,
         since_unix_ms: tracking.since_unix_ms,
@@ -170,7 +172,11 @@ fn store_group(group: &Arc<Group>) -> stored::Group {
             Backfill::From(StartFrom::Earliest) => Some(StoredBackfill::FromEarliest(Nothing {})),
             Backfill::From(StartFrom::BackMs(ms)) => Some(StoredBackfill::FromBackMs(ms)),
         },
-    });
+    }
+}
+
+fn store_group(group: &Arc<Group>) -> stored::Group {
+    let tracked = group.tracked.iter().map(|(topic, tracking)| store_tracking(*topic, tracking));
     stored::Group {
         id: group.id.to_string(),
         settings: group.overrides.clone(),
@@ -186,22 +192,24 @@ fn store_group(group: &Arc<Group>) -> stored::Group {
     }
 }
 
+pub(crate) fn load_tracking(stored: stored::Tracking) -> (TopicId, Tracking) {
+    let tracking = Tracking {
+        generation: stored.generation,
+        since_unix_ms: stored.since_unix_ms,
+        partitions: stored.partitions as i32,
+        start: stored.start_back_ms.map_or(StartFrom::Earliest, StartFrom::back),
+        backfill: match stored.backfill {
+            None => Backfill::Never,
+            Some(StoredBackfill::IfDeclared(_)) => Backfill::IfDeclared,
+            Some(StoredBackfill::FromEarliest(_)) => Backfill::From(StartFrom::Earliest),
+            Some(StoredBackfill::FromBackMs(ms)) => Backfill::From(StartFrom::back(ms)),
+        },
+    };
+    (topic_id(stored.topic), tracking)
+}
+
 fn load_group(group: stored::Group, cluster: &ClusterSettings) -> Group {
-    let tracked = group.tracked.into_iter().map(|stored| {
-        let tracking = Tracking {
-            generation: stored.generation,
-            since_unix_ms: stored.since_unix_ms,
-            partitions: stored.partitions as i32,
-            start: stored.start_back_ms.map_or(StartFrom::Earliest, StartFrom::back),
-            backfill: match stored.backfill {
-                None => Backfill::Never,
-                Some(StoredBackfill::IfDeclared(_)) => Backfill::IfDeclared,
-                Some(StoredBackfill::FromEarliest(_)) => Backfill::From(StartFrom::Earliest),
-                Some(StoredBackfill::FromBackMs(ms)) => Backfill::From(StartFrom::back(ms)),
-            },
-        };
-        (topic_id(stored.topic), tracking)
-    });
+    let tracked = group.tracked.into_iter().map(load_tracking);
     let mut group = Group {
         settings: cluster.group.clone(),
         was_declared: group.was_declared,

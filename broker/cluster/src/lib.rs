@@ -9,6 +9,7 @@ mod checkpoint;
 mod command;
 pub mod limits;
 mod plan;
+mod restore;
 pub mod settings;
 mod state;
 mod stored;
@@ -20,6 +21,7 @@ pub use plan::{
     UserDeclaration,
 };
 pub use plan::{QueueDefinition, RedrivePolicy, SQS_MESSAGE_BYTES};
+pub use restore::{ArchivedPoint, Source};
 pub use settings::{BrokerSettings, GroupSettings, TopicSettings};
 pub use state::{
     Address, Backfill, Broker, BrokerSpec, Delta, Group, Metadata, MoveTasks, OffsetsTopic, Owner,

@@ -16,7 +16,7 @@ use crate::state::{Mark, State};
 use crate::volume::Volume;
 use crate::{
     Ballast, Checkpoint, Damage, Error, Identity, Journal, Log, Recovered, Result, SetAside,
-    Staging,
+    Staged, Staging,
 };
 use crate::{journal, recovery, segment, set_aside, stored};
 
@@ -160,18 +160,27 @@ impl DataDir {
     ) -> Result<Log> {
         let (directory, manifest) = (self.directory(log), Manifest::initial(checkpoint));
         let need = if log == LogId::METADATA { Need::Essentials } else { Need::Records };
-        let state =
-            self.ballast().spend(need, || self.create_files(&directory, replica, &manifest))?;
+        let state = self
+            .ballast()
+            .spend(need, || self.create_files(self.scratch()?, &directory, replica, &manifest))?;
         Ok(Log::new(self.volume(log), directory, state, manifest))
+    }
+
+    /// The same for a log that begins with a snapshot.
+    pub fn create_from(&self, log: LogId, replica: ReplicaId, staged: Staged) -> Result<()> {
+        let (draft, mut manifest) =
+            (self.scratch()?, Manifest::initial(Some(staged.checkpoint().clone())));
+        manifest.layout.sealed = staged.move_into(draft.path(), &mut manifest.layout)?;
+        self.create_files(draft, &self.directory(log), replica, &manifest).map(drop)
     }
 
     fn create_files(
         &self,
+        draft: Scratch,
         directory: &Path,
         replica: ReplicaId,
         manifest: &Manifest,
     ) -> Result<State> {
-        let draft = self.scratch()?;
         File::create(&segment::path(draft.path(), manifest.layout.active.id))?;
         if manifest.checkpoint.is_some() {
             stored::write_file(&draft.path().join(manifest::FILE), &stored::encode(manifest))?;

@@ -17,9 +17,9 @@ use crate::partitions::Reader;
 use crate::shards::Signal;
 use crate::storage::Storage;
 use crate::{
-    Audit, Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner, Process,
-    Queues, Quotas, Readiness, Receipts, Room, Shards, StartError, Transactions, cluster, control,
-    groups, queues, quotas, transactions,
+    Archiver, Audit, Cluster, Config, Control, Groups, Membership, Partitions, Peers, Planner,
+    Process, Queues, Quotas, Readiness, Receipts, Restorer, Room, Shards, StartError, Transactions,
+    archive, cluster, control, groups, queues, quotas, transactions,
 };
 
 /// What the changes of leader themselves may take, once held records have been waited for.
@@ -47,6 +47,8 @@ pub struct Parts {
     pub room: Arc<Room>,
     pub membership: Arc<Membership>,
     pub control: Arc<Control>,
+    pub archiver: Arc<Archiver>,
+    pub restorer: Arc<Restorer>,
     hosting: Arc<Hosting>,
     storage: Arc<Storage>,
 }
@@ -82,6 +84,8 @@ impl Parts {
         });
         let queues = Queues::new(&reader, &cluster, &peers, &planner, &partitions);
         let receipts = Arc::new(Receipts::new(&queues));
+        let archiver = Arc::new(Archiver::new(&reader, &cluster, &peers));
+        let restorer = Arc::new(Restorer::new(&process));
         let room = Arc::new(Room::new(&process));
         let storage = Arc::new(Storage {
             process: process.clone(),
@@ -93,7 +97,7 @@ impl Parts {
             sweep_wanted: Notify::new(),
             sparse_logs: Default::default(),
         });
-        let hosting = Arc::new(Hosting::new(&process, &shards, &cluster, &readiness));
+        let hosting = Arc::new(Hosting::new(&process, &shards, &cluster, &readiness, &restorer));
         let membership = Arc::new(Membership::new(&hosting));
         let control = Arc::new(Control {
             process: process.clone(),
@@ -119,6 +123,8 @@ impl Parts {
             room,
             membership,
             control,
+            archiver,
+            restorer,
             hosting,
             storage,
         }
@@ -155,6 +161,7 @@ impl Broker {
         broker.spawn(|it| {
             quotas::keep_measuring(it.quotas.clone(), it.peers.clone(), it.shards.clone())
         });
+        broker.process.spawn(archive::keep_archiving(Arc::clone(&broker.archiver)));
         broker.storage.start();
         Ok(broker)
     }
@@ -178,6 +185,7 @@ impl Broker {
             .add_service(queues::service(Arc::clone(&self.queues)))
             .add_service(queues::receipts_service(Arc::clone(&self.receipts)))
             .add_service(control::service(Arc::clone(&self.control)))
+            .add_service(archive::service(Arc::clone(&self.archiver)))
     }
 
     /// Passes every leadership on that another replica can take, waiting for held records first.

@@ -35,6 +35,7 @@ pub fn describe_cluster(view: &View, current: bool) -> proto::Cluster {
 
     let has_its_voters = |log: &Placement| log.settled_voters().len() >= metadata.usual_voters();
     proto::Cluster {
+        archive: None,
         tenants: describe_tenants(metadata),
         cluster_id: metadata.cluster_id().unwrap_or_default().into(),
         usable: current && metadata.internal_logs().all(|it| view.leader(it.log).is_some()),

@@ -10,7 +10,9 @@
 //!   call. They also ask [`Quotas`] what a user may take, and tell [`Audit`] who did what.
 //! - [`Room`] and the rest of `storage` look after the disk, and [`Membership`] and the rest of
 //!   `hosting` after the replicas.
+//! - [`Archiver`] copies the cluster to object storage, and [`Restorer`] reads replicas from there.
 
+mod archive;
 mod audit;
 mod broker;
 mod cluster;
@@ -32,6 +34,7 @@ pub mod proto {
     tonic::include_proto!("guichet.node.v1");
 }
 
+pub use archive::{Archiver, Restorer};
 pub use audit::{AUDIT_TARGET, Act, Actor, Audit, AuditEvent, Denials};
 pub use broker::{Broker, Parts};
 pub use cluster::{Changes, Cluster, Peers, Planner, Readiness, Unready, View};
@@ -46,7 +49,7 @@ pub use guichet_shard::room::Measurement;
 pub use hosting::Membership;
 pub use logged_in::LoggedIn;
 pub use partitions::{AbortedTransaction, Acks, Fetched, Partitions, Read};
-pub use process::{ClientTls, Config, Meters, Process, StartError};
+pub use process::{ArchiveConfig, ClientTls, Config, Meters, Process, RestoreConfig, StartError};
 pub use queues::{
     FORWARDED, PartitionReply, PreviewRewind, QueueCall, QueuePosition, Queues, Receipts, Receive,
     Received, ShareFetch, ShareReply, ShareRequest, partition_of,

@@ -106,7 +106,8 @@ impl OnCall {
     pub async fn search(&self, mut request: SearchRequest) -> Result<Found, Status> {
         let selection = request.selection.as_mut().ok_or_else(selection::missing)?;
         // A count of the records that have some text would give that text away.
-        let only_counts = request.limit == 0 && !selection::tests_content(selection);
+        let only_counts =
+            request.limit == 0 && !selection::tests_content(selection) && !request.counts_obstacles;
         if only_counts && !self.may_read_jobs(&selection.group_id) {
             self.require_observe(&selection.group_id)?;
         }

@@ -35,6 +35,16 @@ pub fn machine_state(checkpoint: Bytes) -> Bytes {
 /// It stands at index 1, so a replica that is added later can never be served from entries alone.
 /// It gets a snapshot, which tells it the members and which is throttled.
 pub fn founding_checkpoint(founders: &[ReplicaId], state: Bytes) -> Checkpoint {
+    founding_checkpoint_at(1, 1, founders, state)
+}
+
+/// The same for a log that goes on from an archived entry.
+pub fn founding_checkpoint_at(
+    index: u64,
+    term: u64,
+    founders: &[ReplicaId],
+    state: Bytes,
+) -> Checkpoint {
     let contents = proto::Checkpoint {
         version: VERSION,
         members: Some(proto::Members {
@@ -43,8 +53,8 @@ pub fn founding_checkpoint(founders: &[ReplicaId], state: Bytes) -> Checkpoint {
             epoch: 0,
             settled: true,
         }),
-        terms: vec![proto::TermStart { index: 1, term: 1 }],
+        terms: vec![proto::TermStart { index, term }],
         state,
     };
-    Checkpoint { index: 1, term: 1, state: contents.encode_to_vec().into() }
+    Checkpoint { index, term, state: contents.encode_to_vec().into() }
 }

@@ -259,4 +259,6 @@ pub(crate) struct Outbox {
     pub outputs: Vec<Output>,
     pub counters: Arc<Counters>,
     pub campaigns: Campaigns,
+    /// The logs that have entries to apply once the freeze ends.
+    pub frozen: std::collections::BTreeSet<LogId>,
 }

@@ -31,7 +31,9 @@ pub mod proto {
     tonic::include_proto!("guichet.replication.v1");
 }
 
-pub use checkpoint::{UnreadableCheckpoint, founding_checkpoint, machine_state};
+pub use checkpoint::{
+    UnreadableCheckpoint, founding_checkpoint, founding_checkpoint_at, machine_state,
+};
 pub use counters::{Counters, Moment};
 pub use io::{
     DecodedState, Deferred, DiskJob, DiskTask, Event, HandoverReason, Input, Output, ProposeError,

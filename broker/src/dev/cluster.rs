@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Endpoint, Home};
 use crate::apply;
+use crate::archive::ArchiveFlags;
 use crate::serve::{Running, ShardArgs, listen};
 use crate::target::read_token;
 
@@ -42,7 +43,9 @@ impl LocalCluster {
         first_port: u16,
         mut http: Option<TcpListener>,
         shards: ShardArgs,
+        backup: &ArchiveFlags,
     ) -> anyhow::Result<Self> {
+        let (archive, restore) = (backup.archive()?, backup.restore()?);
         let known_ports = home.peer_ports()?;
         let count = count.map_or(known_ports.len().max(1), usize::from);
         ensure!(
@@ -77,6 +80,8 @@ impl LocalCluster {
                 peer_tls: None,
                 supported_level: FeatureLevel::LATEST,
                 shards: shards.count(),
+                archive: archive.clone(),
+                restore: restore.clone(),
             };
             let http = http.take().map(|socket| guichet_sqs::Listener {
                 socket,

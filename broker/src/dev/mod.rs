@@ -12,6 +12,7 @@ use guichet_crds::manifest::Manifests;
 use tracing::level_filters::LevelFilter;
 
 use crate::apply;
+use crate::archive::ArchiveFlags;
 use crate::output::say;
 use crate::process::{self, StopSignals};
 pub use cluster::LocalCluster;
@@ -41,6 +42,8 @@ pub struct Args {
     data_dir: Option<PathBuf>,
     #[command(flatten)]
     shards: crate::serve::ShardArgs,
+    #[command(flatten, next_help_heading = "Backup")]
+    backup: ArchiveFlags,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -52,6 +55,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         eprintln!("note: no BrokerUser is applied; these brokers ask for no login");
     }
     let brokers = args.brokers.map(Ok).or_else(|| declared_brokers(&manifests)).transpose()?;
+    let backup = match &manifests.cluster {
+        Some(cluster) => args.backup.or_from(&cluster.spec),
+        None => args.backup,
+    };
+    backup.archive()?.map(|it| it.store.open()).transpose()?;
     let home = match &args.data_dir {
         Some(directory) => Home::open(directory)?,
         None => Home::temporary()?,
@@ -64,7 +72,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         None => cluster::bind(DEFAULT_HTTP_PORT).or_else(|_| cluster::bind(0))?,
     };
     let http_address = http.local_addr()?;
-    let cluster = LocalCluster::start(home, brokers, args.port, Some(http), args.shards).await?;
+    let cluster =
+        LocalCluster::start(home, brokers, args.port, Some(http), args.shards, &backup).await?;
     let outcome = tokio::select! {
         () = signals.next() => Ok(()),
         failed = serve(&cluster, &manifests, http_address) => failed,

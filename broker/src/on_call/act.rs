@@ -65,29 +65,27 @@ fn words(action: Action) -> [&'static str; 3] {
 }
 
 impl<S: clap::Args> Args<S> {
-    /// Returns whether to go on.
-    fn confirm(&self, selection: &Selection, action: Action, matched: u64) -> anyhow::Result<bool> {
-        let ([verb, ..], group) = (words(action), &selection.group_id);
-        let what = format!("{verb} {} of share group {group:?}", count(matched, noun(selection)));
-        match (self.dry_run, self.json) {
-            (true, true) => json(&json!({"count": matched}))?,
-            (true, false) => say(printable(format!("would {what}")))?,
-            (false, _) => self.consent.ask(&format!("This will {what}. Go on?"))?,
-        }
-        Ok(!self.dry_run)
-    }
-
     pub async fn run(
         &self,
         admin: &AdminClient,
         mut selection: Selection,
         action: Action,
     ) -> anyhow::Result<()> {
-        let search::Count { matched, mut parts, .. } = search::count(admin, &selection).await?;
-        if (matched > 0 || self.dry_run) && !self.confirm(&selection, action, matched)? {
-            return Ok(());
+        let ([verb, past, key], noun) = (words(action), noun(&selection));
+        let counting = search::count(admin, &selection, self.dry_run && action == Action::Redrive);
+        let search::Count { matched, mut parts, obstacles } = counting.await?;
+        let (group, possible) = (&selection.group_id, matched - obstacles.values().sum::<u64>());
+        let what = format!("{verb} {} of share group {group:?}", count(possible, noun));
+        if self.dry_run && self.json {
+            return Ok(json(&json!({"count": possible, "passedOver": obstacles}))?);
+        } else if self.dry_run {
+            say(printable(format!("would {what}")))?;
+            return Ok(say_passed_over(obstacles)?);
+        } else if matched > 0 {
+            self.consent.ask(&format!("This will {what}. Go on?"))?;
+        } else {
+            eprintln!("{}", nothing_matches(&selection));
         }
-        let ([_, past, key], noun) = (words(action), noun(&selection));
         let limit = self.rate.map_or(0, |rate| rate.div_ceil(STEPS_PER_SECOND));
         let (mut done, mut passed_over, mut progress) = (0, BTreeMap::new(), Progress::new());
         while let Some(part) = parts.pop_front() {
@@ -96,7 +94,10 @@ impl<S: clap::Args> Args<S> {
                 ActRequest { selection: Some(selection.clone()), action: action.into(), limit };
             let (so_far, began) = (format!("{past} {done} of {matched}"), Instant::now());
             let step = when_possible(&mut progress, &so_far, || admin.act(request.clone())).await;
-            let step = step.with_context(|| stopped_after(done, noun))?;
+            let step = match step {
+                Err(refusal @ AdminError::Denied(_)) if done == 0 => return Err(refusal.into()),
+                step => step.with_context(|| stopped_after(done, noun))?,
+            };
             done += step.done;
             if !step.rest.is_empty() {
                 parts.push_front(step.rest);
@@ -112,6 +113,16 @@ impl<S: clap::Args> Args<S> {
         }
         say(format_args!("{past} {}", count(done, noun)))?;
         Ok(say_passed_over(passed_over)?)
+    }
+}
+
+fn nothing_matches(selection: &Selection) -> String {
+    match selection.letters {
+        true => {
+            "no outstanding dead letter matches; those that were redriven or discarded do not count"
+                .into()
+        }
+        false => format!("no job matches that is {}", selection.reasons.join(" or ")),
     }
 }
 

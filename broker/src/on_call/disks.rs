@@ -39,7 +39,7 @@ fn note(disk: &Disk) -> String {
     Vec::from_iter(full.into_iter().chain(kept)).join("; ")
 }
 
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     let power = (bytes.max(1).ilog2() / 10).min(4);
     match ["B", "KiB", "MiB", "GiB", "TiB"][power as usize] {
         "B" => format!("{bytes} B"),

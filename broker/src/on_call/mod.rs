@@ -14,7 +14,7 @@ pub mod selection;
 pub mod send;
 pub mod skip;
 pub mod stuck;
-mod time;
+pub mod time;
 pub mod top;
 pub mod waiting;
 
@@ -46,10 +46,15 @@ struct Scope {
 impl Scope {
     /// Never empty.
     async fn queues(&self, admin: &AdminClient) -> anyhow::Result<Vec<(PartitionName, Queue)>> {
-        let queues = describe(admin, &self.group).await?.queues.into_iter();
+        let GroupQueues { queues, missing_topics, .. } = describe(admin, &self.group).await?;
+        let is_meant =
+            |name: &&String| self.topic.as_ref().map_or(queues.is_empty(), |it| it == *name);
+        if let Some(missing) = missing_topics.iter().find(is_meant) {
+            anyhow::bail!("the group's topic {missing} does not exist");
+        }
         let mut queues: Vec<_> =
-            queues.filter_map(|it| Some((it.partition.clone()?, it))).collect();
-        ensure!(!queues.is_empty(), "share group {:?} works on no topic yet", self.group);
+            queues.into_iter().filter_map(|it| Some((it.partition.clone()?, it))).collect();
+        ensure!(!queues.is_empty(), "share group {:?} works on no topic now", self.group);
         if let Some(topic) = &self.topic {
             let mut topics: Vec<_> = queues.iter().map(|(name, _)| name.topic.clone()).collect();
             topics.dedup();
@@ -82,7 +87,7 @@ async fn describe(admin: &AdminClient, group: &str) -> anyhow::Result<GroupQueue
     found.groups.pop().with_context(|| format!("there is no share group {group:?}"))
 }
 
-async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, AdminError>
+pub async fn patiently<T, F>(call: impl Fn() -> F) -> Result<T, AdminError>
 where
     F: Future<Output = Result<T, AdminError>>,
 {

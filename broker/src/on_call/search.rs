@@ -1,6 +1,6 @@
 //! `guichet letters` and `guichet jobs`.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
 use guichet_admin::AdminClient;
@@ -44,18 +44,29 @@ pub struct Count {
     pub matched: u64,
     /// For an act on no more than the matches. Each part fits in a request.
     pub parts: VecDeque<Vec<Stretch>>,
+    pub obstacles: BTreeMap<String, u64>,
 }
 
-pub async fn count(admin: &AdminClient, selection: &Selection) -> anyhow::Result<Count> {
+pub async fn count(
+    admin: &AdminClient,
+    selection: &Selection,
+    counts_obstacles: bool,
+) -> anyhow::Result<Count> {
+    let mut obstacles = BTreeMap::new();
     let (mut rest, mut parts) = (selection.clone(), VecDeque::new());
     let (mut matched, mut examined, mut progress) = (0, 0, Progress::new());
     loop {
-        let request = SearchRequest { selection: Some(rest.clone()), ..SearchRequest::default() };
+        let request = SearchRequest {
+            selection: Some(rest.clone()),
+            counts_obstacles,
+            ..SearchRequest::default()
+        };
         let found = patiently(|| admin.search(request.clone())).await?;
         (matched, examined) = (matched + found.matched, examined + found.examined);
+        super::act::add(&mut obstacles, found.obstacles);
         parts.extend(Some(found.counted).filter(|it| !it.is_empty()));
         if found.rest.is_empty() {
-            return Ok(Count { matched, parts });
+            return Ok(Count { matched, parts, obstacles });
         }
         rest.stretches = found.rest;
         progress.update(|| format!("counting: {matched} of {examined} match"));
@@ -65,13 +76,18 @@ pub async fn count(admin: &AdminClient, selection: &Selection) -> anyhow::Result
 impl<S: clap::Args> Args<S> {
     async fn show(&self, admin: &AdminClient, mut selection: Selection) -> anyhow::Result<()> {
         if self.count {
-            let count = count(admin, &selection).await?.matched;
+            let count = count(admin, &selection, false).await?.matched;
             return Ok(if self.json { json(&json!({"count": count})) } else { say(count) }?);
         }
         let (mut left, mut examined, mut progress) = (self.limit, 0, Progress::new());
         loop {
             let (chosen, limit) = (Some(selection.clone()), left.min(1_000) as u32);
-            let request = SearchRequest { selection: chosen, limit, record_bytes: None };
+            let request = SearchRequest {
+                selection: chosen,
+                limit,
+                record_bytes: None,
+                ..Default::default()
+            };
             let found = patiently(|| admin.search(request.clone())).await?;
             (left, examined) = (left.saturating_sub(found.matched), examined + found.examined);
             if found.records.is_empty() {

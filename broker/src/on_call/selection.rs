@@ -100,7 +100,7 @@ impl Letters {
     /// It has no stretches while the dead-letter topic does not exist.
     pub async fn select(&self, admin: &AdminClient) -> anyhow::Result<Selection> {
         let group = describe(admin, &self.group).await?;
-        let topic = group.dead_letter_topic.context("the group has no dead-letter topic")?;
+        let topic = group.dead_letter_topic.context("the group keeps no dead letters now; `guichet peek` shows any that an earlier dead-letter topic has")?;
         let partitions: Vec<_> = (0..group.dead_letter_partitions)
             .filter(|&partition| self.partition.is_none_or(|only| only == partition))
             .map(|partition| PartitionName { topic: topic.clone(), partition })

@@ -60,6 +60,9 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
             from_offset = slice.next_offset;
         }
     }
+    if skipped == 0 {
+        eprintln!("the group has settled those records already, or they are gone");
+    }
     if args.json {
         output::json(
             &json!({"topic": partition.topic, "partition": partition.partition, "skipped": skipped}),

@@ -43,6 +43,8 @@ struct Row {
     /// Absent while some leader does not answer.
     figures: Option<QueueFigures>,
     /// Absent unless there were figures both now and at the last update.
+    #[serde(skip)]
+    remark: Option<String>,
     rates: Option<Rates>,
     #[serde(skip)]
     produced: i64,
@@ -112,13 +114,24 @@ fn rows(group: &GroupQueues, with_partitions: bool) -> Vec<Row> {
         paused_by: group.paused_by.clone(),
         paused_unix_ms: group.paused_unix_ms,
         figures: figures.clone(),
+        remark: None,
         rates: None,
         produced: queues.iter().map(|queue| queue.end_offset).sum(),
     };
     let partitions = group.queues.iter().filter(|_| with_partitions).map(|queue| {
-        row(queue.partition.as_ref().map(label), &queue.figures, std::slice::from_ref(queue))
+        let remark = queue
+            .is_left_out
+            .then(|| "not in the total, as the group does not list this topic".into());
+        Row {
+            remark,
+            ..row(queue.partition.as_ref().map(label), &queue.figures, std::slice::from_ref(queue))
+        }
     });
-    [row(None, &group.total, &group.queues)].into_iter().chain(partitions).collect()
+    let remark = group.missing_note().map(|it| it.text);
+    [Row { remark, ..row(None, &group.total, &group.queues) }]
+        .into_iter()
+        .chain(partitions)
+        .collect()
 }
 
 fn add_rates(sample: &mut Sample, last: &Sample) {
@@ -191,7 +204,7 @@ fn note(row: &Row) -> String {
         pause.map_or_else(|| "paused".into(), |it| format!("paused {it}"))
     });
     let notes = figures.notes().into_iter().map(|note| note.text);
-    paused.into_iter().chain(notes).collect::<Vec<_>>().join("; ")
+    paused.into_iter().chain(row.remark.clone()).chain(notes).collect::<Vec<_>>().join("; ")
 }
 
 #[cfg(test)]

@@ -39,6 +39,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} logs of {{ $labels.namespace }}/{{ $labels.guichet_cluster }} have a replica that is down or behind."
+      - alert: GuichetArchiveBehind
+        expr: |
+          max by (namespace, guichet_cluster) (guichet_cluster_archive_age_seconds)
+          and on (namespace, guichet_cluster) guichet_cluster_archive_behind == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A restore of {{ $labels.namespace }}/{{ $labels.guichet_cluster }} would lose at least {{ $value }} seconds of work."
       - alert: GuichetMovesSlow
         expr: max by (namespace, guichet_cluster) (guichet_cluster_logs_moving) > 0
         for: 6h

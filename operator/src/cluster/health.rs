@@ -9,7 +9,7 @@ use guichet_admin::{
 use guichet_crds::{BrokerClusterStatus, BrokerState, BrokerStatus, Reassignments};
 
 use super::{
-    access, inherited,
+    access, archive, inherited,
     plan::{Plan, Situation},
     roll,
 };
@@ -233,6 +233,7 @@ pub fn status(situation: Situation, plan: &Plan) -> BrokerClusterStatus {
         cluster_id: plan.cluster_id.clone(),
         feature_level: plan.level.map(|level| level.number().into()),
         upgrade: plan.upgrade.clone(),
+        archive: archive::good_as_of(situation),
         bootstrap_servers: has_been_ready.then(|| access::bootstrap_servers(situation)),
         external_bootstrap_servers: access::external_bootstrap_servers(situation),
         http_endpoint: access::http_endpoint(situation),

@@ -2,6 +2,7 @@
 
 mod access;
 mod act;
+mod archive;
 mod certificates;
 mod external;
 mod facts;

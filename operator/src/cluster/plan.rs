@@ -10,6 +10,7 @@ use guichet_admin::{
 use guichet_crds::{BrokerCluster, BrokerClusterStatus, UpgradeStatus};
 
 use super::{
+    archive,
     certificates::Order,
     external,
     facts::{Facts, SetFacts},
@@ -113,7 +114,8 @@ pub fn plan(situation: Situation) -> Plan {
     security::plan(situation, &mut plan);
     image::plan(situation, &mut plan);
     level::plan(situation, &mut plan);
-    // After the level, since it is no sign of ill health.
+    // After the level, since these are no signs of ill health.
+    archive::report(situation, &mut plan);
     inherited::report(situation, &mut plan);
     report_unconfirmed(situation, &mut plan.report);
 
@@ -169,6 +171,11 @@ fn identify(situation: Situation, plan: &mut Plan) -> Option<Finding> {
             plan.cluster_id = Some(cluster_id);
             None
         }
+        founding::Step::Found { .. } | founding::Step::Wait(Obstacle::DifferentSources(..))
+            if archive::founding_obstacle(situation).is_some() =>
+        {
+            archive::founding_obstacle(situation)
+        }
         founding::Step::Found { broker, disk_id, level } => {
             let brokers = (0..situation.wanted()).map(|id| broker_spec(situation, id)).collect();
             plan.steps.push(Step::Found { founder: broker, disk_id, level, brokers });
@@ -184,7 +191,7 @@ fn identify(situation: Situation, plan: &mut Plan) -> Option<Finding> {
         founding::Step::Wait(Obstacle::DataGone(id)) => {
             Some(Reason::DataGone.because(format_args!(
                 "Every volume is empty, though the cluster {id} ran here. Restore the volumes, or \
-             delete this resource and apply it again to start empty."
+             delete this resource and apply it again, with restoreFrom or to start empty."
             )))
         }
         founding::Step::Wait(obstacle) => Some(Reason::ForeignDisk.because(format_args!(

@@ -9,6 +9,7 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 
 use super::{
+    archive,
     certificates::{CA_CERTIFICATE, CERTIFICATE, KEY},
     listeners::{
         ADVERTISE, ALLOW_PLAINTEXT_PEERS, ALLOW_UNAUTHENTICATED, AUTHENTICATE, EXTERNAL_LISTEN,
@@ -91,7 +92,7 @@ fn ours(
     let user = defaults.run_as_user;
     json!({"spec": {
         "containers": [container(cluster, key, listeners, defaults)],
-        "volumes": Vec::from_iter(secrets(key, listeners).into_iter().map(|(volume, _)| volume)),
+        "volumes": Vec::from_iter(secrets(cluster, key, listeners).into_iter().map(|(volume, _)| volume)),
         "automountServiceAccountToken": false,
         // A Service called guichet would otherwise set variables that the broker reads as flags.
         "enableServiceLinks": false,
@@ -120,7 +121,11 @@ fn ours(
 }
 
 /// Each as a volume, with where it is mounted. The authority's key is in none.
-fn secrets(key: &ClusterKey, listeners: &Listeners) -> Vec<(Value, &'static str)> {
+fn secrets(
+    cluster: &BrokerCluster,
+    key: &ClusterKey,
+    listeners: &Listeners,
+) -> Vec<(Value, &'static str)> {
     let volume = |name: &str, secret: &str, keys: &[&str]| {
         let items: Vec<_> = keys.iter().map(|key| json!({"key": key, "path": key})).collect();
         json!({"name": name, "secret": {"secretName": secret, "items": items}})
@@ -137,6 +142,7 @@ fn secrets(key: &ClusterKey, listeners: &Listeners) -> Vec<(Value, &'static str)
     if let Some(name) = &listeners.external_secret {
         secrets.push((volume(EXTERNAL_TLS_VOLUME, name, &[CERTIFICATE, KEY]), EXTERNAL_DIR));
     }
+    secrets.extend(archive::secrets(&cluster.spec));
     secrets
 }
 
@@ -183,7 +189,7 @@ fn container(
         .chain(listeners.http.then_some(HTTP))
         .chain([PEER, HEALTH])
         .map(|port| json!({"name": port.name, "containerPort": port.number}));
-    let secrets = (secrets(key, listeners).into_iter())
+    let secrets = (secrets(cluster, key, listeners).into_iter())
         .map(|(volume, path)| json!({"name": volume["name"], "mountPath": path, "readOnly": true}));
     let mounts = [json!({"name": DATA_VOLUME, "mountPath": DATA_DIR})].into_iter().chain(secrets);
     let small = || json!({"requests": {"cpu": "50m", "memory": "128Mi"}});
@@ -200,7 +206,7 @@ fn container(
         "image": cluster.spec.image.as_ref().unwrap_or(&defaults.broker_image),
         "imagePullPolicy": defaults.image_pull_policy,
         "command": ["guichet", "serve"],
-        "env": variables(key, listeners, defaults),
+        "env": ([variables(key, listeners, defaults), archive::variables(&cluster.spec)].concat()),
         "ports": Vec::from_iter(ports),
         "volumeMounts": Vec::from_iter(mounts),
         "resources": cluster.spec.resources.as_ref().map_or_else(small, |given| json!(given)),

@@ -126,6 +126,7 @@ def test_letters_that_cannot_go_back_say_why_and_count_until_they_are_gone(decla
         [cause] = guichet.act("redrive", "--again")["passedOver"]
         assert guichet.act("redrive", "--reason", "rejected")["passedOver"] == {cause: 5}
         assert guichet.listed("letters")[0]["letter"]["obstacle"] == cause
+        assert guichet.act("redrive", "--dry-run") == {"count": 0, "passedOver": {cause: 5}}
         return cause
 
     cluster.apply(resource("ShareGroup", "billing", topics=["other"]))
@@ -137,6 +138,8 @@ def test_letters_that_cannot_go_back_say_why_and_count_until_they_are_gone(decla
     assert causes() == "the group no longer reads the job's topic"
     cluster.client.delete_topic("orders")
     assert causes() == "the job's topic was deleted"
+    assert "topic other does not exist" in guichet.run("stuck", check=False).stderr
+    assert "topic other does not exist" in guichet.run("top", "--once", "--interval=100ms").stdout
     queue.change()
     assert causes() == "the job's topic was deleted and made again"
     queue.await_figures(outstandingLetters=5, backlog=0)

@@ -60,6 +60,10 @@ fn owner(name: &str) -> Option<Owner> {
 }
 
 pub async fn found() {
+    found_as("simulated").await;
+}
+
+pub async fn found_as(cluster_id: &str) {
     let brokers = (0..broker_count()).map(|id| BrokerSpec {
         id: id as u32,
         peer_address: network::address(id),
@@ -71,7 +75,7 @@ pub async fn found() {
         let (brokers, level) = (brokers.clone(), world().founding_level.number());
         admin
             .found_cluster(FoundClusterRequest {
-                cluster_id: "simulated".into(),
+                cluster_id: cluster_id.into(),
                 disk_id,
                 brokers,
                 level,

@@ -18,7 +18,7 @@ use crate::clients::jobs_in;
 use crate::disk::{VOLUMES, Volume};
 use crate::scenarios::scenario;
 use crate::world::{DesiredState, Preemption, STEP, now_ms, until, world};
-use crate::{network, random, upgrade};
+use crate::{archive, network, random, upgrade};
 
 /// What a supervisor waits before it starts a broker again.
 const RESTART_MS: i64 = 300;
@@ -207,6 +207,8 @@ impl Supervisor {
             peer_tls: None,
             supported_level: world().machines[id].supported_level,
             shards: shards.try_into().unwrap(),
+            archive: archive::config(),
+            restore: archive::restore_config(),
         };
         runtime.spawn(async move {
             let (platform, token) =

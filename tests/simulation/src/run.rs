@@ -211,6 +211,11 @@ async fn drive() {
         administrator::until_healthy().await;
         ending.run().await;
     }
+    // The disks that are then read have all of the history from the archive alone.
+    if scenario() == Scenario::UnreachableLetters && world().founding_level >= FeatureLevel::V2 {
+        administrator::until_healthy().await;
+        Ending::Backup.run().await;
+    }
     read_disks(&queues).await;
 }
 

@@ -5,6 +5,7 @@
 //! from the seed, and each seed runs in a process of its own so that it replays exactly.
 
 mod administrator;
+mod archive;
 mod clients;
 mod disk;
 mod endings;

@@ -32,6 +32,7 @@ impl Metadata {
             Kind::RemoveBroker(removal) => self.remove_broker(stored::broker_id(removal.broker))?,
             Kind::AlterCluster(edit) => self.alter_cluster(edit),
             Kind::CreateTopic(creation) => self.create_topic(creation)?,
+            Kind::RestoreTopic(restore) => self.restore_topic(restore)?,
             Kind::AlterTopic(change) => self.alter_topic(change)?,
             Kind::DropTopic(drop) => self.drop_topic(drop)?,
             Kind::AlterGroup(change) => self.alter_group(change)?,

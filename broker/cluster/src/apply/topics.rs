@@ -3,6 +3,7 @@ use std::sync::Arc;
 use guichet_model::{ErrorCode, FeatureLevel, Refusal, TopicId};
 
 use super::within;
+use crate::checkpoint::load_tracking;
 use crate::limits::{MAX_PARTITIONS, MAX_TOPICS};
 use crate::settings::{Overrides, Role};
 use crate::stored::{self, topic_id};
@@ -73,6 +74,27 @@ impl Metadata {
         Ok(())
     }
 
+    pub(super) fn restore_topic(&mut self, command: stored::RestoreTopic) -> Result<(), Refusal> {
+        let creation = command.creation.unwrap_or_default();
+        let (id, name) = (topic_id(creation.id), creation.name.clone());
+        if self.topic_by_id(id).is_some() {
+            return Ok(());
+        }
+        self.create_topic(creation)?;
+        if command.holds_dead_letters {
+            self.note_dead_letter_topic(&name);
+        }
+        let restore = stored::Restore { index: self.index, ..command.restore.unwrap_or_default() };
+        Arc::make_mut(&mut self.restores).push(restore);
+        for (group, tracking) in command.trackings {
+            let Ok(mut group) = self.group_or_new(&group) else { continue };
+            group.tracked.insert(id, load_tracking(tracking).1);
+            group.pause = group.pause.or(command.pause.clone());
+            self.store_group(group);
+        }
+        Ok(())
+    }
+
     pub(super) fn alter_topic(&mut self, change: stored::AlterTopic) -> Result<(), Refusal> {
         let topic = self.existing_topic(topic_id(change.id))?;
         let id = topic.id;
@@ -123,6 +145,7 @@ impl Metadata {
         } else {
             self.topics.remove(id);
             self.forget_topic(id, &drop.lost);
+            Arc::make_mut(&mut self.restores).retain(|it| it.topic != drop.id);
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ pub(crate) use untrackings::Untrackings;
 pub use user::{Rights, User, Users};
 
 use crate::settings::{BrokerSettings, ClusterSettings, GroupSettings, Overrides};
-use crate::stored::ReceiptKey;
+use crate::stored::{ReceiptKey, Restore};
 
 /// The voters of the metadata and of each coordinator, and the default for a topic, in a cluster
 /// that has as many brokers.
@@ -53,6 +53,7 @@ pub struct Metadata {
     pub(crate) tenants: Arc<Tenants>,
     pub(crate) receipt_key: Option<Arc<ReceiptKey>>,
     pub(crate) move_tasks: Arc<MoveTasks>,
+    pub(crate) restores: Arc<Vec<Restore>>,
     pub(crate) next_log: u64,
     /// Kept from level 2.
     pub(crate) untrackings: Untrackings,

@@ -58,6 +58,7 @@ pub async fn search(
         selection: Some(selection.clone()),
         limit: step.limit.min(MAX_ROWS),
         record_bytes: Some(LISTED_BYTES),
+        counts_obstacles: false,
     };
     let found = viewer.search(request).await?;
     let query: Vec<_> = serde_urlencoded::from_str(&step.query).unwrap_or_default();

@@ -22,15 +22,9 @@ pub struct Queue {
 impl Queues {
     pub(super) async fn read(broker: Broker, history: Arc<Mutex<History>>) -> Self {
         let mut groups = broker.queues.describe(None).await;
-        let (metadata, now_ms) = (broker.metadata(), broker.process.now().unix_ms);
+        let now_ms = broker.process.now().unix_ms;
         let record = move || {
-            // The totals leave out the other partitions too.
-            for GroupQueues { group_id, queues, .. } in &mut groups {
-                let Some(group) = metadata.group(group_id) else { continue };
-                queues.retain(|it| {
-                    it.partition.iter().all(|it| metadata.counts_for(group, &it.topic))
-                });
-            }
+            groups.iter_mut().for_each(|it| it.queues.retain(|it| !it.is_left_out));
             let points = history.lock().record(&groups, now_ms);
             let both = groups.into_iter().zip(points);
             Self(both.map(|(group, present)| Queue { group, present }).collect())
@@ -72,6 +66,7 @@ impl Queue {
         } else if self.letters().is_none() {
             notes.push(Note::new(Severity::Notable, "its dead letters cannot be counted for now"));
         }
+        notes.extend(self.group.missing_note());
         // Workers of the SQS API are no members, and show only by what they hold or settle.
         let is_flowing = self.present.get(super::history::Measure::Acknowledged) > Some(0.0);
         let waits = self.total().is_some_and(|it| it.available > 0 && it.acquired == 0);

@@ -26,8 +26,12 @@ impl Workers {
     pub(super) async fn read(broker: Broker, group_id: String) -> Self {
         let reasons = vec!["acquired".into()];
         let selection = Selection { group_id: group_id.clone(), reasons, ..Selection::default() };
-        let request =
-            SearchRequest { selection: Some(selection), limit: MAX_HELD, record_bytes: Some(0) };
+        let request = SearchRequest {
+            selection: Some(selection),
+            limit: MAX_HELD,
+            record_bytes: Some(0),
+            ..Default::default()
+        };
         let (members, found) =
             tokio::join!(broker.groups.workers(&group_id), broker.queues.search(request));
         let has_all_members = members.is_some();

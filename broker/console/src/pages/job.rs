@@ -107,8 +107,9 @@ async fn find_open(
     let mut stretches = vec![Stretch { partition, start, end: start + 1, ..Stretch::default() }];
     while !stretches.is_empty() {
         let selection = Some(Selection { stretches, ..filter.selection(0)? });
-        let mut found =
-            viewer.search(SearchRequest { selection, limit: 1, record_bytes: None }).await?;
+        let mut found = viewer
+            .search(SearchRequest { selection, limit: 1, record_bytes: None, ..Default::default() })
+            .await?;
         if let Some(record) = found.records.pop() {
             let selection = only(filter, &found, &record);
             return Ok(Some((record, selection)));

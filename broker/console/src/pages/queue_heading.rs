@@ -56,7 +56,7 @@ pub fn show(metadata: &Metadata, viewer: &OnCall, queue: &Queue, current: Tab) -
             div {
                 h1 { (printable(id)) @if is_paused { " " span.badge.paused { "Paused" } } }
                 p {
-                    @if topics.is_empty() { "It reads no topic yet." } @else { "Jobs from " }
+                    @if topics.is_empty() { "It reads no topic now." } @else { "Jobs from " }
                     @for (index, topic) in topics.into_iter().enumerate() {
                         @if index > 0 { ", " }
                         a href=(links::topic(topic)) { (topic) }

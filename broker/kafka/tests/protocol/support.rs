@@ -131,6 +131,8 @@ impl TestBroker {
             Listener { socket, name: ListenerName::External, guard },
         ];
         let config = Config {
+            archive: None,
+            restore: None,
             id: BrokerId(0),
             data_dir: home.join("data"),
             token_file: home.join("token"),

@@ -201,7 +201,7 @@ impl LogReader {
     }
 
     /// As [`stored`](Self::stored), but passes over whatever has been trimmed.
-    pub(crate) fn kept(&self, from: u64, through: u64, max_bytes: usize) -> Result<Vec<Entry>> {
+    pub fn kept(&self, from: u64, through: u64, max_bytes: usize) -> Result<Vec<Entry>> {
         self.consistently(|| self.collect(Seek::Index(from), through, max_bytes))
     }
 

@@ -61,6 +61,7 @@ pub enum AuditEvent {
     Undeclare,
     RaiseLevel,
     Recover,
+    RestoreTopic,
 }
 
 pub struct Audit {

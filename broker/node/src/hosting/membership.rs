@@ -9,12 +9,13 @@ use std::time::Duration;
 use guichet_cluster::{Command, Metadata, Purpose};
 use guichet_model::{BrokerId, ErrorCode, LogId, Refusal, ReplicaId};
 use guichet_replication::proto::Greeting;
-use guichet_replication::{founding_checkpoint, stand_alone};
+use guichet_replication::{founding_checkpoint_at, stand_alone};
 use guichet_shard::MetadataLoss;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Hosting;
+use crate::archive::founding_point;
 use crate::cluster::{admit, peer_addresses};
 use crate::proto::metadata_log_client::MetadataLogClient;
 use crate::proto::{JoinReply, JoinRequest};
@@ -62,7 +63,14 @@ impl Membership {
     /// Starts a cluster with this broker as the metadata's only voter. The others join by themselves.
     pub async fn found(self: &Arc<Self>, command: Command) -> Result<(), Refusal> {
         let mut metadata = Metadata::default();
-        metadata.apply(1, command)?;
+        match self.process.config.restore.as_ref().filter(|_| self.process.cluster_id().is_none()) {
+            Some(config) => {
+                let point = founding_point(&self.process, config).await;
+                let point = point.map_err(|why| ErrorCode::InvalidConfig.because(why))?;
+                metadata = self.process.blocking(|| Metadata::restored(point, command)).await?;
+            }
+            None => metadata.apply(1, command)?,
+        }
         // In a task of its own, so that a caller who hangs up cannot leave it half done.
         let (done, outcome) = tokio::sync::oneshot::channel();
         let this = Arc::clone(self);
@@ -71,8 +79,9 @@ impl Membership {
             let belongs_to = this.process.cluster_id();
             if belongs_to.is_none() {
                 let cluster_id = metadata.cluster_id().expect("it is founded").to_owned();
-                let replica = ReplicaId::new(1, this.process.id());
-                let checkpoint = founding_checkpoint(&[replica], metadata.encode());
+                let replica = ReplicaId::new(metadata.index(), this.process.id());
+                let checkpoint =
+                    founding_checkpoint_at(metadata.index(), 1, &[replica], metadata.encode());
                 let (data, level) = (this.process.data.clone(), metadata.level());
                 let marked = this.process.blocking(move || data.mark_level(level)).await;
                 marked.unwrap_or_else(|error| this.process.halt(error));

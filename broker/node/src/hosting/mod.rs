@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use guichet_cluster::{Command, Metadata, Purpose};
-use guichet_log::{Checkpoint, Damage, Identity, Recovered};
+use guichet_log::{Checkpoint, Damage, Identity, Recovered, Staged};
 use guichet_model::{LogId, ReplicaId};
 use guichet_replication::founding_checkpoint;
 use guichet_replication::shell::Host as _;
@@ -19,7 +19,7 @@ use guichet_shard::hosting::{Action, Inventory, OnDisk};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::{Cluster, Process, Readiness, Shards, StartError};
+use crate::{Cluster, Process, Readiness, Restorer, Shards, StartError};
 pub(crate) use damage::give_up_damaged;
 pub use membership::Membership;
 pub(crate) use moves::{check_members, report_move_finished};
@@ -37,6 +37,7 @@ pub(crate) struct Hosting {
     shards: Arc<Shards>,
     cluster: Arc<Cluster>,
     readiness: Arc<Readiness>,
+    restorer: Arc<Restorer>,
     on_disk: Mutex<Inventory>,
     /// Replicas that a shard has stopped, whose files are still in place.
     losses: Mutex<Vec<(LogId, ReplicaId)>>,
@@ -53,12 +54,14 @@ impl Hosting {
         shards: &Arc<Shards>,
         cluster: &Arc<Cluster>,
         readiness: &Arc<Readiness>,
+        restorer: &Arc<Restorer>,
     ) -> Self {
         Self {
             process: Arc::clone(process),
             shards: Arc::clone(shards),
             cluster: Arc::clone(cluster),
             readiness: Arc::clone(readiness),
+            restorer: Arc::clone(restorer),
             on_disk: Mutex::default(),
             losses: Mutex::default(),
             damage: Mutex::default(),
@@ -111,6 +114,7 @@ impl Hosting {
             tokio::select! {
                 _ = changes.changed() => {}
                 () = self.wanted.notified() => {}
+                () = self.restorer.done.notified() => {}
                 () = replace, if retry => {}
             }
         }
@@ -157,8 +161,19 @@ impl Hosting {
                 doing.buffer_unordered(ACTIONS_AT_ONCE).try_collect::<()>().await?;
                 continue;
             }
+            let founded = || creations.iter().filter(|it| !it.2.is_empty()).map(|it| it.0);
             // A broker that has no room for new replicas serves those that it has.
-            let created = self.create_all(metadata, creations).await;
+            let created = match self.restorer.take(metadata, founded()) {
+                Some(restored) => self.create_all(metadata, creations, restored).await,
+                None if founded()
+                    .filter_map(|it| metadata.source_of(it))
+                    .any(|it| it.is_whole_cluster) =>
+                {
+                    return Ok(replacements);
+                }
+                // The watermark must not pass the replicas that are being read, so later ones wait.
+                None => Ok(()),
+            };
             let config = &self.process.config;
             let reachable = entry.kafka_address.as_ref().is_some_and(|address| {
                 address.host == config.advertised_host && address.port == config.advertised_port
@@ -263,16 +278,30 @@ impl Hosting {
         &self,
         metadata: &Metadata,
         creations: Vec<(LogId, ReplicaId, Vec<ReplicaId>)>,
+        mut restored: BTreeMap<LogId, Staged>,
     ) -> Result<(), StartError> {
         if creations.is_empty() {
             return Ok(());
         }
         let logs: Vec<_> = creations.iter().map(|(log, ..)| *log).collect();
-        let creating = stream::iter(creations).map(|(log, replica, founders)| async move {
-            let checkpoint =
-                (!founders.is_empty()).then(|| founding_checkpoint(&founders, Bytes::new()));
-            Ok::<_, guichet_log::Error>((log, self.create_replica(log, replica, checkpoint).await?))
-        });
+        let creations =
+            Vec::from_iter(creations.into_iter().map(|it| (restored.remove(&it.0), it)));
+        let creating =
+            stream::iter(creations).map(|(staged, (log, replica, founders))| async move {
+                if let Some(staged) = staged {
+                    let data = self.process.data.clone();
+                    let create = move || {
+                        data.create_from(log, replica, staged).and_then(|()| data.recover(log))
+                    };
+                    return Ok((log, self.process.blocking(create).await?));
+                }
+                let checkpoint =
+                    (!founders.is_empty()).then(|| founding_checkpoint(&founders, Bytes::new()));
+                Ok::<_, guichet_log::Error>((
+                    log,
+                    self.create_replica(log, replica, checkpoint).await?,
+                ))
+            });
         let created: Vec<_> = creating.buffer_unordered(ACTIONS_AT_ONCE).collect().await;
         let noted = async {
             let created = created.into_iter().collect::<Result<Vec<_>, _>>()?;

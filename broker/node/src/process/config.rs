@@ -2,7 +2,10 @@
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
+use guichet_archive::Store;
 use guichet_model::{BrokerId, FeatureLevel, LogId};
 use guichet_replication::UnreadableCheckpoint;
 use guichet_replication::shell::TokenError;
@@ -23,6 +26,23 @@ pub struct Config {
     pub supported_level: FeatureLevel,
     /// How many locks its partitions are spread over. It may differ at each start.
     pub shards: NonZeroU16,
+    pub archive: Option<ArchiveConfig>,
+    /// Counts only for a cluster that is founded with it.
+    pub restore: Option<RestoreConfig>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ArchiveConfig {
+    pub store: Arc<dyn Store>,
+    pub interval: Duration,
+    pub retention: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct RestoreConfig {
+    pub store: Arc<dyn Store>,
+    /// `None` for the newest point.
+    pub unix_ms: Option<i64>,
 }
 
 impl Config {

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use config::{ClientTls, Config, StartError};
+pub use config::{ArchiveConfig, ClientTls, Config, RestoreConfig, StartError};
 pub use meters::Meters;
 
 pub struct Process {

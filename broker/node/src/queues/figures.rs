@@ -218,7 +218,13 @@ async fn describe_queue(
     let oldest = oldest_ms(queues, id.log, candidates).await.ok()?;
     figures.oldest_unsettled_unix_ms =
         oldest.into_iter().chain(figures.oldest_unsettled_unix_ms).min();
-    Some(Queue { partition: Some(name), figures: Some(figures), start_offset, end_offset })
+    Some(Queue {
+        partition: Some(name),
+        figures: Some(figures),
+        start_offset,
+        end_offset,
+        is_left_out: false,
+    })
 }
 
 /// Without what only the log can tell: the oldest record in it, and what it has before the start.
@@ -262,16 +268,17 @@ fn figures(snapshot: &QueueSnapshot, known: QueueFigures) -> QueueFigures {
 }
 
 fn summarize(metadata: &Metadata, group: &Group, mut rows: Vec<Queue>) -> GroupQueues {
-    let counts = |queue: &&Queue| {
-        queue.partition.as_ref().is_some_and(|it| metadata.counts_for(group, &it.topic))
-    };
+    for queue in &mut rows {
+        queue.is_left_out =
+            queue.partition.as_ref().is_none_or(|it| !metadata.counts_for(group, &it.topic));
+    }
     let none = QueueFigures {
         dead_letter_trouble: destination(metadata, group).err(),
         lost: group.lost_with_topics,
         ..Default::default()
     };
     let counted: Option<Vec<_>> =
-        rows.iter().filter(counts).map(|it| it.figures.as_ref()).collect();
+        rows.iter().filter(|it| !it.is_left_out).map(|it| it.figures.as_ref()).collect();
     let total = counted.map(|counted| {
         let mut total = counted.iter().copied().fold(none, add);
         lanes::sum(&counted, &mut total);
@@ -286,6 +293,9 @@ fn summarize(metadata: &Metadata, group: &Group, mut rows: Vec<Queue>) -> GroupQ
         paused_by: group.pause.as_ref().map(|it| it.by().into()),
         paused_unix_ms: group.pause.as_ref().map(|it| it.unix_ms),
         total,
+        missing_topics: (group.declared_topics.iter().filter(|it| metadata.topic(it).is_none()))
+            .cloned()
+            .collect(),
         queues: rows,
         dead_letter_partitions: dead_letters.map_or(0, |topic| topic.partitions.len() as u32),
         dead_letter_topic,

@@ -52,6 +52,8 @@ pub(crate) struct Surroundings<'a> {
     pub stopping: bool,
     /// Set while the targets may be from another copy of the metadata than its leader's.
     pub doubt: Option<Doubt>,
+    /// Leaders apply nothing for now.
+    pub is_frozen: bool,
 }
 
 impl Surroundings<'_> {
@@ -82,6 +84,8 @@ pub(crate) struct Replica {
     snapshot: Option<snapshot::Received>,
     /// The replicas that a snapshot is on its way to, with the term that it was offered in.
     snapshots_out: BTreeMap<ReplicaId, u64>,
+    /// Committed, and not applied because the leader is frozen.
+    unapplied: Vec<eraftpb::Entry>,
     noted_commit: u64,
     replay_bytes: usize,
     busy_at: u64,
@@ -152,6 +156,7 @@ impl Replica {
             damaged: BTreeSet::new(),
             snapshot: None,
             snapshots_out: BTreeMap::new(),
+            unapplied: Vec::new(),
             noted_commit: recovered.commit,
             replay_bytes: 0,
             busy_at: tick,
@@ -169,7 +174,11 @@ impl Replica {
     }
 
     pub fn applied_term(&self) -> u64 {
-        self.node.store().terms.at(self.applied()).unwrap_or_default()
+        self.term_at(self.applied()).unwrap_or_default()
+    }
+
+    pub fn term_at(&self, index: u64) -> Option<u64> {
+        self.node.store().terms.at(index).filter(|_| index <= self.applied())
     }
 
     pub fn is_only_voter(&self) -> bool {

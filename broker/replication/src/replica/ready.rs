@@ -26,6 +26,10 @@ impl Replica {
         self.call_off_unwanted_snapshots(out);
         loop {
             self.check_still_leading(out);
+            if !self.unapplied.is_empty() && !self.is_frozen(around) {
+                let unapplied = std::mem::take(&mut self.unapplied);
+                self.apply_all(unapplied, around, out);
+            }
             self.lead(around, out);
             if !self.node.has_ready() {
                 break;
@@ -61,11 +65,29 @@ impl Replica {
             Some(last) => last.covers_through = number,
             None => self.node.on_persist_ready(number),
         }
+        self.apply_all(committed, around, out);
+        self.note_confirmations(&reads, out);
+    }
+
+    fn is_frozen(&self, around: &Surroundings) -> bool {
+        around.is_frozen && self.leading.is_some()
+    }
+
+    fn apply_all(
+        &mut self,
+        committed: Vec<eraftpb::Entry>,
+        around: &Surroundings,
+        out: &mut Outbox,
+    ) {
         for entry in committed {
-            self.apply(entry, around, out);
+            if self.is_frozen(around) || !self.unapplied.is_empty() {
+                self.unapplied.push(entry);
+                out.frozen.insert(self.log);
+            } else {
+                self.apply(entry, around, out);
+            }
         }
         self.advance_applied();
-        self.note_confirmations(&reads, out);
     }
 
     fn write(&mut self, ready: &mut Ready, around: &Surroundings, out: &mut Outbox) {

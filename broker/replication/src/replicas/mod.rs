@@ -1,6 +1,7 @@
 //! The replicas of one shard: starting and stopping them, and what a caller has one of them do.
 
 mod disk;
+mod freeze;
 mod inputs;
 mod queries;
 mod walks;
@@ -53,12 +54,15 @@ struct Broker {
     counters: Arc<Counters>,
     stopping: bool,
     doubt: Option<Doubt>,
+    /// The tick at which a freeze ends by itself.
+    frozen_until: Option<u64>,
 }
 
 impl Broker {
     fn around(&self) -> Surroundings<'_> {
-        let Self { ref peers, tick, ref counters, stopping, doubt } = *self;
-        Surroundings { peers, tick, moment: counters.latest_moment(), stopping, doubt }
+        let Self { ref peers, tick, ref counters, stopping, doubt, frozen_until } = *self;
+        let is_frozen = frozen_until.is_some();
+        Surroundings { peers, tick, moment: counters.latest_moment(), stopping, doubt, is_frozen }
     }
 }
 

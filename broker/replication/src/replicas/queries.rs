@@ -41,6 +41,16 @@ impl Replicas {
         self.replicas.get(&log).map_or(0, |replica| replica.applied_term())
     }
 
+    /// The index and the term of that entry.
+    pub fn applied(&self, log: LogId) -> Option<(u64, u64)> {
+        self.replicas.get(&log).map(|replica| (replica.applied(), replica.applied_term()))
+    }
+
+    /// Of an entry that was applied, unless the log has been trimmed past it.
+    pub fn term_at(&self, log: LogId, index: u64) -> Option<u64> {
+        self.replicas.get(&log)?.term_at(index)
+    }
+
     pub fn is_only_voter(&self, log: LogId) -> bool {
         self.replicas.get(&log).is_some_and(|replica| replica.is_only_voter())
     }

@@ -15,6 +15,7 @@ impl Replicas {
             return self.advance();
         }
         self.broker.tick += 1;
+        self.thaw_if_due();
         if let Some(doubt) = &mut self.broker.doubt {
             doubt.tick(&self.broker.peers);
         }

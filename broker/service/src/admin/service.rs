@@ -77,6 +77,9 @@ impl Admin for Service {
             external_certificate: tls.and_then(|tls| tls.certificate.external_leaf()),
             supported_level: self.0.process.data.supported_level().number(),
             data_level: identity.level.number(),
+            restoring: self.0.restorer.progress(),
+            restore_source: (self.0.process.config.restore.as_ref())
+                .map(|it| proto::RestoreSource { url: it.store.url().into(), unix_ms: it.unix_ms }),
         }))
     }
 
@@ -95,12 +98,27 @@ impl Admin for Service {
         }
         let command = Command::found(cluster_id, self.0.id(), disk, specs(brokers)?, level)
             .map_err(status)?;
-        self.0
-            .membership
-            .found(command)
-            .await
-            .map_err(|refusal| Status::failed_precondition(refusal.message))?;
+        self.0.membership.found(command).await.map_err(|refusal| match refusal.code {
+            ErrorCode::InvalidConfig => Status::invalid_argument(refusal.message),
+            _ => Status::failed_precondition(refusal.message),
+        })?;
         Ok(Response::new(Done {}))
+    }
+
+    async fn restore_topic(
+        &self,
+        request: Request<proto::RestoreTopicRequest>,
+    ) -> Answer<proto::RestoredTopic> {
+        let (broker, actor, request) = (self.member()?, actor(&request), request.into_inner());
+        let act =
+            broker.audit.begin(&actor, AuditEvent::RestoreTopic, &request.name, String::new());
+        let restored = broker.archiver.restore_topic(request).await;
+        match &restored {
+            Ok(_) => act.done(),
+            Err(status) if status.code() == tonic::Code::FailedPrecondition => act.cancel(),
+            Err(_) => drop(act),
+        }
+        restored.map(Response::new)
     }
 
     async fn declare_brokers(
@@ -163,7 +181,8 @@ impl Admin for Service {
             }
             cluster
         });
-        Ok(Response::new(describing.await))
+        let (cluster, archive) = tokio::join!(describing, self.0.archiver.status());
+        Ok(Response::new(proto::Cluster { archive, ..cluster }))
     }
 
     async fn raise_level(&self, request: Request<proto::RaiseLevelRequest>) -> Answer<Done> {

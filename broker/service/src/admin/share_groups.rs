@@ -54,10 +54,9 @@ pub(super) async fn describe(
     let size = tokio::time::timeout(PATIENCE, broker.groups.group_summary(id));
     let (size, mut described) = tokio::join!(size, broker.queues.describe(Some(id)));
     let proto::GroupQueues { total, queues, .. } = described.pop().unwrap_or_default();
-    let silent = queues.into_iter().filter(|queue| queue.figures.is_none());
+    let silent = queues.into_iter().filter(|queue| queue.figures.is_none() && !queue.is_left_out);
     let mut unanswered = Sample::default();
-    let silent =
-        silent.filter_map(|it| it.partition).filter(|it| metadata.counts_for(group, &it.topic));
+    let silent = silent.filter_map(|it| it.partition);
     for proto::PartitionName { topic, partition } in silent {
         unanswered.add(|| format!("{topic}-{partition}"));
     }

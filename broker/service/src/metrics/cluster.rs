@@ -73,7 +73,10 @@ impl Figures {
         let viewer = broker.clone();
         let describe =
             move || describe_cluster(&viewer.cluster.whole_view(&viewer.metadata()), true);
-        let cluster = broker.process.blocking(describe).await;
+        let cluster = Cluster {
+            archive: broker.archiver.own_status(),
+            ..broker.process.blocking(describe).await
+        };
         leads().then(|| Self { cluster, groups, unix_ms: broker.process.now().unix_ms })
     }
 
@@ -90,6 +93,19 @@ fn write_health(cluster: &Cluster, page: &mut Page) {
     page.gauges("cluster_brokers", "Declared brokers, by whether they are heard", brokers);
     page.gauge("cluster_topics", "Topics", cluster.topics);
     page.gauge("cluster_partitions", "Partitions", cluster.partitions);
+
+    if let Some(archive) = &cluster.archive {
+        page.gauge(
+            "cluster_archive_age_seconds",
+            "Of what a restore would give",
+            archive.age_ms / 1000,
+        );
+        page.gauge(
+            "cluster_archive_behind",
+            "1 if that is over three intervals",
+            archive.is_behind,
+        );
+    }
 
     let Some(health) = &cluster.health else { return };
     for (name, help, sample) in [

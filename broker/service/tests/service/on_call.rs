@@ -98,7 +98,12 @@ async fn allowed(user: &OnCall, topic: &str) -> String {
         let text = text.map(Into::into);
         Some(Selection { group_id: id(), letters, stretches, text, ..Default::default() })
     };
-    let search = |selection, limit| SearchRequest { selection, limit, record_bytes: None };
+    let search = |selection, limit| SearchRequest {
+        selection,
+        limit,
+        record_bytes: None,
+        ..Default::default()
+    };
     let cancel = |selection| ActRequest { selection, action: Action::Cancel.into(), limit: 0 };
     let peek = |partition, group_id| PeekRequest { partition, group_id, ..Default::default() };
     let stuck = ListStuckRequest { group_id: id(), partition: partition(), ..Default::default() };

@@ -34,6 +34,8 @@ impl Fixture {
             advertised_port: 9092,
             client_tls: None,
             peer_tls: None,
+            archive: None,
+            restore: None,
             supported_level: guichet_model::FeatureLevel::LATEST,
             shards: 3.try_into().unwrap(),
         };

@@ -226,7 +226,7 @@ fn trim(logs: &mut Logs, log: LogId, index: u64) {
     logs.replicas.checkpoint_then(log, Box::new(move |writer| writer.trim_through(index)));
 }
 
-pub(crate) fn segment_bytes(metadata: &Metadata, purpose: Purpose) -> u64 {
+pub fn segment_bytes(metadata: &Metadata, purpose: Purpose) -> u64 {
     let topic = match purpose {
         Purpose::Partition(id) => metadata.topic_by_id(id.topic),
         Purpose::Metadata | Purpose::Coordinator => None,

@@ -1,6 +1,7 @@
-//! What follows a seed's random faults: job headers, transactions, tenants, receipts or triage, on new topics.
+//! What follows a seed's random faults: job headers, transactions, tenants, receipts, triage or a backup, on new topics.
 //! Each ending begins on a sound cluster, where its checks can be strict, and then brings faults of its own.
 
+mod backup;
 mod depth;
 mod due_order;
 mod expiry;
@@ -15,6 +16,8 @@ mod triage;
 mod turns;
 
 use std::future::pending;
+
+use futures::FutureExt;
 
 use crate::clients::Partition;
 use crate::scenarios::Scenario;
@@ -34,6 +37,7 @@ pub enum Ending {
     Tenancy,
     Receipts,
     Triage,
+    Backup,
 }
 
 impl Ending {
@@ -71,6 +75,7 @@ impl Ending {
             }
             Self::Receipts => receipts::run().await,
             Self::Triage => triage::run().await,
+            Self::Backup => backup::run().boxed().await,
         }
     }
 }

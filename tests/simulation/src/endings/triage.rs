@@ -126,7 +126,12 @@ where
 }
 
 async fn step(selection: &Selection, limit: u32) -> Found {
-    let request = &SearchRequest { selection: Some(selection.clone()), limit, record_bytes: None };
+    let request = &SearchRequest {
+        selection: Some(selection.clone()),
+        limit,
+        record_bytes: None,
+        ..Default::default()
+    };
     persist(async |mut it| it.search(request.clone()).await).await
 }
 

@@ -73,6 +73,10 @@ impl Candidates {
         this
     }
 
+    fn run_at(&self, offset: Offset) -> &Unsettled {
+        &self.runs[self.runs.partition_point(|it| it.run.offsets.end <= offset)]
+    }
+
     /// Its state and its headers.
     fn judge(
         &self,
@@ -85,8 +89,7 @@ impl Candidates {
             Ok(_) => SurveyedRecord { lane: asked.lane, ..SurveyedRecord::default() },
             Err(_) => asked,
         };
-        let Unsettled { run, is_unexamined, .. } =
-            &self.runs[self.runs.partition_point(|it| it.run.offsets.end <= at)];
+        let Unsettled { run, is_unexamined, .. } = self.run_at(at);
         let until_ms = (asked.due_ms > now_ms).then_some(asked.due_ms);
         let state = match run.state {
             State::Delayed { until_ms: None } => State::Delayed { until_ms },
@@ -170,7 +173,11 @@ fn read(
         match (step.action, chosen.last_mut()) {
             (Action::Unspecified, _) if step.limit.is_none() => matches.insert(at..at + 1),
             (Action::Unspecified, _) => {
-                let job = Some(stuck::describe(job, asked, record));
+                let mut job = stuck::describe(job, asked, record);
+                if candidates.run_at(at).is_also_delayed {
+                    job.until_unix_ms = Some(asked.due_ms);
+                }
+                let job = Some(job);
                 let record = Some(show(record, step.record_bytes));
                 let found = FoundRecord { record, job, ..FoundRecord::default() };
                 bytes += found.encoded_len();

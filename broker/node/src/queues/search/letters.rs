@@ -101,6 +101,11 @@ fn read(step: &Step, pieces: &[Piece], metadata: &Metadata) -> (Scanned, Option<
         }
         scanned.matched += 1;
         chosen.insert(record.offset..record.offset + 1);
+        if step.counts_obstacles
+            && let Some(why) = describe(record, metadata).and_then(|it| it.obstacle)
+        {
+            *scanned.passed_over.entry(why).or_default() += 1;
+        }
         if step.action == Action::Unspecified && step.limit.is_some() {
             let (letter, record) =
                 (describe(record, metadata), Some(show(record, step.record_bytes)));

@@ -30,11 +30,20 @@ const STEP_BYTES: usize = 1 << 20;
 const STEP_RECORDS: usize = 4_096;
 
 pub(super) async fn search(queues: &Queues, request: SearchRequest) -> Result<Found, Status> {
-    let SearchRequest { selection, limit, record_bytes } = request;
+    let SearchRequest { selection, limit, record_bytes, counts_obstacles } = request;
     let (limit, action) = (limit.min(MAX_ITEMS as u32), Action::Unspecified.into());
-    let Scan { scope, sum: Scanned { records, matched, examined, .. }, counted, rest } =
-        scan(queues, ScanRequest { selection, action, limit, record_bytes }).await?;
-    Ok(Found { records, matched, examined, scope, rest, counted })
+    let Scan { scope, sum: Scanned { records, matched, examined, passed_over, .. }, counted, rest } =
+        scan(queues, ScanRequest { selection, action, limit, record_bytes, counts_obstacles })
+            .await?;
+    Ok(Found {
+        records,
+        matched,
+        examined,
+        scope,
+        rest,
+        counted,
+        obstacles: passed_over.into_iter().collect(),
+    })
 }
 
 pub(super) async fn act(queues: &Queues, request: ActRequest) -> Result<Acted, Status> {
@@ -50,7 +59,7 @@ pub(super) async fn act(queues: &Queues, request: ActRequest) -> Result<Acted, S
     let ActRequest { selection, action, limit } = request;
     let limit = if limit == 0 { u32::MAX } else { limit };
     let Scan { sum: Scanned { done, passed_over, .. }, rest, .. } =
-        scan(queues, ScanRequest { selection, action, limit, record_bytes: None }).await?;
+        scan(queues, ScanRequest { selection, action, limit, ..ScanRequest::default() }).await?;
     Ok(Acted { done, passed_over: passed_over.into_iter().collect(), rest })
 }
 
@@ -132,6 +141,7 @@ struct Step {
     /// The most matches. `None` only counts them.
     limit: Option<usize>,
     record_bytes: usize,
+    counts_obstacles: bool,
 }
 
 impl Step {
@@ -141,7 +151,7 @@ impl Step {
     }
 
     fn only_counts_offsets(&self) -> bool {
-        self.limit.is_none() && !self.filter.needs_records()
+        self.limit.is_none() && !self.filter.needs_records() && !self.counts_obstacles
     }
 }
 
@@ -168,6 +178,7 @@ impl QueueCall for ScanRequest {
             bounds: stretch.start..stretch.end,
             filter: Filter::new(selection)?.within(stretch)?,
             action: self.action(),
+            counts_obstacles: self.counts_obstacles && selection.letters,
             limit: (self.limit > 0).then(|| MAX_ITEMS.min(self.limit as usize)),
             record_bytes: self.record_bytes.map_or(PEEK_BYTES, |it| PEEK_BYTES.min(it as usize)),
         };
