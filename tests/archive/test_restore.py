@@ -8,12 +8,12 @@ import yaml
 
 from console.queues import declare, fail, job
 from harness import paths, processes, wait
-from harness.archive import archive_status, await_point, cluster_with, points
+from harness.archive import archive_status, await_point, cluster_with, lose, points
 from harness.batches import Record
 from harness.client import GROUP, TOPIC, Client, ok
 from harness.cluster import resource
 from harness.secured import SecuredCluster
-from harness.share import ACCEPT, RELEASE, Queue, ask_coordinator, values
+from harness.share import ACCEPT, REJECT, RELEASE, Queue, ask_coordinator, values
 from streams.transactions import Transactional, committed
 
 
@@ -36,6 +36,12 @@ def archiving(url):
 
 def queue_of(cluster, name):
     return Queue(cluster.client, name, cluster.client.settled_topic(name))
+
+
+def committed_offsets(client):
+    asked = {"Groups": [{"GroupId": "readers", "Topics": None}]}
+    [group] = ask_coordinator(client, "readers", "OffsetFetch", 8, **asked)["Groups"]
+    return [it["Partitions"][0]["CommittedOffset"] for it in ok(group)["Topics"]]
 
 
 def await_figures(cluster, group, **expected):
@@ -68,7 +74,7 @@ def test_a_cluster_of_another_size_has_all_that_the_first_had(start, url, before
     aborted.abort()
     await_point(first)
     topic_id = first.status("--topic", "billing")["topicId"]
-    first.close()
+    lose(first)
 
     second = start("second", after, "--restore-from", url)
     client = second.client
@@ -81,9 +87,7 @@ def test_a_cluster_of_another_size_has_all_that_the_first_had(start, url, before
     second.guichet("redrive", "billing", "--yes")
     assert str(queue_of(second, "billing").member().take(3)) == "1-2#1 4#2"
 
-    asked = {"Groups": [{"GroupId": "readers", "Topics": None}]}
-    [group] = ask_coordinator(client, "readers", "OffsetFetch", 8, **asked)["Groups"]
-    assert ok(group)["Topics"][0]["Partitions"][0]["CommittedOffset"] == 5
+    assert committed_offsets(client) == [5]
     successor = Transactional(client, "c").start()
     successor.write("ledger", Record(b"d", b"d"))
     successor.commit()
@@ -106,7 +110,7 @@ def test_an_earlier_point_starts_paused_and_the_archive_stays_the_firsts(start, 
     listed = points(url)
     await_point(first)
     assert points(url) == listed, "an idle cluster writes nothing"
-    first.close()
+    lose(first)
 
     second = start("second", 1, "--restore-from", url, "--restore-time", earlier, *archiving(url))
     assert second.status("--group", "billing")["pausedBy"] == "a restore"
@@ -130,7 +134,7 @@ def test_a_missing_or_damaged_object_is_named_and_gives_no_cluster(start, url, t
     await_point(first)
     first.client.create_topic("later")
     await_point(first)
-    first.close()
+    lose(first)
     verify = [paths.GUICHET, "archive", "verify", url]
     assert "is whole" in processes.run(verify).stdout
 
@@ -166,8 +170,16 @@ def test_a_deleted_topic_comes_back_into_the_running_cluster(start, url):
     billing.write(2)
     worker = billing.member()
     worker.take(4)
-    assert not worker.ack((0, 0, ACCEPT), (2, 2, ACCEPT))
+    assert not worker.ack((0, 0, ACCEPT), (2, 2, REJECT))
+    await_figures(cluster, "billing", outstandingLetters=1)
     await_point(cluster)
+    offsets = [{"Name": "billing", "Partitions": [{"PartitionIndex": 0, "CommittedOffset": 99}]}]
+    commit = {"GroupId": "readers", "GenerationIdOrMemberEpoch": -1, "Topics": offsets}
+    ok(
+        ask_coordinator(cluster.client, "readers", "OffsetCommit", 8, **commit)["Topics"][0][
+            "Partitions"
+        ][0]
+    )
     restore = ("archive", "restore-topic", "billing")
     assert "already exists" in cluster.guichet(*restore, check=False).stderr
 
@@ -175,9 +187,11 @@ def test_a_deleted_topic_comes_back_into_the_running_cluster(start, url):
     cluster.client.delete_topic("billing")
     await_point(cluster)
     assert cluster.guichet(*restore).stdout == "restored topic billing\n"
-    await_figures(cluster, "billing", backlog=2, acknowledged=2)
+    await_figures(cluster, "billing", backlog=2, acknowledged=1)
+    assert cluster.guichet("redrive", "billing", "--yes").stdout == "redrove 1 dead letter\n"
     worker = queue_of(cluster, "billing").member()
-    assert list(worker.take(2)) == [1, 3]
+    assert sorted(worker.take(3)) == [1, 2, 3]
+    assert committed_offsets(cluster.client) == []
 
     await_point(cluster)
     cluster.client.delete_topic("billing")
@@ -207,7 +221,7 @@ def test_old_points_expire_and_objects_that_others_delete_are_uploaded_again(sta
     pack.unlink()
     wait.until("another upload", packs, ignoring=(FileNotFoundError,))
     await_point(cluster)
-    cluster.close()
+    lose(cluster)
     client = start("second", 1, "--restore-from", url).client
     assert [it.value for it in client.read("idle")] == [b"precious"]
     assert len(client.read("busy")) == 5

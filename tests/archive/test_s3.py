@@ -5,7 +5,16 @@ from contextlib import closing
 import pytest
 
 from harness import paths, processes, wait
-from harness.archive import BUCKET, KEYS, S3, archive_status, await_point, cluster_with, write_keys
+from harness.archive import (
+    BUCKET,
+    KEYS,
+    S3,
+    archive_status,
+    await_point,
+    cluster_with,
+    lose,
+    write_keys,
+)
 from harness.declared import Declared
 from harness.workers import Crew, Job
 
@@ -60,7 +69,7 @@ def test_every_job_of_the_last_point_is_accounted_for_after_faults_on_both_sides
 
         sent, accepted = set(crew.ledger.sent), set(crew.ledger.accepted)
         await_point(first)
-        first.close()
+        lose(first)
         attempted = crew.ledger.attempted()
 
     processes.run([paths.GUICHET, "archive", "verify", URL, "--keys", s3.keys])

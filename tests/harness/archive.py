@@ -33,12 +33,18 @@ def cluster_with(directory: Path, size: int, *flags: object) -> Cluster:
     return Cluster(directory, size, new_broker)
 
 
+def lose(cluster: Cluster) -> None:
+    """All brokers end at once, and nobody reads their disks again."""
+    for broker in cluster.brokers:
+        broker.kill()
+
+
 def archive_status(cluster: Cluster) -> dict[str, Any]:
     return cluster.status().get("archive") or {}
 
 
 def await_point(cluster: Cluster, timeout: float = wait.DEADLINE_S) -> str:
-    """Until the archive has all that is confirmed by now. Returns a time that chooses that point."""
+    """Until the archive has all that is confirmed by now. Returns a time that chooses it."""
     now_ms = time.time() * 1000
 
     def is_good() -> bool:

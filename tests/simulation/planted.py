@@ -89,8 +89,8 @@ BUGS: dict[str, Bug] = {
         [
             Edit(
                 "broker/archive/src/prune.rs",
-                "!needed.contains(it)",
-                "(PLANTED || !needed.contains(it))",
+                "!needed.contains(&pack)",
+                "(PLANTED || !needed.contains(&pack))",
             )
         ],
     ),

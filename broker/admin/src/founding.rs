@@ -16,6 +16,8 @@ use crate::proto::{
 use crate::{AdminClient, AdminError};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
+/// A broker that restores first reads some of the archive's manifests.
+pub const CHOOSING_A_POINT: Duration = Duration::from_secs(90);
 
 /// What each broker said to `DescribeBroker`, by the id that it is expected to have.
 pub type Answers = BTreeMap<u32, Result<BrokerIdentity, AdminError>>;
@@ -129,7 +131,7 @@ pub async fn found(
         brokers: brokers.to_vec(),
         level: level.number(),
     };
-    client.found_cluster(request).await?;
+    client.with_timeout(CHOOSING_A_POINT).found_cluster(request).await?;
     Ok(cluster_id)
 }
 

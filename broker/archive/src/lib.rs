@@ -29,3 +29,4 @@ pub use location::{Credentials, Location, Store};
 pub use object_store;
 pub use packer::Packer;
 pub use proto::{ArchivedLog, Extent, Manifest, Pack, Part};
+pub use prune::Pruned;

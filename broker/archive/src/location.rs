@@ -138,6 +138,8 @@ fn connect(
                     builder = builder.with_config(setting, value);
                 }
             }
+            // The library panics on some answers that look-alikes might give to a bulk deletion.
+            let builder = builder.with_disable_bulk_delete(endpoint.is_some());
             Arc::new(builder.with_bucket_name(bucket).with_retry(retry).build()?)
         }
         Cloud::Google => {
@@ -147,7 +149,10 @@ fn connect(
                     .with_client_options(options),
                 None => GoogleCloudStorageBuilder::from_env(),
             };
-            Arc::new(builder.with_bucket_name(bucket).with_retry(retry).build()?)
+            // The cause may quote the key.
+            let source = "the credentials are not the JSON of a service account's key".into();
+            let built = builder.with_bucket_name(bucket).with_retry(retry).build();
+            Arc::new(built.map_err(|_| object_store::Error::Generic { store: "GCS", source })?)
         }
         Cloud::Azure => {
             let mut builder = match is_ambient {
@@ -171,6 +176,15 @@ fn connect(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_key_that_cannot_be_read_is_not_quoted() {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join(keys::GOOGLE_KEY), "\"private\"").unwrap();
+        let location = Location::new("gs://b", Credentials::Keys(directory.path().into())).unwrap();
+        let refusal = location.open().err().unwrap().to_string();
+        assert!(refusal.contains("service account") && !refusal.contains("private"), "{refusal}");
+    }
 
     #[test]
     fn a_url_has_a_known_scheme_a_bucket_and_the_credentials_that_suit_it() {

@@ -5,32 +5,53 @@
 
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 
 use crate::format::{DATA, point_name};
 use crate::{Archive, Error, Manifest, Pack};
 
-/// Of each kind in one pass, which holds up the next point.
-const MAX_DELETIONS: usize = 20_000;
+const DELETIONS_AT_ONCE: usize = 1_000;
+
+pub struct Pruned {
+    /// Those that the newest point names and that somebody else has deleted.
+    pub lost: BTreeSet<Pack>,
+    /// A store that refuses deletions can still take points.
+    pub deletion: Result<(), Error>,
+}
 
 impl Archive {
-    /// Keeps all that a restore to `unix_ms` or any later time needs. Returns the packs that `newest`
-    /// names and that somebody else has deleted.
-    pub async fn prune(&self, unix_ms: i64, newest: &Manifest) -> Result<BTreeSet<Pack>, Error> {
-        let (points, packs) = (self.points().await?, self.list(DATA, Pack::named).await?);
-        let lost = packs_of(newest).filter(|it| packs.binary_search(it).is_err()).collect();
-        let Some(mut oldest) = self.last_by(&points, unix_ms).await? else { return Ok(lost) };
-        let mut expired = &points[..points.partition_point(|it| *it < oldest.point)];
-        if let Some(&first_left) = expired.get(MAX_DELETIONS) {
-            (oldest, expired) = (self.point(first_left).await?, &expired[..MAX_DELETIONS]);
+    /// Keeps all that a restore to `unix_ms` or any later time needs.
+    pub async fn prune(&self, unix_ms: i64) -> Result<Pruned, Error> {
+        let points = self.points().await?;
+        let mut lost = match points.last() {
+            Some(&newest) => packs_of(&self.point(newest).await?),
+            None => BTreeSet::new(),
+        };
+        let (oldest, needed, mut deletion) = match self.delete_points(&points, unix_ms).await {
+            Ok(oldest) => (oldest.point, packs_of(&oldest), Ok(())),
+            Err(error) => (0, BTreeSet::new(), Err(error)),
+        };
+        let mut pages = self.0.list(Some(&DATA.into())).try_chunks(DELETIONS_AT_ONCE);
+        while let Some(page) = pages.try_next().await.map_err(|it| Error::Store(it.1))? {
+            let mut unneeded = Vec::new();
+            for pack in page.iter().filter_map(|it| Pack::named(it.location.as_ref())) {
+                lost.remove(&pack);
+                unneeded
+                    .extend((pack.point <= oldest && !needed.contains(&pack)).then(|| pack.name()));
+            }
+            if deletion.is_ok() {
+                deletion = self.delete(unneeded).await;
+            }
         }
-        self.delete(expired.iter().map(|it| point_name(*it)).collect()).await?;
+        Ok(Pruned { lost, deletion })
+    }
 
-        let needed = BTreeSet::from_iter(packs_of(&oldest));
-        let unneeded = packs.iter().filter(|it| it.point <= oldest.point && !needed.contains(it));
-        self.delete(unneeded.take(MAX_DELETIONS).map(Pack::name).collect()).await?;
-        Ok(lost)
+    /// Returns the oldest that is left, or a blank manifest if none is old enough to matter.
+    async fn delete_points(&self, points: &[u64], unix_ms: i64) -> Result<Manifest, Error> {
+        let oldest = self.last_by(points, unix_ms).await?.unwrap_or_default();
+        let expired = &points[..points.partition_point(|it| *it < oldest.point)];
+        self.delete(expired.iter().copied().map(point_name).collect()).await.map(|()| oldest)
     }
 
     async fn delete(&self, names: Vec<String>) -> Result<(), Error> {
@@ -46,6 +67,6 @@ impl Archive {
     }
 }
 
-fn packs_of(manifest: &Manifest) -> impl Iterator<Item = Pack> {
-    manifest.parts().filter_map(|it| it.pack)
+fn packs_of(manifest: &Manifest) -> BTreeSet<Pack> {
+    manifest.parts().filter_map(|it| it.pack).collect()
 }

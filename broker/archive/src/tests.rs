@@ -78,13 +78,12 @@ async fn pruning_keeps_what_the_kept_points_and_an_upload_under_way_need() {
     let mut under_way = Packer::new(archive.clone(), pack(6));
     under_way.add("x".into()).await.unwrap();
     under_way.finish().await.unwrap();
-    let newest = archive.point(5).await.unwrap();
-    assert_eq!(archive.prune(3_500, &newest).await.unwrap(), [].into());
+    assert_eq!(archive.prune(3_500).await.unwrap().lost, [].into());
     assert_eq!(archive.points().await.unwrap(), [3, 4, 5]);
     assert_eq!(archive.list(format::DATA, Pack::named).await.unwrap(), [1, 3, 4, 5, 6].map(pack));
 
     archive.0.delete(&pack(1).name().into()).await.unwrap();
-    assert_eq!(archive.prune(i64::MAX, &newest).await.unwrap(), [pack(1)].into());
+    assert_eq!(archive.prune(i64::MAX).await.unwrap().lost, [pack(1)].into());
     assert_eq!(archive.points().await.unwrap(), [5]);
 }
 

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use guichet_model::{BrokerId, ErrorCode, LogId, Refusal, ReplicaId};
+use guichet_model::{BrokerId, ErrorCode, LogId, Refusal, ReplicaId, TopicId};
 use guichet_placement::{Host, place_new};
 
 use crate::checkpoint::store_tracking;
-use crate::stored::{self, Assignment, command::Kind};
+use crate::stored::{self, Assignment, command::Kind, topic_id};
 use crate::{Command, Metadata, Pause, Placement, Purpose, Replication, Topic};
 
 /// Producer ids and queues' generations are made of indexes. The archive's cluster may have gone on
@@ -17,6 +17,7 @@ const INDEX_LEAP: u64 = 1 << 20;
 pub struct ArchivedPoint {
     pub metadata: Metadata,
     pub number: u64,
+    pub unix_ms: i64,
     /// Set if work that was done after the point would be done again at once.
     pub paused_unix_ms: Option<i64>,
 }
@@ -59,7 +60,9 @@ impl Metadata {
             )));
         }
         let Self { cluster_id, brokers, internal_logs, .. } = founded;
-        let restores = Arc::new(vec![stored::Restore { index, ..point.restore() }]);
+        let of_topics = point.metadata.restores.iter().filter(|it| it.topic.is_some()).cloned();
+        let restores =
+            Arc::new(of_topics.chain([stored::Restore { index, ..point.restore() }]).collect());
         let (topics, archived) = (Default::default(), point.metadata.without_secrets());
         let mut this =
             Self { index, cluster_id, brokers, internal_logs, restores, topics, ..archived };
@@ -79,7 +82,8 @@ impl Metadata {
         Ok(this)
     }
 
-    /// It keeps its id, which dead letters name. A resource can adopt it afterwards.
+    /// It gets a new id, or offsets that were committed after the point would count in it. A resource can
+    /// adopt it afterwards.
     pub fn plan_topic_restore(
         &self,
         name: &str,
@@ -94,7 +98,7 @@ impl Metadata {
         let (replication, assignments) = self.place_again(topic, is_live)?;
         let assignments = assignments.iter().map(|brokers| Assignment::of(brokers)).collect();
         let creation = stored::CreateTopic {
-            id: Some(topic.id.0.into()),
+            id: Some(uuid::Uuid::new_v4().into()),
             name: name.into(),
             partitions: Some(stored::NewPartitions { first: 0, assignments, pinned: false }),
             replication: Some(replication.into()),
@@ -103,15 +107,36 @@ impl Metadata {
             unix_ms,
         };
         let (id, logs) = (creation.id, topic.logs().map(|it| it.0).collect());
+        let mut former_ids = point.metadata.former_ids(topic.id).to_vec();
+        former_ids
+            .push(stored::FormerId { id: Some(topic.id.0.into()), until_unix_ms: point.unix_ms });
         let trackings = (point.metadata.groups_tracking(topic.id))
             .map(|(group, tracking)| (group.id.to_string(), store_tracking(topic.id, tracking)));
         Ok(Command(Kind::RestoreTopic(stored::RestoreTopic {
             creation: Some(creation),
-            restore: Some(stored::Restore { topic: id, logs, ..point.restore() }),
+            restore: Some(stored::Restore { topic: id, logs, former_ids, ..point.restore() }),
             holds_dead_letters: topic.holds_dead_letters,
             trackings: trackings.collect(),
             pause: point.pause(),
         })))
+    }
+
+    /// Whether the topic was restored from one that had this id, as a dead letter gives it, at that time.
+    pub fn was_restored_from(&self, topic: TopicId, id: &str, unix_ms: i64) -> bool {
+        let is_it = |it: &stored::FormerId| {
+            topic_id(it.id).to_string() == id && unix_ms <= it.until_unix_ms
+        };
+        self.former_ids(topic).iter().any(is_it)
+    }
+
+    /// The time of the point that the topic alone was restored from.
+    pub fn restored_as_of(&self, topic: TopicId) -> Option<i64> {
+        self.former_ids(topic).last().map(|it| it.until_unix_ms)
+    }
+
+    fn former_ids(&self, topic: TopicId) -> &[stored::FormerId] {
+        let restore = self.restores.iter().find(|it| it.topic == Some(topic.0.into()));
+        restore.map_or(&[], |it| &it.former_ids)
     }
 
     /// `None` for a log whose founders begin empty.

@@ -96,6 +96,7 @@ impl Parts {
             room: room.clone(),
             sweep_wanted: Notify::new(),
             sparse_logs: Default::default(),
+            compaction_holds: archiver.compaction_holds.clone(),
         });
         let hosting = Arc::new(Hosting::new(&process, &shards, &cluster, &readiness, &restorer));
         let membership = Arc::new(Membership::new(&hosting));

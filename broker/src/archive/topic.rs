@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
+use guichet_admin::founding::CHOOSING_A_POINT;
 use guichet_admin::proto::{DescribeRequest, RestoreTopicRequest};
 use jiff::Timestamp;
 use tokio::time::sleep;
@@ -25,8 +26,9 @@ pub struct Args {
 
 pub async fn run(Args { topic, time, target }: Args) -> anyhow::Result<()> {
     let (admin, unix_ms) = (target.connect()?, time.map(Timestamp::as_millisecond));
+    let patient = target.connect()?.with_timeout(CHOOSING_A_POINT);
     let restored =
-        admin.restore_topic(RestoreTopicRequest { name: topic.clone(), unix_ms }).await?;
+        patient.restore_topic(RestoreTopicRequest { name: topic.clone(), unix_ms }).await?;
     eprintln!(
         "the brokers are reading the topic as it was at {}",
         time::instant(restored.point_unix_ms)

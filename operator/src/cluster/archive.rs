@@ -87,11 +87,7 @@ pub fn report(situation: Situation, plan: &mut Plan) {
         return;
     };
     let needs_level = description.level < 2;
-    let has_none = |it: &&guichet_admin::proto::ArchiveStatus| {
-        it.good_unix_ms.is_none() && it.trouble.is_some()
-    };
-    let status = description.archive.as_ref();
-    let cause = match status.filter(|it| it.is_behind).or(status.filter(has_none)) {
+    let cause = match description.archive.as_ref().filter(|it| it.is_behind) {
         _ if needs_level => "It needs feature level 2.".into(),
         Some(status) => {
             status.trouble.as_ref().map_or("The upload is still under way.".into(), sentence)

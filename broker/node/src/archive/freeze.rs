@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use guichet_cluster::Metadata;
-use guichet_model::{LogId, Offset};
+use guichet_model::{LogId, Offset, ReplicaId};
 use guichet_replication::Deferred;
 use guichet_shard::{Shard, StateMachines};
 use tokio::task::consume_budget;
@@ -29,6 +29,7 @@ pub struct Noted {
 }
 
 pub struct NotedLog {
+    pub replica: ReplicaId,
     pub applied: Applied,
     /// Of a partition.
     pub start_offset: Option<Offset>,
@@ -47,7 +48,8 @@ fn note<M: StateMachines + ?Sized>(
 ) -> Option<(LogId, NotedLog)> {
     let (applied, state) =
         (applied_if_led(shard, log)?, shard.machines.snapshot(&shard.logs, log)?);
-    Some((log, NotedLog { applied, start_offset, state }))
+    let replica = shard.logs.replicas.replica_id(log)?;
+    Some((log, NotedLog { replica, applied, start_offset, state }))
 }
 
 pub async fn list_led(archiver: &Archiver, url: &str) -> Result<LedLogs, Status> {
@@ -85,13 +87,12 @@ pub async fn freeze(archiver: &Archiver, attempt: u64) -> Frozen {
         .coordinators()
         .look(|it| logs.extend(coordinators.filter_map(|log| note(it, log, None))));
     // Last, as the shards above can have acted on no later one.
-    let (metadata, applied) = shards
+    let (metadata, own) = shards
         .metadata()
-        .look(|it| (Arc::clone(&it.logs.metadata), applied_if_led(it, LogId::METADATA)));
-    if let Some(applied) = applied {
+        .look(|it| (Arc::clone(&it.logs.metadata), note(it, LogId::METADATA, None)));
+    if let Some((log, noted)) = own {
         let archived = metadata.without_secrets();
-        let state = Box::new(move || archived.encode());
-        logs.insert(LogId::METADATA, NotedLog { applied, start_offset: None, state });
+        logs.insert(log, NotedLog { state: Box::new(move || archived.encode()), ..noted });
     }
     let metadata_index = metadata.index();
     *archiver.noted.lock() = Some(Noted { attempt, metadata, logs });

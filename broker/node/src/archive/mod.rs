@@ -1,10 +1,12 @@
 //! The cluster's copy in object storage. [`guichet_archive`] has its formats.
 //!
 //! The metadata's leader runs `points`: at each interval it has all leaders `freeze` for an instant,
-//! has each broker `upload` what that instant adds, and writes the manifest. `restore` reads a point.
+//! has each broker `upload` what that instant adds, and writes the manifest. It also runs `pruning`.
+//! `source` chooses a point to restore, and `restore` reads it.
 
 mod freeze;
 mod points;
+mod pruning;
 mod restore;
 mod service;
 mod source;
@@ -18,6 +20,7 @@ use parking_lot::Mutex;
 use tonic::Status;
 
 use crate::partitions::Reader;
+use crate::storage::CompactionHolds;
 use crate::{ArchiveConfig, Cluster, Peers, Process, Shards};
 pub(crate) use points::keep_archiving;
 pub use restore::Restorer;
@@ -30,6 +33,7 @@ pub struct Archiver {
     cluster: Arc<Cluster>,
     peers: Arc<Peers>,
     reader: Arc<Reader>,
+    pub(crate) compaction_holds: Arc<CompactionHolds>,
     /// From a freeze until its upload.
     noted: Mutex<Option<freeze::Noted>>,
     /// Set while this broker makes the points.
@@ -44,6 +48,7 @@ impl Archiver {
             cluster: Arc::clone(cluster),
             peers: Arc::clone(peers),
             reader: Arc::clone(reader),
+            compaction_holds: Arc::default(),
             noted: Mutex::default(),
             standing: Mutex::default(),
         }

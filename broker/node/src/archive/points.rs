@@ -11,6 +11,7 @@ use guichet_model::{BrokerId, FeatureLevel, LogId};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tonic::Status;
 
+use super::pruning::Pruning;
 use super::service::ask;
 use super::status::Standing;
 use super::{Archiver, failed, open};
@@ -24,7 +25,6 @@ const FREEZE_TIMEOUT: Duration = Duration::from_millis(350);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LAST_RETRY: Duration = Duration::from_secs(60);
 const WARNING_PERIOD: Duration = Duration::from_secs(300);
-const PRUNE_PERIOD: Duration = Duration::from_secs(3_600);
 
 pub(crate) async fn keep_archiving(archiver: Arc<Archiver>) {
     let Ok(config) = archiver.config() else { return };
@@ -35,7 +35,7 @@ pub(crate) async fn keep_archiving(archiver: Arc<Archiver>) {
             .map(|it| it.term)
     };
     loop {
-        let began = term();
+        let (began, pruning) = (term(), Pruning::default());
         let changed = async {
             while term() == began {
                 sleep(LEADER_CHECK).await;
@@ -44,15 +44,16 @@ pub(crate) async fn keep_archiving(archiver: Arc<Archiver>) {
         tokio::select! {
             biased;
             () = changed => *archiver.standing.lock() = None,
-            () = make_points(&archiver, config), if began.is_some() => {}
+            () = make_points(&archiver, config, &pruning), if began.is_some() => {}
+            () = pruning.run(&archiver.process, config) => {}
         }
     }
 }
 
-async fn make_points(archiver: &Archiver, config: &ArchiveConfig) {
+async fn make_points(archiver: &Archiver, config: &ArchiveConfig, pruning: &Pruning) {
     let since_unix_ms = archiver.process.now().unix_ms;
     *archiver.standing.lock() = Some(Standing { since_unix_ms, good_unix_ms: None, trouble: None });
-    let mut maker = Maker { archiver, config, chain: None, attempt: 0, prune_at: Instant::now() };
+    let mut maker = Maker { archiver, config, chain: None, attempt: 0, pruning };
     let (mut retry, mut warned_at) = (FIRST_RETRY, None);
     loop {
         let began = Instant::now();
@@ -68,18 +69,13 @@ async fn make_points(archiver: &Archiver, config: &ArchiveConfig) {
         if let Some(standing) = archiver.standing.lock().as_mut() {
             standing.trouble = trouble;
         }
+        let pause = retry.min(config.interval);
+        retry = if outcome.is_ok() { FIRST_RETRY } else { (retry * 2).min(LAST_RETRY) };
         match outcome {
-            Ok(true) => {
-                retry = FIRST_RETRY;
-                sleep_until(began + config.interval).await;
-            }
-            // An upload that has taken long is followed at once, before its logs move on again.
-            Ok(false) | Err(_) => {
-                let pause = retry.min(config.interval);
-                sleep_until(if outcome.is_ok() { began + pause } else { Instant::now() + pause })
-                    .await;
-                retry = (retry * 2).min(LAST_RETRY);
-            }
+            Ok(true) => sleep_until(began + config.interval).await,
+            // Before the logs move on again.
+            Ok(false) => sleep_until(began + FIRST_RETRY).await,
+            Err(_) => sleep(pause).await,
         }
     }
 }
@@ -98,7 +94,7 @@ struct Maker<'a> {
     /// `None` after a failure that may mean that the archive has changed.
     chain: Option<Chain>,
     attempt: u64,
-    prune_at: Instant,
+    pruning: &'a Pruning,
 }
 
 /// Each log's leader, and how far it has applied.
@@ -120,11 +116,14 @@ impl Maker<'_> {
             _ => self.load(&archive, metadata.cluster_id().unwrap_or_default()).await,
         }
         .map_err(failed)?;
-        if Instant::now() >= self.prune_at {
-            // A store that refuses deletions can still take points.
-            if let Err(error) = self.prune(&archive, &mut chain).await {
-                tracing::warn!("cannot delete the archive's old points: {error}");
-            }
+        self.pruning.begin();
+        let lost = self.pruning.take_lost();
+        if !lost.is_empty() {
+            let is_whole = |log: &ArchivedLog| {
+                log.parts().filter_map(|it| it.pack).all(|it| !lost.contains(&it))
+            };
+            chain.manifest.logs.retain(|_, log| is_whole(log));
+            chain.is_ahead = true;
         }
         let unix_ms = archiver.process.now().unix_ms;
         match self.upload(&mut chain).await {
@@ -167,27 +166,6 @@ impl Maker<'_> {
         let is_ahead = progress.is_some() || manifest.logs.is_empty();
         let logs = progress.map_or(manifest.logs, |it| it.logs);
         Ok(Chain { manifest: Manifest { logs, ..manifest }, is_ahead })
-    }
-
-    async fn prune(&mut self, archive: &Archive, chain: &mut Chain) -> Result<(), Error> {
-        let retention = self.config.retention;
-        self.prune_at = Instant::now() + PRUNE_PERIOD.min(retention / 4);
-        let kept_ms = i64::try_from(retention.as_millis()).unwrap_or(i64::MAX);
-        let from_ms = self.archiver.process.now().unix_ms.saturating_sub(kept_ms);
-        let lost = archive.prune(from_ms, &chain.manifest).await?;
-        if let Some(pack) = lost.first() {
-            tracing::warn!(
-                "{} objects are gone from the archive, such as {}; their logs are uploaded again",
-                lost.len(),
-                pack.name()
-            );
-            let is_whole = |log: &ArchivedLog| {
-                log.parts().filter_map(|it| it.pack).all(|it| !lost.contains(&it))
-            };
-            chain.manifest.logs.retain(|_, log| is_whole(log));
-            chain.is_ahead = true;
-        }
-        Ok(())
     }
 
     fn note_good(&self, unix_ms: i64) {

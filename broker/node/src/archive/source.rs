@@ -1,8 +1,9 @@
 //! Chooses the point that a cluster or a topic is restored from.
 
 use guichet_admin::proto::{RestoreTopicRequest, RestoredTopic};
-use guichet_archive::{Archive, Manifest};
+use guichet_archive::{Archive, ArchivedLog, Manifest};
 use guichet_cluster::{ArchivedPoint, Metadata};
+use guichet_log::default_reserve_bytes;
 use guichet_model::LogId;
 use tonic::Status;
 
@@ -35,10 +36,42 @@ async fn read(
     let state = archive.part(log.state).await.map_err(failed)?;
     let metadata = process.blocking(move || Metadata::decode(&state)).await.map_err(failed)?;
     let paused_unix_ms = pauses.then(|| process.now().unix_ms);
-    Ok(ArchivedPoint { metadata, number: manifest.point, paused_unix_ms })
+    Ok(ArchivedPoint {
+        metadata,
+        number: manifest.point,
+        unix_ms: manifest.unix_ms,
+        paused_unix_ms,
+    })
 }
 
 impl Archiver {
+    /// It goes by this broker's disk, as if each got an even share.
+    async fn check_room(
+        &self,
+        now: &Metadata,
+        point: &ArchivedPoint,
+        manifest: &Manifest,
+        name: &str,
+    ) -> Result<(), Status> {
+        let Some(topic) = point.metadata.topic(name) else { return Ok(()) };
+        let logs = topic.logs().filter_map(|it| manifest.logs.get(&it.0));
+        let bytes: u64 = logs.flat_map(ArchivedLog::parts).map(|it| it.bytes).sum();
+        let brokers = now.staying_brokers().count().max(1) as u64;
+        let share = bytes * brokers.min(topic.replication_factor() as u64) / brokers;
+        let data = self.process.data.clone();
+        let measure = move || {
+            Ok(data.free_bytes()?.saturating_sub(default_reserve_bytes(data.total_bytes()?)))
+        };
+        match self.process.blocking(measure).await.map_err(|it: guichet_log::Error| failed(it))? {
+            spare if spare < share => Err(failed(format_args!(
+                "the topic needs about {} MiB on each broker, and this one can spare {}",
+                share >> 20,
+                spare >> 20
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     pub async fn restore_topic(
         &self,
         request: RestoreTopicRequest,
@@ -63,6 +96,7 @@ impl Archiver {
         if metadata.cluster_id() != Some(&manifest.cluster_id) {
             return Err(failed(guichet_archive::Error::OtherOwner(manifest.cluster_id)));
         }
+        self.check_room(&metadata, &point, &manifest, &name).await?;
         let (is_live, now_ms) = (|it| self.cluster.is_alive(it), self.process.now().unix_ms);
         let command = metadata.plan_topic_restore(&name, &point, is_live, now_ms);
         let command = command.map_err(|it| failed(it.message))?;

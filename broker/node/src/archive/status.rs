@@ -44,7 +44,7 @@ impl Archiver {
             good_unix_ms,
             age_ms,
             interval_ms,
-            is_behind: has_tried && is_late,
+            is_behind: (has_tried && is_late) || (good_unix_ms.is_none() && trouble.is_some()),
             trouble: trouble.clone(),
         })
     }

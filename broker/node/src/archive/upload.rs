@@ -1,6 +1,6 @@
 //! Uploads what one broker's noted logs add to the archive.
 //!
-//! Nothing is held back for it. If retention or compaction overtakes it, what it has read still serves a
+//! No record is kept on disk for it. If retention or compaction overtakes it, what it has read still serves a
 //! later instant, since that has lost the same records.
 
 use std::collections::BTreeSet;
@@ -34,7 +34,7 @@ pub async fn upload(archiver: &Archiver, request: UploadRequest) -> Result<Uploa
     let mut uploader = Uploader { archiver, packer: Packer::new(archive, first), bytes: 0 };
     // Each in its turn is first, so that one which outruns the store does not keep the others out.
     let mut order = Vec::from_iter(noted.logs);
-    let turn = attempt as usize % order.len().max(1);
+    let turn = (attempt >> 16) as usize % order.len().max(1);
     order.rotate_left(turn);
     for (log, state) in order {
         let (archived, is_exact) = uploader.add(&noted.metadata, log, &logs[&log.0], state).await?;
@@ -67,13 +67,18 @@ impl Uploader<'_> {
         metadata: &Metadata,
         log: LogId,
         before: &ArchivedLog,
-        NotedLog { applied, start_offset, state }: NotedLog,
+        NotedLog { replica, applied, start_offset, state }: NotedLog,
     ) -> Result<(Option<ArchivedLog>, bool), Status> {
         let (mut archived, mut is_exact) = (ArchivedLog::default(), true);
         (archived.index, archived.term) = (applied.index, applied.term);
         if let Some(start_offset) = start_offset {
             let shards = &self.archiver.shards;
-            let reader = shards.shell.disks.reader(log).filter(|_| self.bytes < BYTES_PER_CALL);
+            // A replica that has taken its place may still be empty.
+            let reader = shards
+                .shell
+                .disks
+                .reader(log)
+                .filter(|it| it.0 == replica && self.bytes < BYTES_PER_CALL);
             let Some((_, reader)) = reader else { return Ok((None, false)) };
             let segments = segment_ids(&reader);
             let replica = Replica {
@@ -86,12 +91,15 @@ impl Uploader<'_> {
                 size_bytes: reader.size_bytes(),
             };
             let upload = plan::next_upload(Some(before), replica);
-            let from_index = upload.from_index;
-            let Some(extended) = self.add_records(log, upload, replica, applied).await? else {
+            // A log that was founded empty begins at index 2.
+            let from_index = upload.from_index.max(2);
+            let _hold = (from_index < replica.first_index && is_compacted(metadata, log))
+                .then(|| self.archiver.compaction_holds.hold(log));
+            let Some(extended) = self.add_records(log, &reader, upload, replica, applied).await?
+            else {
                 return Ok((None, false));
             };
-            // A log that was founded empty begins at index 2.
-            (archived, is_exact) = (extended, from_index.max(2) >= reader.first_index());
+            (archived, is_exact) = (extended, from_index >= reader.first_index());
             // One pass may have dropped a tombstone whose record was read before it.
             if !is_exact
                 && is_compacted(metadata, log)
@@ -111,13 +119,15 @@ impl Uploader<'_> {
     async fn add_records(
         &mut self,
         log: LogId,
+        reader: &LogReader,
         Upload { kept: mut extents, mut from_index, tier }: Upload,
         replica: Replica,
         mut reached: Applied,
     ) -> Result<Option<ArchivedLog>, Status> {
         while from_index <= replica.index {
+            let reader = reader.clone();
             let reading =
-                self.archiver.reader.read_log(log, move |it| read(it, from_index, replica));
+                self.archiver.reader.read_log(log, move |_| read(&reader, from_index, replica));
             let Some(chunk) = reading.await.map_err(|it| failed(it.message))? else {
                 return Ok(None);
             };

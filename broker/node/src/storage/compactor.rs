@@ -32,6 +32,9 @@ pub(super) async fn keep_compacting(storage: Arc<Storage>) {
 
 /// `None` if no pass was due, or if it had to be given up.
 async fn compact(storage: &Storage, log: LogId) -> Option<()> {
+    if storage.compaction_holds.holds(log) {
+        return None;
+    }
     let shard = storage.shards.partition(log);
     shard.with(|shard, now| shard.retention().plan_compaction(log, now).map(drop))?;
     // As for retention, nothing goes on the word of old metadata.

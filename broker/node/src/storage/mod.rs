@@ -1,5 +1,6 @@
 //! The background work on a broker's disk: retention, compaction, survey indexes, scrubbing, and room.
 
+mod compaction_holds;
 mod compactor;
 mod full_disk;
 mod indexer;
@@ -15,6 +16,7 @@ use tokio::sync::Notify;
 
 use crate::partitions::Reader;
 use crate::{Cluster, Peers, Process, Shards};
+pub(crate) use compaction_holds::CompactionHolds;
 pub use room::Room;
 use thinner::SparseLogs;
 
@@ -27,6 +29,7 @@ pub(crate) struct Storage {
     pub room: Arc<Room>,
     pub sweep_wanted: Notify,
     pub sparse_logs: SparseLogs,
+    pub compaction_holds: Arc<CompactionHolds>,
 }
 
 impl Storage {

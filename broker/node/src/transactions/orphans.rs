@@ -13,15 +13,16 @@ use tokio::task::consume_budget;
 use super::{Transactions, as_partition};
 
 const INTERVAL: Duration = Duration::from_secs(30);
+/// A point's time is taken just before its instant, and by another clock.
+const POINT_SLACK_MS: i64 = 10_000;
 
 pub(crate) async fn keep_ending_orphans(transactions: Arc<Transactions>) {
     loop {
         tokio::time::sleep(INTERVAL).await;
-        for (participant, open) in transactions.long_open().await {
+        for (participant, open, may_commit) in transactions.long_open().await {
             // What fails is tried again next time.
             if let Ok(Fate::Ended(marker)) = transactions.ask_fate(&open, false).await {
-                // Late offsets could replace newer ones, so they never count.
-                let commits = marker.commits && matches!(participant, Participant::Partition(_));
+                let commits = marker.commits && may_commit;
                 let _ = transactions.store_marker(Marker { commits, ..marker }, &participant).await;
             }
         }
@@ -56,8 +57,9 @@ impl Transactions {
         }
     }
 
-    /// Of the partitions and groups that this broker leads.
-    async fn long_open(&self) -> Vec<(Participant, Enrolment)> {
+    /// Of the partitions and groups that this broker leads, each with whether its part can still commit.
+    async fn long_open(&self) -> Vec<(Participant, Enrolment, bool)> {
+        let metadata = self.cluster.metadata();
         let since_ms = self.process.now().unix_ms - INTERVAL.as_millis() as i64;
         let (mut found, mut unstable) = (Vec::new(), Vec::new());
         for (shard, logs) in self.shards.slices(self.shards.partition_logs(), |log| *log) {
@@ -70,14 +72,19 @@ impl Transactions {
             for (id, producers) in unstable.drain(..) {
                 let open = producers.summaries().filter_map(|it| it.open);
                 let old = open.filter(|it| it.since_ms <= since_ms);
-                found.extend(old.map(|it| (Participant::Partition(id), it.enrolment)));
+                // A topic that was restored alone lacks what the transaction wrote after the point.
+                let cut_ms = metadata.restored_as_of(id.topic).map(|it| it + POINT_SLACK_MS);
+                found.extend(old.map(|it| {
+                    (Participant::Partition(id), it.enrolment, cut_ms < Some(it.since_ms))
+                }));
             }
             consume_budget().await;
         }
-        for log in self.cluster.metadata().coordinators() {
+        for log in metadata.coordinators() {
             let led = self.shards.coordinators().look(|it| it.machines.applied(log));
             let pending = led.iter().flat_map(|(applied, _)| applied.pending_since(since_ms));
-            found.extend(pending.map(|(id, open)| (Participant::Group(id.into()), open)));
+            // Late offsets could replace newer ones, so they never count.
+            found.extend(pending.map(|(id, open)| (Participant::Group(id.into()), open, false)));
         }
         found
     }

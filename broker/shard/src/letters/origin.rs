@@ -38,7 +38,9 @@ pub fn way_back(
 ) -> Result<TopicPartition, Obstacle> {
     let origin = &letter.origin;
     let topic = metadata.topic(&origin.topic).ok_or(Obstacle::TopicDeleted)?;
-    let is_same = origin.topic_id.as_ref().is_none_or(|id| *id == topic.id.to_string());
+    let is_same = origin.topic_id.as_ref().is_none_or(|id| {
+        *id == topic.id.to_string() || metadata.was_restored_from(topic.id, id, written_ms)
+    });
     topic.partition(origin.partition).filter(|_| is_same).ok_or(Obstacle::TopicMadeAgain)?;
     let tracking = metadata.group(&origin.group).and_then(|it| it.tracked.get(&topic.id));
     let since_ms = tracking.ok_or(Obstacle::NoLongerRead)?.since_unix_ms;

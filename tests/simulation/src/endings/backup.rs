@@ -114,8 +114,9 @@ async fn restore(unix_ms: Option<i64>, cluster_id: &str) {
     if random::percent(50) {
         SETUP.lock().failing_percent = random::within(0..10);
         random::pause(0..300).await;
-        world().machines[random::below(broker_count())].loses_power = true;
-        nemesis::kill(random::below(broker_count()), random::pause(20..500)).await;
+        let id = random::below(broker_count());
+        world().machines[id].loses_power = true;
+        nemesis::kill(id, random::pause(20..500)).await;
         SETUP.lock().failing_percent = 0;
     }
     administrator::until_healthy().await;
