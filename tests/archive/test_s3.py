@@ -72,7 +72,7 @@ def test_every_job_of_the_last_point_is_accounted_for_after_faults_on_both_sides
         lose(first)
         attempted = crew.ledger.attempted()
 
-    processes.run([paths.GUICHET, "archive", "verify", URL, "--keys", s3.keys])
+    s3.verify(URL)
     flags = ("--restore-from", URL, "--restore-keys", s3.keys)
     with (
         cluster_with(tmp_path / "second", 2, *flags) as second,
@@ -94,3 +94,14 @@ def test_every_job_of_the_last_point_is_accounted_for_after_faults_on_both_sides
         assert not accepted & crew.ledger.deliveries.keys()
         done = lambda seen: set(stored) - failing <= attempted | seen.attempted()  # noqa: E731
         crew.until("every job to have run", done)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "said"), [("http", "has no point"), ("https", "No CA certificates")]
+)
+def test_only_https_needs_the_authorities_of_the_system(s3, scheme, said):
+    endpoint = s3.keys / "AWS_ENDPOINT_URL"
+    endpoint.write_text(endpoint.read_text().replace("http", scheme))
+    bare = ("env", "SSL_CERT_FILE=/dev/null", f"SSL_CERT_DIR={s3.data / BUCKET}")
+    verify = (paths.GUICHET, "archive", "verify", URL, "--keys", s3.keys)
+    assert said in processes.run([*bare, *verify], check=False).stderr

@@ -38,7 +38,7 @@ impl Error {
 }
 
 /// The HTTP client keeps what matters, such as a refused connection, in its innermost error.
-fn with_causes(error: &object_store::Error) -> String {
+pub(crate) fn with_causes(error: &object_store::Error) -> String {
     let chain = std::iter::successors(Some(error as &dyn std::error::Error), |it| it.source());
     let (whole, root) = (error.to_string(), chain.last().map(ToString::to_string));
     match root.filter(|root| !whole.contains(root)) {

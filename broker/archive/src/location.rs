@@ -13,6 +13,7 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{Certificate, ClientOptions, ObjectStore, RetryConfig};
 
+use crate::error::with_causes;
 use crate::keys::{self, Cloud, Keys};
 use crate::{Archive, Error};
 
@@ -98,7 +99,8 @@ impl Store for Location {
             }
             (Some((cloud, bucket)), _) => connect(*cloud, bucket, None),
         };
-        let store = store.map_err(|error| Error::Settings(format!("{}: {error}", self.url)))?;
+        let store =
+            store.map_err(|it| Error::Settings(format!("{}: {}", self.url, with_causes(&it))))?;
         Ok(Archive::new(Arc::new(PrefixStore::new(store, self.prefix.clone()))))
     }
 }
@@ -119,8 +121,10 @@ fn connect(
     let is_plain = endpoint.is_some_and(|it| it.starts_with("http://"));
     let authorities =
         Certificate::from_pem_bundle(keys.get(keys::AUTHORITY).unwrap_or("").as_bytes())?;
-    let options = (authorities.into_iter())
-        .fold(ClientOptions::new().with_allow_http(is_plain), ClientOptions::with_root_certificate);
+    // The client would insist on the system's authorities, which a small image may lack.
+    let options =
+        ClientOptions::new().with_allow_http(is_plain).with_no_system_certificates(is_plain);
+    let options = authorities.into_iter().fold(options, ClientOptions::with_root_certificate);
     Ok(match cloud {
         Cloud::Aws => {
             let mut builder = match is_ambient {
@@ -152,7 +156,12 @@ fn connect(
             // The cause may quote the key.
             let source = "the credentials are not the JSON of a service account's key".into();
             let built = builder.with_bucket_name(bucket).with_retry(retry).build();
-            Arc::new(built.map_err(|_| object_store::Error::Generic { store: "GCS", source })?)
+            Arc::new(built.map_err(|error| match error {
+                object_store::Error::Generic { store: store @ "GCS", .. } => {
+                    object_store::Error::Generic { store, source }
+                }
+                error => error,
+            })?)
         }
         Cloud::Azure => {
             let mut builder = match is_ambient {
