@@ -117,7 +117,7 @@ def test_letters_and_redrives_wait_before_producers_do_and_then_go_on(on_small_v
         time.sleep(3)
         queue.await_figures(redriven=0)
         volume.make_room()
-        assert "redrove 5 records" in redrive.result().stdout
+        assert "redrove 5 dead letters" in redrive.result().stdout
 
 
 # In any other case, retention would free the accepted records without a letter.

@@ -52,7 +52,7 @@ pub async fn run(Args { act: args, again }: Args) -> anyhow::Result<()> {
     if args.json {
         return Ok(json(&totals)?);
     }
-    say(format_args!("redrove {}", count(totals.redriven, "record")))?;
+    say(format_args!("redrove {}", count(totals.redriven, "dead letter")))?;
     // Release 0.1.0 gives no causes.
     let unexplained = totals.unrecoverable.saturating_sub(totals.passed_over.values().sum());
     totals.passed_over.extend([

@@ -226,9 +226,11 @@ async fn redrive_gives_back_chosen_letters_or_all_and_each_only_once() {
     let letters = dev.run("peek billing-dead --json").json_lines();
     assert_eq!(column(&letters, "value"), json!(["a", "b", "c"]));
 
-    assert_eq!(dev.run("redrive billing -p 0 --offset 1 --yes").ok(), "redrove 1 record\n");
+    assert_eq!(dev.run("redrive billing -p 0 --offset 1 --yes").ok(), "redrove 1 dead letter\n");
     assert_eq!(settle(&mut worker, 1, Verdict::Accept).await, ["b"]);
     let totals = dev.run("redrive billing --yes --json").json();
-    assert_eq!(totals, json!({"redriven": 2, "alreadyBack": 1, "foreign": 0, "unrecoverable": 0}));
+    assert_eq!(totals, json!({"redriven": 2, "passedOver": {}}));
     assert_eq!(settle(&mut worker, 2, Verdict::Accept).await, ["a", "c"]);
+    let totals = dev.run("redrive billing --again --yes --json").json();
+    assert_eq!(totals, json!({"redriven": 0, "alreadyBack": 3, "foreign": 0, "unrecoverable": 0}));
 }
