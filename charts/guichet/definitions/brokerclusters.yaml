@@ -61,6 +61,53 @@ spec:
           spec:
             description: What the cluster should be.
             properties:
+              archive:
+                description: |-
+                  Object storage to which the brokers keep copying the cluster. It needs feature level 2, and
+                  changing it restarts the pods.
+                nullable: true
+                properties:
+                  interval:
+                    default: 1m
+                    description: The time between two points, and so about the most work that a restore loses. At least 1s.
+                    maxLength: 60
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 30s, 5m or 7d
+                      rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
+                  podIdentity:
+                    default: false
+                    description: Uses the login that the cloud gives the pod, instead of a Secret.
+                    type: boolean
+                  retention:
+                    default: 30d
+                    description: How far back a restore can go.
+                    maxLength: 60
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 30s, 5m or 7d
+                      rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
+                  secretName:
+                    description: A Secret with the store's keys, and nothing else.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a Kubernetes name: up to 253 lower-case letters, digits, dots and hyphens'
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  url:
+                    description: As in `s3://bucket/main`, or with `gs://` or `az://`. `guichet dev` also takes `file:///path`.
+                    maxLength: 1024
+                    type: string
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .url
+                  message: must be s3://, gs:// or az://, a bucket, and perhaps a path
+                  rule: self.url.matches('^(s3|gs|az)://[A-Za-z0-9._-]+(/[^/?#]+)*/?$')
+                - message: give either secretName or podIdentity
+                  rule: has(self.secretName) != self.podIdentity
               config:
                 description: Broker settings, under Kafka's names.
                 properties:
@@ -370,6 +417,40 @@ spec:
                     description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
                     type: object
                 type: object
+              restoreFrom:
+                description: The archive that a new cluster begins from. It has no effect on volumes that hold a cluster.
+                nullable: true
+                properties:
+                  podIdentity:
+                    default: false
+                    description: Uses the login that the cloud gives the pod, instead of a Secret.
+                    type: boolean
+                  secretName:
+                    description: A Secret with the store's keys, and nothing else.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be a Kubernetes name: up to 253 lower-case letters, digits, dots and hyphens'
+                      rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  time:
+                    description: It takes the last point that is not after this time. By default, the newest.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  url:
+                    description: As in `s3://bucket/main`, or with `gs://` or `az://`. `guichet dev` also takes `file:///path`.
+                    maxLength: 1024
+                    type: string
+                required:
+                - url
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .url
+                  message: must be s3://, gs:// or az://, a bucket, and perhaps a path
+                  rule: self.url.matches('^(s3|gs|az)://[A-Za-z0-9._-]+(/[^/?#]+)*/?$')
+                - message: give either secretName or podIdentity
+                  rule: has(self.secretName) != self.podIdentity
               security:
                 description: Encryption and logins. Both are on by default, and a change restarts the pods.
                 nullable: true
@@ -599,6 +680,17 @@ spec:
                 description: The NetworkPolicy admits anybody, as it did under release 0.1.0, until `clientsFrom` is set.
                 nullable: true
                 type: boolean
+              archive:
+                description: What a restore would give.
+                nullable: true
+                properties:
+                  goodAsOf:
+                    description: The newest point has the cluster as it was at this time.
+                    format: date-time
+                    type: string
+                required:
+                - goodAsOf
+                type: object
               bootstrapServers:
                 description: What clients set `bootstrap.servers` to.
                 nullable: true

@@ -26,7 +26,7 @@ settings! {
         /// How often retention and compaction look for work.
         retention_check_interval_ms: u64 = ("log.retention.check.interval.ms", "300000", POSITIVE);
         /// The free disk below which a broker's partitions refuse produces; -1 is 5% of the volume,
-        /// from 64 MiB to 1 GiB.
+        /// from 64 MiB to 1 GiB, and at most a quarter.
         disk_reserve_bytes: Option<u64> = ("guichet.disk.reserve.bytes", "-1", LIMIT);
         /// How often a broker begins to read back all its logs, looking for damage.
         scrub_interval_ms: u64 = ("guichet.scrub.interval.ms", "604800000", POSITIVE);

@@ -6,6 +6,7 @@ mod level;
 mod limits;
 mod pauses;
 mod queues;
+mod restores;
 mod settings;
 mod tenants;
 mod topics;

@@ -1,5 +1,6 @@
 //! The planner against a cluster that exists only as facts.
 
+mod archive;
 mod certificates;
 mod external;
 mod founding;
