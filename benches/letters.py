@@ -33,9 +33,9 @@ def letters(bench: Bench) -> Iterator[Figure]:
             printed = cluster.guichet(command, queue, *arguments).stdout
             return time.monotonic() - began, printed
 
-        def outstanding() -> int | None:
+        def outstanding() -> int:
             figures = cluster.status("--group", queue).get("figures") or {}
-            count: int | None = figures.get("outstandingLetters")
+            count: int = figures.get("outstandingLetters") or 0
             return count
 
         peer.repeat(queue, batches.build(records), total // PER_BATCH)

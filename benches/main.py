@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+import backup
 import cost
 import failover
 import letters
@@ -31,6 +32,7 @@ PARTS: dict[str, Part] = {
         queues.spread,
         queues.key_order,
         letters.letters,
+        backup.backup,
         operating.kubernetes,
         operating.many_topics,
         failover.failover,

@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -19,6 +20,7 @@ MINIO_ENVIRONMENT = {
     "MINIO_ROOT_PASSWORD": KEYS["AWS_SECRET_ACCESS_KEY"],
     "MINIO_BROWSER": "off",
     "MINIO_UPDATE": "off",
+    "MINIO_PROMETHEUS_AUTH_TYPE": "public",
 }
 
 
@@ -86,6 +88,20 @@ class S3:
         self._log.write_text("")
         self.process = processes.spawn(command, self._log)
         wait.until("MinIO", lambda: "API:" in self._log.read_text())
+
+    def points(self, url: str) -> list[dict[str, Any]]:
+        return points(url, "--keys", self.keys)
+
+    def verify(self, url: str) -> None:
+        processes.run([paths.GUICHET, "archive", "verify", url, "--keys", self.keys])
+
+    def requests(self) -> int:
+        """Of the S3 API, so far."""
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self._port}/minio/metrics/v3/api/requests") as page:
+            lines = page.read().decode().splitlines()
+        counts = (it.split()[-1] for it in lines if it.startswith("minio_api_requests_total{"))
+        return round(sum(map(float, counts)))
 
     def kill(self) -> None:
         self.process.kill()
