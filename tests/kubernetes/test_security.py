@@ -117,6 +117,35 @@ def use_sqs(space, user, endpoint_key):
     return processes.run(command, stdin=json.dumps(space.secret(user))).stdout.strip()
 
 
+OPENS_CONSOLE = """
+import re, ssl, subprocess, sys, urllib.parse, urllib.request
+
+*kubectl, name, password = sys.argv[1:]
+forward = [*kubectl, "port-forward", "service/main", ":9095"]
+with subprocess.Popen(forward, stdout=subprocess.PIPE, text=True) as tunnel:
+    try:
+        origin = "https://localhost:" + re.search(r":(\\d+) ->", tunnel.stdout.readline())[1]
+        # As for a person who goes past the browser's warning.
+        trusting = urllib.request.HTTPSHandler(context=ssl._create_unverified_context())
+        direct, cookies = urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
+        browser = urllib.request.build_opener(direct, trusting, cookies)
+        form = urllib.parse.urlencode({"name": name, "password": password}).encode()
+        headers = {"Origin": origin, "X-Guichet-Console": "1"}
+        browser.open(urllib.request.Request(f"{origin}/login", form, headers))
+        print(browser.open(origin).read().decode())
+    finally:
+        tunnel.terminate()
+"""
+
+
+def console_page(space, user):
+    secret, kubeconfig = space.secret(user), space.kubernetes.kubeconfig
+    kubectl = ["kubectl", f"--kubeconfig={kubeconfig}", f"--namespace={space.name}"]
+    return space.kubernetes.python(
+        "-c", OPENS_CONSOLE, *kubectl, secret["username"], secret["password"]
+    )
+
+
 def set_password(space, user, password):
     patch = json.dumps({"stringData": {"password": password}})
     space.kubectl("patch", f"secret/{user}", "--type=merge", "-p", patch)
@@ -150,7 +179,7 @@ def test_stock_clients_work_from_outside_through_a_new_certificate_and_authority
         topic("private"),
         share_group("billing", "orders"),
         broker_user("shop", produce=["orders*"], create=["shop-*"], transactionalIds=["shop-*"]),
-        broker_user("billing", **WORKER),
+        broker_user("billing", observe=["billing"], **WORKER),
         broker_user("database", admin=True),
         broker_user("pointless", cluster="open"),
     )
@@ -173,6 +202,7 @@ def test_stock_clients_work_from_outside_through_a_new_certificate_and_authority
     until_equal(lambda: "external.sqs.endpoint" in space.secret("shop"), True)
     for key in ("AWS_ENDPOINT_URL_SQS", "external.sqs.endpoint"):
         assert use_sqs(space, "shop", key) == "hello"
+    assert "/queue?group=billing" in console_page(space, "billing")
 
     prefix, first_ca = space.kubernetes.prefix, space.secret("shop")["ca.crt"]
     with Crew(tmp_path / "outside", outside, prefix=prefix) as crew:
