@@ -1,4 +1,4 @@
-"""Reads a stopped broker's records from its files, as docs/storage.md describes them."""
+"""Reads a stopped broker's records, as frame.rs and entry.rs in broker/log/src lay them out."""
 
 import struct
 from collections.abc import Iterator

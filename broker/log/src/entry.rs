@@ -1,4 +1,13 @@
 //! What a log holds.
+//!
+//! A new leader's first entry has an empty body. Any other body begins with a tag:
+//! - 1 for a change of members, and 2 for a command. A protobuf message follows.
+//! - 3 for records. Flags (1 byte), the append time (8, little-endian) and one Kafka v2 batch
+//!   follow. With flag `0x80` a protobuf trailer comes last, which has the batch's duplicates, its
+//!   new ids, and the number of the transaction that it opens or ends.
+//!
+//! A batch is stored as it was sent, except for its base offset, its leader epoch, the timestamp
+//! on a `LogAppendTime` topic, a wrong maximum timestamp, and a codec that the topic replaces.
 
 use bytes::{Buf, BufMut, Bytes};
 use guichet_model::Offset;

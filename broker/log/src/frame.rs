@@ -1,4 +1,8 @@
 //! An entry as it stands in a segment: checksum, length, version, index, term and data.
+//!
+//! Those take 4, 4, 1, 8 and 8 bytes before the data, which is an encoded [`Body`](crate::Body).
+//! Integers are little-endian. The length is that of the data, and the checksum is a CRC-32C of
+//! all that follows it. Version 2 is written from feature level 2 on.
 
 use std::io::IoSlice;
 use std::ops::Range;

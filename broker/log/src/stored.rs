@@ -1,4 +1,8 @@
 //! The envelope of every stored message: a checksum, a length and a version.
+//!
+//! Those take 4, 4 and 1 bytes, little-endian, and a protobuf message of that length follows. The
+//! checksum is a CRC-32C of all that follows it. The identity, a manifest, an index, a vote, a
+//! mark, a note of damage and a queue's page are stored in this way.
 
 use std::io::IoSlice;
 use std::path::{Path, PathBuf};

@@ -3,6 +3,11 @@
 //! A tear leaves the bytes that were written, but for sectors of zeros and an end that is missing or
 //! zero. So a bad frame is damage if it lacks that shape, if a later frame shows that it was synced,
 //! or if its checksum shows that it is all there. The writer helps where its own zeros would mislead.
+//!
+//! Two errors remain. A last write that the disk damages until it looks torn is cut off. And a tear
+//! is taken for damage if one bit happens to explain its checksum: once in 500 for an entry of
+//! 1 MiB, and once in 500,000 for 1 KiB. From feature level 2 on, that can happen only to an entry
+//! that has zeros of its own.
 
 use crate::disk::SECTOR_BYTES;
 use crate::entry;

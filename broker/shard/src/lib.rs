@@ -6,6 +6,14 @@
 //! - [`Fetches`](fetches::Fetches) are the share sessions of some groups, and their waiting fetches.
 //!   They span shards, and hear through effects which queues have records.
 //! - The other modules are plain functions, for work that the shell does under no lock.
+//!
+//! A few operations still hold a lock for a time that grows with their data:
+//! - copying a queue's state for its figures, with its held records and its tenants that have work;
+//! - a rewind, with the held and redriven records, and becoming leader, with the redriven ones;
+//! - a rewind or a new group behind retention, with the ranges that any group left unsettled there;
+//! - committing a transaction, with its de-duplication ids;
+//! - storing a consumer's assignment, with its partitions;
+//! - adding a group to `__consumer_offsets` or removing it, with its offsets.
 
 pub mod coordinators;
 mod effect;

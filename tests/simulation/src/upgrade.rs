@@ -1,5 +1,9 @@
 //! A cluster of the first feature level is upgraded and rolled back, broker by broker, while
 //! somebody tries to raise its level.
+//!
+//! The level must not rise while a broker could run the old release. That release must change
+//! nothing on a marked volume, and an unmarked volume must hold nothing that 0.1.0 cannot read.
+//! The old release here is today's code limited to level 1. `tests/upgrade` runs the real one.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -9,6 +9,9 @@
 //! The lender counts against the limit the most that a borrower could have, until a later report
 //! says less. So a message that is lost or late can only slow the group. The places of a broker that
 //! falls silent count until every lock that it gave has ended, as its workers may still be running.
+//!
+//! Places are committed to the coordinator's log before they are lent, and a successor takes them
+//! over. It lends no tokens until the old leases and one period of the rate have ended.
 
 mod borrower;
 mod lender;

@@ -2,6 +2,10 @@
 //!
 //! A disk writes a sector whole or not at all. So a write that did not finish leaves sound sectors
 //! of an earlier lap, or zeros, and a bad checksum is always damage.
+//!
+//! Its 512 bytes are a CRC-32C of the rest (4), the version (1), the log (8), the replica (8), the
+//! manifest's revision (8), the append's position (4) and length (4) in the segment, the sector's
+//! number (2), and then the segment's bytes. Integers are little-endian.
 
 use bytes::{Buf, BufMut};
 use guichet_model::{LogId, ReplicaId};

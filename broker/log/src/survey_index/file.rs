@@ -1,4 +1,6 @@
 //! The index files of one log. Each is a row of blocks: a header, the places, and the survey.
+//!
+//! The header is a [`stored`] message, with the length and the CRC-32C of the other two.
 
 use std::collections::BTreeMap;
 use std::io::IoSlice;

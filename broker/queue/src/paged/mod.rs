@@ -2,6 +2,8 @@
 //!
 //! An entry is never looked up or taken out of the middle. Sets of offsets say what each record's state
 //! is, and an entry whose record has left is dropped when it gets to the front.
+//!
+//! A queue that loses a page, or whose pages are mostly obsolete, surveys its records again.
 
 mod pages;
 mod queue;

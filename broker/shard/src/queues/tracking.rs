@@ -1,4 +1,7 @@
 //! Keeps the queues in line with the metadata: which groups track a topic, and with what settings.
+//!
+//! The metadata records since when a group reads a topic, which fixes where the group starts. If a
+//! recovery loses that record, the queues that survive are adopted instead of being reset.
 
 use std::collections::BTreeSet;
 

@@ -1,5 +1,7 @@
 //! Two queues are deep enough to keep their orders in scratch files, which are then damaged, lost and
 //! refused room. One has scattered times and two large tenants, and the other a key that is stuck.
+//!
+//! Both must keep their times and their key order.
 
 use parking_lot::Mutex;
 

@@ -1,4 +1,6 @@
 //! A tenant loses the right to read a topic, and then its place, each time across a failover.
+//!
+//! It must lose access on every broker, also through dead letters, and no data may be deleted.
 
 use guichet_admin::proto::*;
 use guichet_cluster::Metadata;

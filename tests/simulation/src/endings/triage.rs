@@ -1,5 +1,7 @@
 //! Through faults, someone on call redrives one kind of letter and discards another, runs one kind of
 //! scheduled job and cancels another, and leaves a third kind of each alone.
+//!
+//! Each act must affect exactly the chosen jobs, once, even when its steps are repeated.
 
 use std::collections::BTreeSet;
 use std::time::Duration;

@@ -1,4 +1,6 @@
 //! A few jobs come due all over a deep backlog of large batches, just after its leader has died.
+//!
+//! The successor must not read the backlog again, and may read 16 KB for each due job or letter.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,6 @@
 //! A leader is cut off from its peers, and workers go on asking it while its successor serves.
+//!
+//! Accepts must stay final, and delays must hold.
 
 use guichet_records::Compression;
 

@@ -1,4 +1,6 @@
 //! Producers that are not idempotent send the same ids again and again, while leaders come and go.
+//!
+//! Each id must be delivered from one offset only.
 
 use std::collections::{BTreeMap, BTreeSet};
 

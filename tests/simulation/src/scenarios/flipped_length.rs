@@ -1,4 +1,6 @@
 //! A power cut, and then one flipped bit in the length of an entry that was synced.
+//!
+//! The replica must be whole or known to be damaged, and never just shorter.
 
 use guichet_log::{Entry, Error};
 use guichet_model::LogId;

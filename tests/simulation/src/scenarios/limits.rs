@@ -1,4 +1,6 @@
 //! One group has a `rateLimit` and another a `maxInFlight`, while their coordinators and leaders fail.
+//!
+//! Each group must reach its limit, and stay within it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -1,4 +1,7 @@
 //! A second group rejects every job of its topic, on small volumes.
+//!
+//! No broker may halt, and other topics must stay writable. Every letter must be written in the
+//! end, though bulky ones, and those of a cluster from level 1, may need the volumes to grow.
 
 use std::time::Duration;
 

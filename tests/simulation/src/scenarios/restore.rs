@@ -1,4 +1,6 @@
 //! Every volume is copied, some seconds apart, and later all of them are put back.
+//!
+//! Every promise must hold for what was confirmed before the first copy or after the restore.
 
 use guichet_history::Event;
 use guichet_model::LogId;

@@ -1,4 +1,6 @@
 //! Jobs are rejected while their leader hears the leader of the dead letters, and cannot reach it.
+//!
+//! Every letter must be written in the end.
 
 use guichet_records::Compression;
 

@@ -1,4 +1,6 @@
 //! Jobs wait far ahead of retention while others flow, and go on waiting through the random faults.
+//!
+//! Every replica must keep them and free the rest, and they must arrive when they are due.
 
 use guichet_model::FeatureLevel;
 use guichet_records::Compression;

@@ -1,4 +1,7 @@
 //! Workers that call any broker and hold receipts, as those of SQS do, beside a member of each group.
+//!
+//! Deletes, visibility (allowing for clock skew), receipts and key order must hold through a leader
+//! that is cut off, a handover and a full restart.
 
 mod journal;
 mod queue;

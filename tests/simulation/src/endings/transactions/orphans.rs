@@ -1,4 +1,6 @@
 //! A coordinator goes back to an older copy, and so loses a transaction that others have open.
+//!
+//! The partition and the group must abort it themselves.
 
 use std::collections::BTreeSet;
 
