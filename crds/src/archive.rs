@@ -13,15 +13,14 @@ const LEAST_INTERVAL: Duration = Duration::from_secs(1);
 const NOT_A_BUCKET: &str = "must be s3://, gs:// or az://, a bucket, and perhaps a path";
 const NEEDS_ONE_LOGIN: &str = "give either secretName or podIdentity";
 
-/// Object storage to which the brokers keep copying the cluster. It needs feature level 2, and
-/// changing it restarts the pods.
+/// Continuous backup to object storage. It needs feature level 2. A change restarts the pods.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = store_rules()))]
 pub struct Archive {
     #[serde(flatten)]
     pub store: ArchiveStore,
-    /// The time between two points, and so about the most work that a restore loses. At least 1s.
+    /// The time between restore points. At least 1s.
     #[serde(default = "default_interval")]
     pub interval: Duration,
     /// How far back a restore can go.
@@ -29,14 +28,14 @@ pub struct Archive {
     pub retention: Duration,
 }
 
-/// The archive that a new cluster begins from. It has no effect on volumes that hold a cluster.
+/// The archive to restore. It is ignored if the volumes already hold a cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = store_rules()))]
 pub struct RestoreFrom {
     #[serde(flatten)]
     pub store: ArchiveStore,
-    /// It takes the last point that is not after this time. By default, the newest.
+    /// Selects the last restore point up to this time. By default, the newest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Time>,
 }
@@ -44,22 +43,22 @@ pub struct RestoreFrom {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ArchiveStore {
-    /// As in `s3://bucket/main`, or with `gs://` or `az://`. `guichet dev` also takes `file:///path`.
+    /// An `s3://`, `gs://` or `az://` URL. `guichet dev` also takes `file://`.
     #[schemars(length(max = MAX_URL_BYTES))]
     pub url: String,
-    /// A Secret with the store's keys, and nothing else.
+    /// A Secret with only the store's keys.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_name: Option<ObjectName>,
-    /// Uses the login that the cloud gives the pod, instead of a Secret.
+    /// Uses the pod's cloud identity instead of a Secret.
     #[serde(default)]
     pub pod_identity: bool,
 }
 
-/// What a restore would give.
+/// The state of the backup.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ArchiveStatus {
-    /// The newest point has the cluster as it was at this time.
+    /// The time that the newest restore point reflects.
     pub good_as_of: Time,
 }
 

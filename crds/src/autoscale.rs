@@ -10,7 +10,7 @@ use crate::{
 type Replicas = Bounded<0, 100_000>;
 type Records = Bounded<1, 1_000_000_000>;
 
-/// Sizes the workers to the records that are held or deliverable.
+/// Scales the workers to the held and deliverable records.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -32,13 +32,13 @@ pub struct Autoscale {
     pub min_replicas: Replicas,
     /// The most replicas.
     pub max_replicas: Bounded<1, 100_000>,
-    /// One replica is wanted for this many records.
+    /// The target records per replica.
     #[serde(default = "Records::of::<100>")]
     pub backlog_per_replica: Records,
-    /// How long fewer replicas must have been enough before any is taken away.
+    /// How long fewer replicas must suffice before scaling down.
     #[serde(default = "five_minutes")]
     pub scale_down_delay: Duration,
-    /// With WhenIdle, replicas are taken away only while no record is held.
+    /// WhenIdle scales down only while no record is held, which suits long jobs.
     #[serde(default)]
     pub scale_down: ScaleDown,
 }
@@ -50,7 +50,7 @@ fn five_minutes() -> Duration {
     Duration::from_secs(300)
 }
 
-/// A workload in this namespace that has a scale subresource.
+/// The `apiVersion`, `kind` and `name` of a workload in this namespace with a scale subresource.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TargetRef {
@@ -72,11 +72,11 @@ pub enum ScaleDown {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AutoscaleStatus {
-    /// What the target is set to.
+    /// The workload's replica count.
     pub replicas: i32,
-    /// The most that was needed since `surplusSince`, or what is needed now.
+    /// The current need, or the highest since `surplusSince`.
     pub needed_replicas: i32,
-    /// Since when fewer replicas would have done.
+    /// Since when fewer replicas have sufficed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub surplus_since: Option<Time>,
 }

@@ -44,16 +44,16 @@ impl Table for BrokerSettings {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = spec_rules()))]
 pub struct BrokerClusterSpec {
-    /// The number of brokers. With three or more, the loss of one costs nothing.
+    /// The number of brokers. It takes three to survive the loss of one.
     pub replicas: Bounded<1, 256>,
     pub storage: Storage,
-    /// The brokers' image. By default, the image that the chart names.
+    /// The brokers' image. By default, the chart's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// Each broker's CPU and memory. By default, small requests and no limits.
+    /// Each broker's CPU and memory. By default, requests of 50m and 128Mi, and no limits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resources: Option<ResourceRequirements>,
-    /// The node label that tells racks apart. Pods and replicas are spread over its values.
+    /// The node label over whose values pods and replicas are spread.
     #[serde(default = "default_rack_label")]
     pub rack_label: String,
     /// A partial pod template, merged over the operator's. The container is named `broker`.
@@ -73,7 +73,7 @@ pub struct BrokerClusterSpec {
     pub http: Option<Http>,
     #[serde(default)]
     pub network_policy: NetworkPolicy,
-    /// The other namespaces whose resources may name this cluster. It needs feature level 2.
+    /// Other namespaces that may use this cluster. It needs feature level 2.
     #[serde(default)]
     #[schemars(length(max = MAX_TENANTS))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["namespace"]))]
@@ -84,8 +84,8 @@ pub struct BrokerClusterSpec {
     pub restore_from: Option<RestoreFrom>,
     #[serde(default)]
     pub upgrade: Upgrade,
-    /// Leaves the pods, volumes and settings as they are. The status is still kept,
-    /// certificates are still renewed, and `tenants` is still applied.
+    /// Leaves pods, volumes and settings alone. The status, certificates and `tenants` are still
+    /// updated.
     #[serde(default)]
     pub reconcile_paused: bool,
 }
@@ -168,11 +168,11 @@ fn default_rack_label() -> String {
 pub struct Storage {
     /// The size of each volume. It can only grow.
     pub size: Size,
-    /// By default, the default storage class. It cannot be changed.
+    /// The volumes' storage class. It cannot be changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage_class_name: Option<String>,
-    /// What deleting the cluster, or its namespace, does to its volumes and its certificate
-    /// authority. With Retain, making it again brings both back.
+    /// Whether the volumes and certificate authority outlive the cluster or its namespace. A
+    /// recreated cluster reuses them.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
@@ -191,33 +191,33 @@ pub struct BrokerClusterStatus {
     /// The generation of the spec that this status is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Set once, when the cluster is founded or its volumes are adopted.
+    /// The cluster's permanent id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// Which formats and rules are in force. No image that lacks this level is rolled out.
+    /// The feature level in force. An image that lacks it is not rolled out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub feature_level: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upgrade: Option<UpgradeStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub archive: Option<ArchiveStatus>,
-    /// What clients set `bootstrap.servers` to.
+    /// The clients' `bootstrap.servers`, set once the cluster is first Ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap_servers: Option<String>,
-    /// What clients outside Kubernetes set `bootstrap.servers` to.
+    /// The `bootstrap.servers` for clients outside Kubernetes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_bootstrap_servers: Option<String>,
     /// The URL of the SQS API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http_endpoint: Option<String>,
-    /// The same, for clients outside Kubernetes.
+    /// The SQS API's URL outside Kubernetes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_http_endpoint: Option<String>,
-    /// Whether clients are to log in. Undecided is for a cluster that ran without logins under
-    /// release 0.1.0, and goes on so until `security` says what it should do.
+    /// Whether clients must log in. A cluster from release 0.1.0 without logins stays open and
+    /// Undecided until `security` decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logins: Option<Logins>,
-    /// The NetworkPolicy admits anybody, as it did under release 0.1.0, until `clientsFrom` is set.
+    /// The NetworkPolicy admits anybody, as in release 0.1.0, until `clientsFrom` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub admits_anybody: Option<bool>,
     /// The certificate authorities that clients trust, as PEM.
@@ -226,13 +226,13 @@ pub struct BrokerClusterStatus {
     /// The number of broker pods.
     #[serde(default)]
     pub replicas: i32,
-    /// The number of brokers that serve clients.
+    /// How many brokers serve clients.
     #[serde(default)]
     pub ready_replicas: i32,
     /// Selects the broker pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
-    /// Each broker, as the cluster sees it.
+    /// One entry per broker.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub brokers: Vec<BrokerStatus>,
     /// Partitions with a replica that is down or behind.
@@ -242,12 +242,12 @@ pub struct BrokerClusterStatus {
     pub reassignments: Option<Reassignments>,
 }
 
-/// Partitions whose replicas are on their way to other brokers.
+/// Partitions that are moving to other brokers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reassignments {
-    /// Under way now.
+    /// Moves in progress.
     pub moving: i64,
-    /// Only a few move at once.
+    /// Moves waiting their turn.
     pub waiting: i64,
 }
 
@@ -256,19 +256,19 @@ pub struct Reassignments {
 pub struct BrokerStatus {
     /// The number in its pod's name.
     pub id: i32,
-    /// The name of its pod.
+    /// Its pod's name.
     pub pod: String,
     /// Its node's value of `rackLabel`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rack: Option<String>,
-    /// Where clients outside Kubernetes are told to reach it.
+    /// Its advertised address outside Kubernetes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_address: Option<String>,
-    /// Where it stands in the cluster.
+    /// Its state.
     pub state: BrokerState,
-    /// The number of partitions of which it holds a copy.
+    /// How many replicas it holds.
     pub replicas: i64,
-    /// The number of partitions that it leads.
+    /// How many partitions it leads.
     pub leaders: i64,
 }
 

@@ -18,42 +18,41 @@ const MAX_ENTRIES: usize = 100;
 #[serde(rename_all = "camelCase")]
 pub struct BrokerUserSpec {
     pub cluster_ref: ClusterRef,
-    /// The topics that it may write to. A trailing * matches a prefix.
+    /// Topics that it may write to. A trailing * matches a prefix.
     #[serde(default)]
     #[schemars(length(max = MAX_ENTRIES))]
     pub produce: Vec<TopicPattern>,
-    /// The groups that it may join, each with the topics that it may read.
+    /// Groups that it may join, each with the topics that it may read.
     #[serde(default)]
     #[schemars(length(max = MAX_ENTRIES))]
     pub consume: Vec<ConsumeGrant>,
-    /// The topics and groups that it may create, use, alter and delete. A trailing * matches a
-    /// prefix. It needs feature level 2.
+    /// Topics and groups that it may create, use, alter and delete. A trailing * matches a prefix.
+    /// It needs feature level 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_ENTRIES))]
     pub create: Option<Vec<NamePattern>>,
-    /// The transactional ids that its producers may use. A trailing * matches a prefix. It needs
-    /// feature level 2.
+    /// Transactional ids that it may use. A trailing * matches a prefix. It needs feature level 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_ENTRIES))]
     pub transactional_ids: Option<Vec<NamePattern>>,
-    /// The share groups whose figures it may see, in the console and with the `guichet` command. A
-    /// trailing * matches a prefix. It needs feature level 2.
+    /// Share groups whose figures it may see. A trailing * matches a prefix. It needs feature level
+    /// 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_ENTRIES))]
     pub observe: Option<Vec<NamePattern>>,
-    /// The share groups that it may observe and pause, and whose jobs and dead letters it may read,
-    /// redrive, discard, skip and rewind. A trailing * matches a prefix. It needs feature level 2.
+    /// Share groups that it may observe and pause, and whose jobs and dead letters it may read and
+    /// manage. A trailing * matches a prefix. It needs feature level 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_ENTRIES))]
     pub operate: Option<Vec<NamePattern>>,
-    /// Grants everything. Nobody else may place replicas or administer the cluster.
+    /// Grants everything, including cluster administration.
     #[serde(default)]
     pub admin: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota: Option<UserQuota>,
 }
 
-/// What the user may use. What is left out has no limit. It needs feature level 2.
+/// The user's limits. By default, none. It needs feature level 2.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UserQuota {
@@ -63,14 +62,14 @@ pub struct UserQuota {
     /// What it may fetch from each broker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consume_bytes_per_second: Option<Size>,
-    /// The connections that it may have open to each broker.
+    /// Its open connections to each broker.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections: Option<Bounded<1, 1_000_000>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ConsumeGrant {
-    /// The id of a share group or a consumer group. A trailing * matches a prefix.
+    /// A share or consumer group's id. A trailing * matches a prefix.
     pub group: GroupId,
     /// Topic names. A trailing * matches a prefix.
     #[schemars(length(min = 1, max = MAX_ENTRIES))]

@@ -14,35 +14,34 @@ pub(crate) const UNAUTHENTICATED: &str = "would give every right to whoever reac
     security require logins, or set external.allowUnauthenticated";
 pub(crate) const NEEDS_TLS: &str = "has no effect on an open cluster; set security.tls";
 
-/// A listener for clients outside Kubernetes, with an address for each broker. It has the TLS and
-/// the logins of `security`. Adding or removing it restarts the pods.
+/// A listener for clients outside Kubernetes, protected by `security`. Adding or removing it
+/// restarts the pods.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct External {
     /// The type of each broker's Service.
     #[serde(rename = "type")]
     pub service_type: ServiceType,
-    /// Put on each of these Services, such as for a cloud's load balancer.
+    /// Annotations for each broker's Service.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
-    /// What differs for single brokers.
+    /// Overrides for individual brokers.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = MAX_BROKERS))]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["id"]))]
     pub brokers: Option<Vec<ExternalBroker>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<ExternalTls>,
-    /// Permits this listener on a cluster without logins. Whoever reaches it then has every right.
+    /// Permits this listener without logins, which gives its clients every right.
     #[serde(default)]
     pub allow_unauthenticated: bool,
 }
 
-/// A certificate for clients outside alone, such as a public one. By default they are shown that of
-/// `security.tls`.
+/// A certificate that replaces that of `security.tls` for outside clients.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ExternalTls {
-    /// A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`. It must name each external host.
+    /// A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`, valid for every external host.
     pub secret_name: ObjectName,
 }
 
@@ -55,19 +54,18 @@ pub enum ServiceType {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ExternalBroker {
-    /// The broker, which is the number in its pod's name.
+    /// The number in the broker's pod name.
     pub id: Bounded<0, 255>,
-    /// The name or IP address that clients are told. By default that of the broker's node, or of
-    /// its load balancer.
+    /// The advertised name or IP address. By default, the node's or load balancer's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<Host>,
-    /// The Service's port on the nodes. By default, Kubernetes chooses.
+    /// The node port. By default, Kubernetes chooses.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_port: Option<Bounded<1, 65535>>,
     /// Like `nodePort`, for the SQS API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub http_node_port: Option<Bounded<1, 65535>>,
-    /// Put on this broker's Service, over those for all.
+    /// Overrides the shared annotations.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
 }

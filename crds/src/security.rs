@@ -21,26 +21,24 @@ pub struct Security {
     pub tls: Option<Tls>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub authentication: Option<Authentication>,
-    /// Opens port 9092, where whoever reaches it has every right, without a login. Alone, it asks
-    /// for a cluster with no TLS and no logins. Beside `tls` or `authentication`, it is for a
-    /// migration.
+    /// Opens port 9092, where anyone has every right. Unless `tls` or `authentication` is also set,
+    /// it turns off TLS and logins.
     #[serde(default)]
     pub allow_plaintext: bool,
 }
 
-/// TLS for clients on port 9093, which closes 9092, and mutual TLS between the brokers and with
-/// the operator.
+/// TLS for clients on port 9093 instead of 9092, and mutual TLS among the brokers and operator.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Tls {
-    /// A Secret with the `tls.crt` and `tls.key` to show to clients, and optionally their
-    /// `ca.crt`. By default, the operator issues the certificate.
+    /// A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`. By default, the operator issues
+    /// the certificate that clients see.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub secret_name: Option<ObjectName>,
-    /// How long a certificate that the operator issues is valid: 1h to 9999d. It is renewed after
-    /// two thirds of that, or when this changes.
+    /// How long issued certificates last, from 1h to 9999d. They are renewed after two thirds of
+    /// that, or when this changes.
     pub certificate_lifetime: Lifetime,
-    /// Like `certificateLifetime`, for the operator's certificate authority.
+    /// Like `certificateLifetime`, for the certificate authority.
     pub ca_lifetime: Lifetime,
 }
 
@@ -55,11 +53,11 @@ impl Default for Tls {
     }
 }
 
-/// Clients log in as a BrokerUser, and may do only what it grants.
+/// Makes clients log in as a BrokerUser.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Authentication {
-    /// The SASL mechanism that users' Secrets name. The brokers accept both. With None there is TLS
-    /// without logins, and every client has every right.
+    /// The SASL mechanism in users' Secrets. Brokers accept both. None keeps TLS, but gives every
+    /// client every right.
     #[serde(rename = "type", default)]
     pub kind: AuthenticationType,
 }
@@ -97,23 +95,22 @@ impl Mechanism {
     }
 }
 
-/// Port 9095, for the SQS API. It has the TLS and the logins of `security`.
+/// The SQS API on port 9095, protected by `security`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Http {
-    /// By default the port is open if the cluster requires logins. A change restarts the pods.
+    /// By default, true if the cluster requires logins. A change restarts the pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub enabled: Option<bool>,
 }
 
-/// The NetworkPolicy that says who may reach the brokers. Only they and the operator may reach the
-/// peer and admin port.
+/// The brokers' NetworkPolicy. Only brokers and the operator may reach the peer and admin port.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct NetworkPolicy {
-    /// Whether the operator keeps one.
+    /// Whether the operator creates it.
     pub enabled: bool,
-    /// Who may reach the client and metrics ports, as in a NetworkPolicy's `from`. By default, the
-    /// cluster's namespace and those of its tenants. It does not limit outside access.
+    /// A NetworkPolicy `from` for the client and metrics ports, but not for outside access. By
+    /// default, the cluster's and tenants' namespaces.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clients_from: Option<Vec<NetworkPolicyPeer>>,
 }

@@ -18,8 +18,8 @@ const LOOP: &str = "is among the group's own topics, so dead letters would come 
 impl Table for GroupSettings {
     const SCOPE: Scope = Scope::Group;
     const OBJECTS: &[(&str, &str)] = &[
-        ("rateLimit", "How fast records are delivered, to all workers together."),
-        ("retry", "How long a record that failed waits for its next try."),
+        ("rateLimit", "Limits the whole group's delivery rate."),
+        ("retry", "The backoff for failed records."),
     ];
 }
 
@@ -37,7 +37,7 @@ impl Table for GroupSettings {
 }]))]
 pub struct ShareGroupSpec {
     pub cluster_ref: ClusterRef,
-    /// Kafka topic names. They are tracked from now on, before any worker has joined.
+    /// Kafka topic names. They are tracked even before a worker joins.
     #[schemars(length(min = 1, max = MAX_TOPICS), extend("x-kubernetes-list-type" = "set"))]
     pub topics: Vec<TopicName>,
     /// The workers' `group.id`; by default, the resource's name. It cannot be changed.
@@ -49,7 +49,8 @@ pub struct ShareGroupSpec {
     pub dead_letter: DeadLetter,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscale: Option<Autoscale>,
-    /// What deleting this resource does to the group's record of what is settled.
+    /// Whether the group's progress outlives this resource. Either way, it stops holding back
+    /// retention.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
@@ -58,13 +59,13 @@ fn yes() -> bool {
     true
 }
 
-/// Where rejected records, and those that ran out of tries, are copied.
+/// Where rejected and exhausted records are copied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeadLetter {
     /// If false, such records are archived without a copy.
     #[serde(default = "yes")]
     pub enabled: bool,
-    /// By default the group's id followed by `-dead`. Made if missing, with unlimited retention.
+    /// By default `<group>-dead`. It is created if missing, and cannot be among `topics`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic: Option<TopicName>,
 }
@@ -86,31 +87,31 @@ pub struct ShareGroupStatus {
     /// The number of workers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub members: Option<i64>,
-    /// Records that are not settled yet. Absent while a partition does not answer.
+    /// Unsettled records: those available, acquired, delayed, blocked or archiving.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backlog: Option<i64>,
-    /// When the oldest unsettled record was written, or came due if its producer delayed it.
+    /// When the oldest unsettled record was written, or its producer's delay ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oldest_unsettled: Option<Time>,
-    /// What retention would have deleted, but for this group's `retainUnsettled`.
+    /// Bytes that `retainUnsettled` keeps past retention.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_back_bytes: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause: Option<Pause>,
-    /// Why `rateLimit` or `maxInFlight` keeps workers from available records, while it does.
+    /// Why `rateLimit` or `maxInFlight` is holding records back.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limited: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub records: Option<RecordCounts>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub losses: Option<Losses>,
-    /// The available records by priority, once there has been another priority than 4.
+    /// Available records by priority, once a priority other than 4 has appeared.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub available_by_priority: Option<BTreeMap<String, i64>>,
-    /// The tenants that have available records, while there are any.
+    /// The tenants that have available records.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tenants: Option<Tenants>,
-    /// Why records or producers are held up and what to do, while they are.
+    /// Why records or producers are held up, and what to do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notes: Option<Vec<String>>,
     /// What autoscaling last decided.
@@ -122,9 +123,9 @@ pub struct ShareGroupStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Pause {
-    /// The user who paused the group, or "an administrator".
+    /// Who paused the group.
     pub by: String,
-    /// When that was.
+    /// When it was paused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
 }
@@ -132,7 +133,7 @@ pub struct Pause {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Tenants {
-    /// How many there are. Over several partitions, more than 127 is an estimate.
+    /// Their number. Across partitions, it is an estimate above 127.
     pub count: i64,
     /// Up to five, the largest first.
     pub largest: Vec<TenantRecords>,
@@ -143,19 +144,19 @@ pub struct Tenants {
 pub struct TenantRecords {
     /// Its guichet-tenant header, cut to 64 bytes.
     pub name: String,
-    /// Its records that wait for a worker.
+    /// Its available records.
     pub available: i64,
 }
 
-/// The rises of `records.lost`.
+/// Increases in `records.lost`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Losses {
-    /// What it was when it was last known.
+    /// Its last known value.
     pub noted: i64,
-    /// By how much it has risen. This is 0 again after a day without a rise.
+    /// The increase, which resets after a day without one.
     pub recent: i64,
-    /// When it was last seen to rise.
+    /// When it last rose.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_noticed: Option<Time>,
 }
@@ -168,22 +169,22 @@ pub struct RecordCounts {
     pub available: i64,
     /// Held by a worker.
     pub acquired: i64,
-    /// Waiting for a retry, or for the time that the producer asked for.
+    /// Waiting for a retry or a producer's delay.
     pub delayed: i64,
     /// Behind another record of their key, or in an open transaction.
     pub blocked: i64,
     /// Waiting for their dead letter to be written.
     pub archiving: i64,
-    /// Accepted, since the group began to track their topic.
+    /// Accepted by a worker.
     pub acknowledged: i64,
     /// Given up on, with or without a dead letter.
     pub archived: i64,
-    /// Those of the archived that were copied to the dead-letter topic.
+    /// Archived and copied to the dead-letter topic.
     pub dead_lettered: i64,
-    /// The dead letters that are neither redriven nor discarded. Absent while that is unknown.
+    /// Dead letters that are neither redriven nor discarded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outstanding_letters: Option<i64>,
-    /// Those of the archived whose time to live had passed.
+    /// Archived because their time to live passed.
     pub expired: i64,
     /// Passed over by an administrator.
     pub skipped: i64,
@@ -191,13 +192,13 @@ pub struct RecordCounts {
     pub lost: i64,
     /// Never delivered, because a worker started the group past them before it was declared.
     pub before_start: i64,
-    /// With a header that was ignored, because its value could not be read or the feature level lacks it.
+    /// Records whose header was ignored, because it was unreadable or needs a higher feature level.
     pub unreadable_delays: i64,
     /// Not delivered, because an earlier record had their guichet-dedup-id.
     pub duplicates: i64,
-    /// Delivered whether or not they were duplicates, because their id could not be used.
+    /// Delivered without a duplicate check, because their id was unusable.
     pub unchecked_dedup_ids: i64,
-    /// Ids that a partition forgot within their window, because it had too many.
+    /// De-duplication ids forgotten early, for lack of room.
     pub forgotten_dedup_ids: i64,
 }
 

@@ -17,14 +17,14 @@ pub type Reach = guichet_cluster::Tenant;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tenant {
-    /// Not the cluster's own, whose resources are not confined.
+    /// Any namespace but the cluster's own.
     pub namespace: Namespace,
-    /// It owns the topics, groups and transactional ids that begin with one of these. No prefix
-    /// may begin another. By default, the namespace and a dot.
+    /// The prefixes of its topics, groups and transactional ids. They must not overlap. By default,
+    /// the namespace and a dot.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = MAX_PREFIXES_PER_TENANT))]
     pub prefixes: Option<Vec<Prefix>>,
-    /// The other topics that it may consume. An entry that ends in * or in a dot is a prefix.
+    /// Other topics that it may consume. A trailing * or dot marks a prefix.
     #[serde(default)]
     #[schemars(length(max = MAX_READS_PER_TENANT))]
     pub may_read: Vec<TopicPattern>,
@@ -32,15 +32,15 @@ pub struct Tenant {
     pub quota: Option<TenantQuota>,
 }
 
-/// What the tenant may use. What is left out has no limit.
+/// The tenant's limits. By default, none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TenantQuota {
-    /// The size of its topics in the whole cluster, counting one copy of each partition.
+    /// Its topics' total size, counting each partition once.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<ListedSize>")]
     pub storage: Option<Size>,
-    /// The partitions of its topics in the whole cluster, dead-letter topics included.
+    /// Its total partitions, including dead-letter topics.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<Bounded<1, 200_000>>,
     /// What its users together may send to each broker.

@@ -28,11 +28,12 @@ pub struct TopicSpec {
     pub cluster_ref: ClusterRef,
     /// The number of partitions. It can only grow.
     pub partitions: Bounded<1, 10_000>,
-    /// The name that clients use; by default, the resource's. It cannot be changed.
+    /// The Kafka name, which may have capitals and `_`. By default, the resource's. It cannot be
+    /// changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_name: Option<TopicName>,
-    /// Copies of each partition. By default the number of brokers, up to 3, rising as the cluster
-    /// grows.
+    /// Copies of each partition. It can rise or fall. By default it follows the number of brokers,
+    /// up to 3.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replication_factor: Option<Bounded<1, 9>>,
     #[serde(flatten)]
@@ -41,7 +42,7 @@ pub struct TopicSpec {
     #[serde(default, skip_serializing_if = "Settings::is_empty")]
     #[schemars(extend("properties" = Fields::config_properties()))]
     pub config: Settings,
-    /// What deleting this resource does to the topic and its records.
+    /// Whether the topic outlives this resource.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
@@ -63,13 +64,13 @@ pub struct TopicStatus {
     /// The generation of the spec that this status is about.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Kafka's id of the topic, which is new if the topic is made again.
+    /// Kafka's id of the topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_id: Option<String>,
-    /// How many it has.
+    /// The number of partitions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<i64>,
-    /// How many copies each partition is to have.
+    /// The intended copies of each partition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replication_factor: Option<i64>,
     /// Partitions without a leader.
@@ -78,7 +79,7 @@ pub struct TopicStatus {
     /// Partitions with a replica that is down or behind.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub under_replicated_partitions: Option<i64>,
-    /// Partitions whose replicas are on their way to other brokers.
+    /// Partitions that are moving to other brokers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moving_partitions: Option<i64>,
 }

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 /// What happens once every broker runs a new release.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Upgrade {
-    /// When the feature level rises, which ends the way back to older releases. Automatic waits
-    /// for 24 healthy hours, Now only for the roll, and Manual for ever.
+    /// When the feature level rises, which prevents a downgrade: after 24 healthy hours
+    /// (Automatic), after the rollout (Now) or never (Manual).
     #[serde(default)]
     pub finalize: Finalize,
 }
@@ -19,11 +19,11 @@ pub enum Finalize {
     Manual,
 }
 
-/// The coming rise of the feature level. Absent at the highest level that the operator knows.
+/// The next rise of the feature level, if there is one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UpgradeStatus {
-    /// The level that comes next.
+    /// The next level.
     pub next_level: i64,
     /// When it comes, or what it waits for.
     pub message: String,
@@ -32,7 +32,7 @@ pub struct UpgradeStatus {
     /// When the level rises, if the cluster stays healthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finalizes_at: Option<Time>,
-    /// The healthy time that is still to pass, while the cluster is not healthy.
+    /// The healthy time still needed, shown while the cluster is unhealthy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds_left: Option<i64>,
     /// The image whose healthy hours are counted.

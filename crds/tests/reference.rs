@@ -7,7 +7,12 @@ use serde_json::Value;
 
 const END: &str = "<!-- End of the generated tables. -->";
 /// Kubernetes' own types and Kafka's settings, which are documented elsewhere.
-const BORROWED: [&str; 4] = ["conditions", "config", "resources", "networkPolicy.clientsFrom"];
+const BORROWED: [&str; 4] =
+    ["autoscale.targetRef", "config", "resources", "networkPolicy.clientsFrom"];
+/// Fields that several kinds have. The page describes them once, above the tables.
+const COMMON: [&str; 3] = ["clusterRef", "conditions", "observedGeneration"];
+/// The page says this once for all of a user's rights.
+const WILDCARD: &str = " A trailing * matches a prefix.";
 
 struct Field<'a> {
     path: String,
@@ -19,6 +24,7 @@ struct Field<'a> {
 fn fields<'a>(prefix: &str, object: &'a Value) -> Vec<Field<'a>> {
     let required = object["required"].as_array().map_or(&[][..], Vec::as_slice);
     let mut own: Vec<_> = (object["properties"].as_object().into_iter().flatten())
+        .filter(|(name, _)| !COMMON.contains(&name.as_str()))
         .map(|(name, schema)| Field {
             path: format!("{prefix}{name}"),
             schema,
@@ -78,7 +84,8 @@ impl Field<'_> {
 
     fn meaning(&self) -> String {
         let text = self.schema["description"].as_str().unwrap_or_default();
-        text.split_whitespace().collect::<Vec<_>>().join(" ").replace('|', "\\|")
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        text.replace(WILDCARD, "").replace('|', "\\|")
     }
 }
 
@@ -88,9 +95,9 @@ fn tables(schema: &Value) -> String {
         let cells = [field.values(), field.default(), field.meaning()];
         text += &format!("| `{}` | {} |\n", field.path, cells.join(" | "));
     }
-    text += "\n| `status` | Values | Meaning |\n|---|---|---|\n";
+    text += "\nIts `status` has:\n\n";
     for field in fields("", &schema["properties"]["status"]) {
-        text += &format!("| `{}` | {} | {} |\n", field.path, field.values(), field.meaning());
+        text += &format!("- `{}` ({}): {}\n", field.path, field.values(), field.meaning());
     }
     text
 }

@@ -2,7 +2,7 @@
 
 use std::{env, fs, path::Path};
 
-use guichet_cluster::settings::{Scope, Setting};
+use guichet_cluster::settings::{Scope, Setting, Values};
 
 const END: &str = "<!-- end of generated table -->";
 
@@ -25,23 +25,41 @@ fn broker_settings() -> String {
     let others = || Scope::Topic.settings().chain(Scope::Group.settings());
     let rows = (Scope::Broker.settings())
         .filter(|row| !others().any(|other| broker_names(other).contains(&&*row.name)))
-        .map(|row| [code(&row.name), default(row), row.values.to_string(), row.doc.clone()]);
-    table(["Setting", "Default", "Values", "Meaning"], rows)
+        .map(|row| [code(&row.name), default(row), meaning(row)]);
+    table(["Setting", "Default", "Meaning"], rows)
 }
 
-fn settings(scope: Scope, has_effect: bool) -> String {
-    let rows = scope.settings().filter(|row| row.has_effect == has_effect).map(|row| {
+fn topic_settings() -> String {
+    let rows = Scope::Topic.settings().filter(|row| row.has_effect).map(|row| {
         let broker: Vec<_> = broker_names(row).into_iter().map(code).collect();
-        [code(&row.name), default(row), row.values.to_string(), row.doc.clone(), broker.join(", ")]
+        [code(&row.name), default(row), meaning(row), broker.join(", ")]
     });
-    table(["Setting", "Default", "Values", "Meaning", "Broker settings"], rows)
+    table(["Setting", "Default", "Meaning", "Broker settings"], rows)
+}
+
+/// Those that have a field are in [`group_fields`].
+fn group_settings() -> String {
+    let rows = Scope::Group.settings().filter(|row| row.field.is_none());
+    let rows = rows.map(|row| [code(&row.name), default(row), meaning(row)]);
+    table(["Setting", "Default", "Meaning"], rows)
+}
+
+/// Each is followed by the broker settings that give its default.
+fn topic_settings_without_effect() -> String {
+    let rows = Scope::Topic.settings().filter(|row| !row.has_effect);
+    let lines = rows.map(|row| {
+        let others = broker_names(row).into_iter().filter(|name| *name != row.name.as_str());
+        let names: Vec<_> = [row.name.as_str()].into_iter().chain(others).map(code).collect();
+        format!("- {}\n", names.join(", "))
+    });
+    lines.collect()
 }
 
 /// Those that take only some values.
 fn restricted_broker_settings() -> String {
     let rows = (Scope::Broker.settings_without_default().filter(|row| !row.doc.is_empty()))
-        .map(|row| [code(&row.name), row.values.to_string(), row.doc.clone()]);
-    table(["Setting", "Values", "Why"], rows)
+        .map(|row| [code(&row.name), row.values.to_string()]);
+    table(["Setting", "Values"], rows)
 }
 
 /// The others, in a line for each first letter.
@@ -55,6 +73,20 @@ fn broker_names(row: &Setting) -> Vec<&str> {
     let synonyms = row.synonyms.iter().map(|synonym| synonym.name);
     let bounds = row.bounded_by.iter().flatten().map(String::as_str);
     row.broker_name.as_deref().into_iter().chain(synonyms).chain(bounds).collect()
+}
+
+/// A field is explained in `resources.md`. Values that go without saying are left out.
+fn meaning(row: &Setting) -> String {
+    let text = match row.field {
+        Some((path, _)) => format!("Same as `spec.{path}`."),
+        None => row.doc.clone(),
+    };
+    match row.values {
+        Values::Bool | Values::Int(..=1, i32::MAX) | Values::Long(..=1, i64::MAX) => text,
+        Values::Int(min, max) => format!("{text} From {min} to {max}."),
+        Values::Long(min, max) => format!("{text} From {min} to {max}."),
+        values => format!("{text} Values: {values}."),
+    }
 }
 
 fn default(row: &Setting) -> String {
@@ -77,11 +109,11 @@ fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String;
 fn the_tables_of_settings_are_current() {
     for (page, name, table) in [
         ("compatibility.md", "broker settings", broker_settings()),
-        ("compatibility.md", "topic settings", settings(Scope::Topic, true)),
-        ("kafka-settings.md", "topic settings", settings(Scope::Topic, false)),
+        ("compatibility.md", "topic settings", topic_settings()),
+        ("kafka-settings.md", "topic settings", topic_settings_without_effect()),
         ("kafka-settings.md", "restricted broker settings", restricted_broker_settings()),
         ("kafka-settings.md", "free broker settings", free_broker_settings()),
-        ("compatibility.md", "group settings", settings(Scope::Group, true)),
+        ("compatibility.md", "group settings", group_settings()),
         ("queues.md", "fields and settings", group_fields()),
     ] {
         let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page);

@@ -9,53 +9,52 @@ use crate::limits::{MAX_PARTITIONS_PER_TOPIC, MAX_REPLICATION_FACTOR};
 settings! {
     /// The defaults of topic and group settings are broker settings too, but are not repeated here.
     pub struct BrokerSettings {
-        /// Whether a client that asks for a missing topic may create it.
+        /// Whether asking for a missing topic creates it.
         auto_create_topics: bool = ("auto.create.topics.enable", "false", Bool)
             .below(FeatureLevel::V2, "true");
-        /// Whether Kafka clients may delete the topics that no resource declares.
+        /// Whether clients may delete undeclared topics.
         delete_topics: bool = ("delete.topic.enable", "true", Bool);
-        /// The partitions of a topic that is created without a number.
+        /// The default partition count of a new topic.
         num_partitions: usize = ("num.partitions", "1", Int(1, MAX_PARTITIONS_PER_TOPIC as i32));
-        /// The replicas of a topic that a Kafka client creates without a number; -1 is one on each
-        /// broker up to three, rising as the cluster grows.
+        /// The default for topics that clients create; -1 follows the number of brokers, up to
+        /// three.
         default_replication_factor: Option<usize> =
             ("default.replication.factor", "-1", Int(-1, MAX_REPLICATION_FACTOR as i32));
-        /// The most bytes of records in a reply to a consumer's fetch, unless its first batch is
-        /// larger. A value above 8 MiB counts as that.
+        /// The size limit of a fetch reply, capped at 8 MiB. One batch always fits.
         fetch_max_bytes: usize = ("fetch.max.bytes", "57671680", Int(1024, i32::MAX));
         /// How often retention and compaction look for work.
         retention_check_interval_ms: u64 = ("log.retention.check.interval.ms", "300000", POSITIVE);
-        /// The free disk below which a broker's partitions refuse produces; -1 is 5% of the volume,
-        /// from 64 MiB to 1 GiB, and at most a quarter.
+        /// The free disk space below which produces are refused; -1 derives it from the volume's
+        /// size.
         disk_reserve_bytes: Option<u64> = ("guichet.disk.reserve.bytes", "-1", LIMIT);
-        /// How often a broker begins to read back all its logs, looking for damage.
+        /// How often a broker starts checking its logs for damage.
         scrub_interval_ms: u64 = ("guichet.scrub.interval.ms", "604800000", POSITIVE);
-        /// How fast it does so; 0 is not at all.
+        /// How fast a broker checks its logs for damage; 0 turns that off.
         scrub_bytes_per_second: u64 = ("guichet.scrub.bytes.per.second", "4194304", NATURAL);
-        /// How long a partition remembers a producer that has stopped writing.
+        /// How long a partition remembers an idle producer.
         producer_id_expiration_ms: i64 = ("producer.id.expiration.ms", "86400000", Int(1, 86_400_000));
-        /// The longest timeout that a producer may ask for its transactions.
+        /// The longest transaction timeout allowed.
         transaction_max_timeout_ms: i32 = ("transaction.max.timeout.ms", "3600000", POSITIVE_INT);
-        /// How long a transactional id is remembered after its last transaction.
+        /// How long an idle transactional id is remembered.
         transactional_id_expiration_ms: i64 =
             ("transactional.id.expiration.ms", "604800000", POSITIVE_INT);
-        /// More names by which browsers may reach the console, such as that of an ingress.
+        /// Extra names for the console, such as an ingress's.
         console_hosts: String =
             ("guichet.console.hosts", "", Text("host names without ports, separated by commas", are_hosts))
             .since(FeatureLevel::V2, "");
 
         /// How long committed offsets outlive their group's last member.
         offsets_retention_minutes: i64 = ("offsets.retention.minutes", "10080", POSITIVE_INT);
-        /// How often expired offsets are looked for.
+        /// How often expired offsets are removed.
         offsets_retention_check_interval_ms: u64 =
             ("offsets.retention.check.interval.ms", "600000", POSITIVE);
-        /// The longest text that may be committed with an offset.
+        /// The longest metadata of a committed offset.
         offset_metadata_max_bytes: usize = ("offset.metadata.max.bytes", "4096", Int(0, 32_767));
-        /// The shortest session that a member of a classic group may ask for.
+        /// The shortest session timeout in a classic group.
         classic_min_session_timeout_ms: u64 = ("group.min.session.timeout.ms", "6000", POSITIVE_INT);
-        /// The longest session that a member of a classic group may ask for.
+        /// The longest session timeout in a classic group.
         classic_max_session_timeout_ms: u64 = ("group.max.session.timeout.ms", "1800000", POSITIVE_INT);
-        /// How long an empty classic group waits for more members before it assigns.
+        /// How long an empty classic group waits for more members.
         initial_rebalance_delay_ms: u64 = ("group.initial.rebalance.delay.ms", "3000", NATURAL_INT);
         /// The most members of a classic group.
         classic_max_size: usize = ("group.max.size", "10000", POSITIVE_INT);
@@ -65,32 +64,32 @@ settings! {
         share_max_size: usize = ("group.share.max.size", "10000", POSITIVE_INT);
         /// The most share sessions on one broker.
         max_share_sessions: usize = ("group.share.max.share.sessions", "20000", POSITIVE_INT);
-        /// Whether a share group that no ShareGroup declares is allowed records, or must wait.
+        /// Whether a share group without a ShareGroup gets records.
         undeclared_groups: UndeclaredGroups =
             ("guichet.undeclared.groups", "allow", UndeclaredGroups::VALUES)
             .field("undeclaredGroups", Plain);
-        /// Whether the missing dead-letter topic of a group that no resource declares is created.
+        /// Whether an undeclared group's missing dead-letter topic is created.
         auto_create_dead_letter_topics: bool =
             ("errors.deadletterqueue.auto.create.topics.enable", "false", Bool);
 
-        /// Whether leadership returns to each partition's first replica by itself.
+        /// Whether leadership returns to each partition's first replica.
         auto_leader_rebalance: bool = ("auto.leader.rebalance.enable", "true", Bool);
         /// How long a planned change of leader waits for the records that workers hold.
         handover_timeout_ms: u64 = ("guichet.handover.timeout.ms", "30000", Long(0, 43_200_000))
             .field("handoverTimeout", Duration);
-        /// Whether replicas move to even out the brokers. Drains and changes of a replication
-        /// factor are carried out either way.
+        /// Whether replicas move to balance the brokers. Drains and replication factor changes
+        /// happen regardless.
         rebalance_automatic: bool = ("guichet.rebalance.automatic", "true", Bool)
             .field("rebalance.automatic", Plain);
-        /// How many logs may be moving before rebalancing starts no more.
+        /// How many logs rebalancing moves at once.
         max_concurrent_moves: usize = ("guichet.rebalance.max.moves", "16", Int(1, 1000));
         /// How fast each broker sends data to new replicas.
         rebalance_bytes_per_second: u64 =
             ("guichet.rebalance.max.bytes.per.second", "67108864", POSITIVE)
             .field("rebalance.maxBytesPerSecond", Size);
-        /// Set by Kafka's reassignment tool. Unless -1, it stands in for the rebalancing rate.
+        /// Unless -1, it overrides the rebalancing rate.
         leader_throttled_rate: Option<u64> = ("leader.replication.throttled.rate", "-1", LIMIT);
-        /// Set by Kafka's reassignment tool. Unless -1, it stands in for the rebalancing rate.
+        /// Unless -1, it overrides the rebalancing rate.
         follower_throttled_rate: Option<u64> = ("follower.replication.throttled.rate", "-1", LIMIT);
     }
     facts {

@@ -18,22 +18,22 @@ pub(crate) const RETAIN_UNSETTLED: &str = "guichet.retain.unsettled";
 
 settings! {
     pub struct GroupSettings {
-        /// Where a share group starts on a topic that it does not track yet.
+        /// Where a share group starts on a newly tracked topic.
         start_from: StartFrom = (START_FROM, "latest", StartFrom::VALUES)
             .declared("earliest").field("startFrom", FieldType::StartFrom);
-        /// How long a worker may hold a record without renewing it, before it goes to another.
+        /// How long a worker may hold a record without renewing its lock.
         lock_duration_ms: u64 = ("share.record.lock.duration.ms", "30000", Int(1000, 12 * HOUR_MS))
             .bounded().declared("30000").field("lockDuration", Duration);
         /// How many times a record is delivered before it is given up.
         delivery_limit: u16 = ("share.delivery.count.limit", "5", Int(1, 10_000))
             .bounded().declared("5").field("deliveryLimit", Plain);
-        /// How many records of one partition the workers may hold at once.
+        /// How many records of one partition may be held.
         max_in_flight: usize = ("share.partition.max.record.locks", "2000", Int(1, 10_000_000))
             .bounded().declared("100000").field("maxInFlightPerPartition", Plain);
-        /// How many records the workers may hold at once, over all partitions and brokers.
+        /// How many records all workers together may hold.
         group_max_in_flight: Option<u64> = ("guichet.max.in.flight", "-1", Count(1_000_000_000))
             .since(FeatureLevel::V2, "-1").field("maxInFlight", Plain);
-        /// How many deliveries the group may have in any one period, over all partitions and brokers.
+        /// The most deliveries in any one period.
         rate_limit_records: Option<u64> = (RATE_LIMIT_RECORDS, "-1", Count(1_000_000_000))
             .since(FeatureLevel::V2, "-1").field("rateLimit.records", Plain);
         /// The period of the rate limit.
@@ -63,25 +63,25 @@ settings! {
             DEAD_LETTER_TOPIC, "",
             Text("empty, or a topic name that does not start with __", is_dead_letter_topic)
         ).declared("<group>-dead").field("deadLetter.topic", HandWritten);
-        /// Whether a dead letter has the record's key, value and headers, or only says where it is.
+        /// Whether a dead letter copies the record or only points to it.
         dead_letter_copies_record: bool = ("errors.deadletterqueue.copy.record.enable", "false", Bool)
             .declared("true");
-        /// How long a record waits before its second delivery. With zero, no delivery waits.
+        /// The wait before the second delivery. Zero turns off all backoff.
         retry_initial_delay_ms: u64 = ("guichet.retry.initial.delay.ms", "0", Long(0, WEEK_MS))
             .declared("1000").field("retry.initialDelay", Duration);
-        /// Each further wait is this many times the one before.
+        /// The factor by which each wait grows.
         retry_multiplier: f64 = ("guichet.retry.multiplier", "4", Double(1.0, 1000.0))
             .field("retry.multiplier", Plain);
         /// The longest wait before a delivery.
         retry_max_delay_ms: u64 = ("guichet.retry.max.delay.ms", "900000", Long(0, WEEK_MS))
             .field("retry.maxDelay", Duration);
-        /// By key, one record of a key is out at a time, in the order of its partition.
+        /// Key ordering delivers each key's records one at a time, in partition order.
         ordering: Ordering = ("guichet.ordering", "none", Ordering::VALUES)
             .field("ordering", Plain);
-        /// Whether retention and compaction spare what the group has not settled.
+        /// Whether retention and compaction spare unsettled records.
         retain_unsettled: bool = (RETAIN_UNSETTLED, "false", Bool)
             .declared("true").field("retainUnsettled", Plain);
-        /// Whether a record of a transaction goes out only once that has committed, or at once.
+        /// Whether a transaction's records are delivered only after it commits.
         isolation_level: IsolationLevel =
             ("share.isolation.level", "read_uncommitted", IsolationLevel::VALUES)
             .declared("read_committed").field("isolationLevel", Plain);

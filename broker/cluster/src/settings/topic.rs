@@ -14,7 +14,7 @@ const WEEK_MS: i32 = 7 * 24 * 60 * 60 * 1_000;
 
 settings! {
     pub struct TopicSettings {
-        /// Whether old records are deleted, compacted to the last of each key, or both.
+        /// Whether old records are deleted, compacted or both.
         cleanup_policy: CleanupPolicy = ("cleanup.policy", "delete", ListOf(&["compact", "delete"]))
             .broker("log.cleanup.policy").dead_letters("delete");
         /// How long records are kept.
@@ -24,14 +24,14 @@ settings! {
         /// The size past which a partition loses its oldest records.
         retention_bytes: Option<u64> = ("retention.bytes", "-1", LIMIT).broker("log.retention.bytes")
             .dead_letters("-1").field("retention.sizePerPartition", Size);
-        /// The size past which a partition refuses produces, so that it cannot fill the disks.
+        /// The size past which a partition refuses produces.
         max_bytes_per_partition: Option<u64> = ("guichet.max.bytes.per.partition", "-1", LIMIT)
             .field("maxBytesPerPartition", Size);
-        /// How long a record's guichet-dedup-id keeps later records with that id, in its partition,
-        /// from share groups. Zero turns that off. It needs feature level 2.
+        /// How long share groups skip repeats of a guichet-dedup-id in a partition. Zero turns that
+        /// off. It needs feature level 2.
         deduplication_window_ms: i64 = ("guichet.deduplication.window.ms", "300000", Int(0, WEEK_MS))
             .since(FeatureLevel::V2, "0").field("deduplicationWindow", Duration);
-        /// The size at which a segment is closed. Disk is given back a segment at a time.
+        /// The size at which a segment is closed.
         segment_bytes: u64 = ("segment.bytes", "1073741824", Int(MIB, i32::MAX))
             .broker("log.segment.bytes");
         /// The age at which a segment is closed.
@@ -46,21 +46,20 @@ settings! {
         /// How long a record may wait to be compacted.
         max_compaction_lag_ms: i64 = ("max.compaction.lag.ms", NEVER, POSITIVE)
             .broker("log.cleaner.max.compaction.lag.ms");
-        /// The share of a partition that must be new before it is compacted again.
+        /// The share of new data that triggers compaction.
         min_cleanable_dirty_ratio: f64 = ("min.cleanable.dirty.ratio", "0.5", Double(0.0, 1.0))
             .broker("log.cleaner.min.cleanable.ratio");
-        /// The largest record batch, both as it is sent and as it is stored.
+        /// The largest batch, as sent and as stored.
         max_message_bytes: usize = ("max.message.bytes", "1048588", Int(0, 64 * MIB))
             .broker("message.max.bytes").narrower_below(FeatureLevel::V2, Int(0, 16 * MIB));
-        /// The largest record in a compressed batch, once it is decompressed.
+        /// The largest record after decompression.
         max_decompressed_record_bytes: usize =
             ("max.decompressed.message.bytes", "2147483639", Int(1, LONGEST_ARRAY))
             .broker("max.decompressed.message.bytes").since(FeatureLevel::V2, "2147483639");
-        /// The codec in which clients' batches are stored. With producer, each keeps its own.
+        /// The codec in which clients' batches are stored.
         compression_type: CompressionType = ("compression.type", "producer", CompressionType::VALUES)
             .broker("compression.type").narrower_below(FeatureLevel::V2, OneOf(&["producer"]));
-        /// How many replicas must have a write with acks=all, up to as many as there are. A
-        /// majority always must.
+        /// How many replicas must have a write with acks=all: at least a majority, at most all.
         min_insync_replicas: usize = ("min.insync.replicas", "1", POSITIVE_INT)
             .broker("min.insync.replicas").narrower_below(FeatureLevel::V2, Int(1, 2));
         /// Whether a record's time is the producer's or the broker's.
@@ -72,22 +71,22 @@ settings! {
         /// How far in the future a producer's timestamp may be.
         timestamp_after_max_ms: i64 = ("message.timestamp.after.max.ms", "3600000", NATURAL)
             .broker("log.message.timestamp.after.max.ms");
-        /// Lets a group that no resource declares send its dead letters here.
+        /// Lets undeclared groups send dead letters here.
         takes_dead_letters: bool = ("errors.deadletterqueue.group.enable", "false", Bool);
     }
     facts {
         /// A replica that lacks confirmed writes never leads.
         ("unclean.leader.election.enable", "false", OneOf(&["false"]))
             .broker("unclean.leader.election.enable");
-        /// Every write is synced before it is confirmed, which meets any value.
+        /// Every write is synced, whatever the value.
         ("flush.messages", "1", POSITIVE).broker("log.flush.interval.messages");
-        /// Every write is synced before it is confirmed, which meets any value.
+        /// Every write is synced, whatever the value.
         ("flush.ms", "0", NATURAL).broker("log.flush.interval.ms");
         /// All records are on the brokers' own disks.
         ("remote.storage.enable", "false", OneOf(&["false"]));
-        /// Set by Kafka's reassignment tool. Every move is throttled, listed here or not.
+        /// Every move is throttled, listed or not.
         ("leader.replication.throttled.replicas", "", Text(REPLICA_LIST, is_replica_list));
-        /// Set by Kafka's reassignment tool. Every move is throttled, listed here or not.
+        /// Every move is throttled, listed or not.
         ("follower.replication.throttled.replicas", "", Text(REPLICA_LIST, is_replica_list));
 
         /// Each codec runs at its usual level.

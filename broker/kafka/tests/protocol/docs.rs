@@ -1,5 +1,6 @@
 //! The table of APIs in the docs is generated from the code.
 
+use std::collections::BTreeMap;
 use std::fs;
 
 use guichet_kafka::apis::SERVED;
@@ -8,22 +9,24 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/compatibilit
 const START: &str = "<!-- generated: APIs -->\n";
 const END: &str = "<!-- end of generated table -->";
 
+/// A row for each limit on the size of a request.
 fn apis() -> String {
-    let mut apis: Vec<_> = SERVED.iter().collect();
-    apis.sort_by_key(|api| api.key as i16);
-    let rows = apis.iter().map(|api| {
+    let mut by_size: BTreeMap<_, Vec<String>> = BTreeMap::new();
+    for api in SERVED.iter() {
         let versions = match (api.versions.start(), api.versions.end()) {
             (first, last) if first == last => first.to_string(),
             (first, last) => format!("{first}-{last}"),
         };
-        let size = match api.max_request_bytes >> 10 {
-            kib @ ..1024 => format!("{kib} KiB"),
-            kib => format!("{} MiB", kib >> 10),
-        };
-        format!("| {:?} | {} | {versions} | {size} |\n", api.key, api.key as i16)
-    });
-    let rows: String = rows.collect();
-    format!("| API | Key | Versions | Largest request |\n|---|---|---|---|\n{rows}")
+        let entry = format!("{:?} {versions}", api.key);
+        by_size.entry(api.max_request_bytes >> 10).or_default().push(entry);
+    }
+    let mut table = "| Largest request | APIs and versions |\n|---|---|\n".to_owned();
+    for (kib, mut apis) in by_size.into_iter().rev() {
+        let size = if kib < 1024 { format!("{kib} KiB") } else { format!("{} MiB", kib >> 10) };
+        apis.sort();
+        table += &format!("| {size} | {} |\n", apis.join(", "));
+    }
+    table
 }
 
 #[test]
