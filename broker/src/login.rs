@@ -10,7 +10,8 @@ use guichet_security::CommandTls;
 
 #[derive(clap::Args)]
 pub struct LoginArgs {
-    /// A broker's HTTP port, where a command has a user's rights and needs no token
+    /// A broker's HTTP port, where a command has a user's rights and needs no token. Requests are
+    /// limited to 2 MiB, and a password goes over http:// only to loopback
     #[arg(long, env = "GUICHET_URL", value_name = "https://HOST:PORT", value_parser = Url::parse)]
     url: Option<Url>,
     /// The user to log in as there

@@ -12,6 +12,8 @@ mod output;
 mod passwords;
 mod process;
 mod recover;
+#[cfg(test)]
+mod reference;
 mod serve;
 mod status;
 mod supported_level;
@@ -73,19 +75,20 @@ enum Command {
     Discard(act::Args<Letters>),
     /// End the wait of scheduled or retrying jobs
     RunNow(act::Args<Jobs>),
-    /// Settle waiting jobs without their being done
+    /// Settle waiting jobs without running them
     Cancel(act::Args<Jobs>),
-    /// Settle records without their being done
+    /// Settle records without running them, even held ones, but not those awaiting a dead letter
     Skip(skip::Args),
     /// Move a share group to another position, or give it the records that it skipped
     Rewind(rewind::Args),
     /// Stop handing out a share group's jobs, whatever its resource says
     Pause(pause::Args),
-    /// End such a pause
+    /// End a pause that `guichet pause` began
     Resume(pause::Args),
     /// Print the highest feature level that this release supports
     SupportedLevel(supported_level::Args),
-    /// Print the script by which a shell completes these commands
+    /// Print the script by which a shell completes these commands, as in `source <(guichet
+    /// completions bash)`
     Completions { shell: clap_complete::Shell },
 }
 

@@ -37,7 +37,7 @@ pub struct Args {
     /// The name of a StatefulSet's pod, whose ordinal is the id
     #[arg(long, env = "GUICHET_POD_NAME", value_name = "NAME-N", value_parser = ordinal)]
     pod_name: Option<u16>,
-    /// Where the logs are kept; made if missing
+    /// Where the logs are kept, always for the same id; made if missing
     #[arg(long, env = "GUICHET_DATA_DIR", value_name = "DIR")]
     data_dir: PathBuf,
     /// The file that holds the token of peers and administrators; read again while running
@@ -52,7 +52,7 @@ pub struct Args {
     /// For peers and the admin API
     #[arg(long, env = "GUICHET_PEER_LISTEN", value_name = "IP:PORT", default_value = "[::]:9091")]
     peer_listen: SocketAddr,
-    /// For /livez and /readyz
+    /// For /livez, /readyz and /metrics
     #[arg(
         long,
         env = "GUICHET_HEALTH_LISTEN",
@@ -60,7 +60,7 @@ pub struct Args {
         default_value = "[::]:8080"
     )]
     health_listen: SocketAddr,
-    /// For clients from outside, who are told the addresses that were declared as external
+    /// For clients from outside, who are told the external addresses that `init` was given
     #[arg(long, env = "GUICHET_EXTERNAL_LISTEN", value_name = "IP:PORT")]
     external_listen: Option<SocketAddr>,
     /// For the console, the SQS API and users' commands, with the TLS and the logins of Kafka's clients
@@ -81,7 +81,8 @@ pub struct Args {
 
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct ShardArgs {
-    /// How many locks a broker spreads its partitions over, up to 64 [default: one for each core that it may use]
+    /// How many locks a broker spreads its partitions over, up to 64. It may change between starts
+    /// [default: one for each core that it may use]
     #[arg(long, env = "GUICHET_SHARDS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_SHARDS)))]
     shards: Option<u16>,
 }
@@ -119,7 +120,8 @@ struct Security {
     /// Permit clients with no login on other addresses than loopback. They may do anything
     #[arg(long, env = "GUICHET_ALLOW_UNAUTHENTICATED")]
     allow_unauthenticated: bool,
-    /// Another certificate for clients from outside, laid out like --tls-dir
+    /// Another certificate, laid out like --tls-dir, for the external listener and for clients of
+    /// other ports that ask for one of its names
     #[arg(long, env = "GUICHET_EXTERNAL_TLS_DIR", value_name = "DIR", requires_all = ["tls_dir", "external_listen"])]
     external_tls_dir: Option<PathBuf>,
 }

@@ -59,7 +59,7 @@ pub struct PeerTlsArgs {
     /// Mutual TLS on the peer port, with ca.crt, tls.crt and tls.key from this directory
     #[arg(long, env = "GUICHET_PEER_TLS_DIR", value_name = "DIR")]
     peer_tls_dir: Option<PathBuf>,
-    /// Also speak plaintext there, while a cluster changes over
+    /// Also accept and fall back to plaintext on the peer port, while a cluster changes over
     #[arg(long, env = "GUICHET_ALLOW_PLAINTEXT_PEERS", requires = "peer_tls_dir")]
     allow_plaintext_peers: bool,
 }

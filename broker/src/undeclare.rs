@@ -18,7 +18,7 @@ enum Kind {
 #[derive(clap::Args)]
 pub struct Args {
     kind: Kind,
-    /// The topic's name, or the group's id
+    /// The topic's name, or the group's id. A group needs feature level 2
     name: String,
     /// Also if a Kubernetes resource declares it. If that still exists, the operator declares it again
     #[arg(long)]

@@ -3,6 +3,7 @@
     PYTHONPATH=tests .cache/python/bin/python -m console.screenshots DIRECTORY [SECONDS]
 
 The shop first works for five minutes, or so many seconds, to fill the charts.
+Copy its queues-light.png to docs/console.png to update the manual's picture.
 """
 
 import json

@@ -25,10 +25,12 @@ const MAX_BROKERS: u16 = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A manifest in YAML or JSON, or a directory of them
+    /// A manifest in YAML or JSON, or a directory of them. Each start applies them again, over any
+    /// later `apply` of the same names
     #[arg(short, long = "filename", value_name = "FILE|DIR")]
     files: Vec<PathBuf>,
-    /// How many brokers to run [default: the BrokerCluster's replicas, or as before, or 1]
+    /// How many brokers to run, up to 32. A kept cluster cannot shrink [default: the
+    /// BrokerCluster's replicas, or as before, or 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_BROKERS)))]
     brokers: Option<u16>,
     /// The Kafka port of the first broker, or 0 for any. The others take free ports
@@ -37,7 +39,8 @@ pub struct Args {
     /// The port of the console and the SQS API, or 0 for any [default: 9095, or any if that is busy]
     #[arg(long, value_name = "PORT")]
     http_port: Option<u16>,
-    /// Keep the data here, and resume from it [default: a temporary directory, removed at the end]
+    /// Keep the data here, and resume from it on the peer ports in its dev.json [default: a
+    /// temporary directory, removed at the end]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     #[command(flatten)]

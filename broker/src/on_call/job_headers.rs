@@ -30,7 +30,8 @@ pub struct JobHeaders {
     /// Give up a record that still waits at this time
     #[arg(long, value_name = "TIME", value_parser = expire_at)]
     expire_at: Option<String>,
-    /// Share groups do not get the record if its partition had this id within the topic's window
+    /// Share groups do not get the record if its partition had this id within the topic's window.
+    /// For a single record only
     #[arg(long, value_name = "ID", value_parser = dedup_id)]
     pub dedup_id: Option<String>,
 }

@@ -31,7 +31,8 @@ struct Totals {
 pub struct Args {
     #[command(flatten)]
     act: act::Args<Letters>,
-    /// Also take the letters that were redriven before, if a rewind has given up their jobs
+    /// Also take the letters that were redriven before, if a rewind has given up their jobs. It
+    /// selects only by --partition and --offset
     #[arg(long, conflicts_with_all = ["rate", "dry_run"])]
     again: bool,
 }

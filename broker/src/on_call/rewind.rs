@@ -15,8 +15,8 @@ pub struct Args {
     /// earliest, latest, an offset, a time such as 2026-03-01T08:00:00Z, or a duration back such as 2h
     #[arg(long, value_name = "POSITION", value_parser = position, required_unless_present = "skipped")]
     to: Option<Position>,
-    /// Only deliver the records that the group passed over when it started, as far as its startFrom
-    /// wants them
+    /// Only deliver the records that the group skipped when it started, back to its startFrom. It
+    /// needs feature level 2, and misses as many of the newest as a rewind at level 1 repeated
     #[arg(long, conflicts_with = "to")]
     skipped: bool,
     #[command(flatten)]

@@ -34,7 +34,7 @@ pub struct Jobs {
     /// Only the jobs at these offsets, as in 7,10-19
     #[arg(short, long = "offset", value_delimiter = ',', value_parser = offsets::parse)]
     offsets: Vec<OffsetRange>,
-    /// Only those in one of these states
+    /// Only those in one of these states. A job can be both blocked and delayed
     #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = STATES)]
     states: Vec<String>,
     #[command(flatten)]
@@ -46,16 +46,17 @@ const STATES: [&str; 7] =
 
 #[derive(clap::Args)]
 struct Conditions {
-    /// Only those with this header, of any value if none is given; may be repeated
+    /// Only those with this header, of any value if none is given; up to 16 may be given
     #[arg(short = 'H', long = "header", value_name = "NAME[=VALUE]", value_parser = header)]
     headers: Vec<PeekedHeader>,
     /// Only those with this key
     #[arg(short, long)]
     key: Option<OsString>,
-    /// Only those whose value contains this
+    /// Only those whose value contains this text, case-sensitively and with no patterns
     #[arg(long, allow_hyphen_values = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     text: Option<String>,
-    /// Only those from this time on: one with its zone, or a duration back such as 2h
+    /// Only those from this time on: one with its zone, or a duration back such as 2h. A letter's
+    /// time is when its job was given up
     #[arg(long, value_name = "TIME", value_parser = instant_ms)]
     since: Option<i64>,
     /// Only those before this time

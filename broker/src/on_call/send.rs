@@ -29,7 +29,8 @@ const MAX_LINE_BYTES: u64 = 16 << 20;
 pub struct Args {
     /// The topic, which must exist
     topic: String,
-    /// One record each. Without any, each line of standard input that is not empty is one
+    /// One record each. Without any, each line of standard input that is not empty is one, and
+    /// input with a byte-order mark is converted to UTF-8
     values: Vec<OsString>,
     /// The key of every record; it chooses the partition as in the Java client
     #[arg(short, long)]

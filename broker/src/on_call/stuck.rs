@@ -12,7 +12,8 @@ use crate::target::Target;
 pub struct Args {
     #[command(flatten)]
     scope: Scope,
-    /// The most rows to list. A row is a run of offsets that are alike
+    /// The most rows to list, each a run of offsets that are alike. If there are more, the table
+    /// omits blocked records
     #[arg(short = 'n', long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     limit: u32,
     /// Print each row as one line of JSON

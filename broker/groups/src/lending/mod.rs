@@ -12,6 +12,9 @@
 //!
 //! Places are committed to the coordinator's log before they are lent, and a successor takes them
 //! over. It lends no tokens until the old leases and one period of the rate have ended.
+//!
+//! A busy group should reach 90% of its rate if calls between brokers take a few milliseconds, and
+//! 90% of its places if jobs take 100 ms or more.
 
 mod borrower;
 mod lender;

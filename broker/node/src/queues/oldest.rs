@@ -9,6 +9,7 @@ use guichet_shard::partitions::{HAS_OWN_HEADERS, StoredBatch};
 use super::Queues;
 
 /// One batch nearly always settles the matter. Only delayed records that have come due lead on.
+/// An older record that lies behind more of them than these reads cover is missed.
 const READ_BYTES: [usize; 8] = [1, 1 << 14, 1 << 14, 1 << 15, 1 << 15, 1 << 15, 1 << 16, 1 << 16];
 
 /// A walk over the records that may be the oldest, in the order of the log.
