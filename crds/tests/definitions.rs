@@ -1,11 +1,11 @@
-//! After changing a type, run these tests with `GUICHET_REGENERATE=1` and commit the result.
+//! After changing a type, run `tests/run regenerate` and commit the result.
 
 use std::{env, fs, path::Path};
 
 use guichet_crds::{definitions, manifest::to_yaml};
 
 #[test]
-fn the_charts_definitions_match_the_types() {
+fn generated_definitions_match_the_types() {
     let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../charts/guichet/definitions");
     for definition in definitions() {
         let file = directory.join(format!("{}.yaml", definition.spec.names.plural));
@@ -16,7 +16,7 @@ fn the_charts_definitions_match_the_types() {
         }
         assert!(
             fs::read_to_string(&file).unwrap() == generated,
-            "{} is out of date: run GUICHET_REGENERATE=1 cargo test -p guichet-crds",
+            "{} is out of date: run tests/run regenerate",
             file.display()
         );
     }

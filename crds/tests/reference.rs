@@ -1,4 +1,4 @@
-//! The tables in `docs/resources.md`. Run with `GUICHET_REGENERATE=1` to write them.
+//! The tables in `docs/resources.md`. `tests/run regenerate` writes them.
 
 use std::{env, fs, path::Path};
 
@@ -103,7 +103,7 @@ fn tables(schema: &Value) -> String {
 }
 
 #[test]
-fn the_reference_matches_the_definitions() {
+fn generated_tables_match_the_definitions() {
     let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/resources.md");
     let stored = fs::read_to_string(&file).unwrap();
     let mut page = stored.clone();
@@ -121,7 +121,7 @@ fn the_reference_matches_the_definitions() {
     } else {
         assert!(
             page == stored,
-            "docs/resources.md is out of date: run GUICHET_REGENERATE=1 cargo test -p guichet-crds"
+            "docs/resources.md is out of date: run tests/run regenerate"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! The tables of settings in the docs. Run with `GUICHET_REGENERATE=1` to write them.
+//! The tables of settings in the docs. `tests/run regenerate` writes them.
 
 use std::{env, fs, path::Path};
 
@@ -106,7 +106,7 @@ fn table<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String;
 }
 
 #[test]
-fn the_tables_of_settings_are_current() {
+fn generated_tables_match_the_settings() {
     for (page, name, table) in [
         ("compatibility.md", "broker settings", broker_settings()),
         ("compatibility.md", "topic settings", topic_settings()),
@@ -127,7 +127,7 @@ fn the_tables_of_settings_are_current() {
         } else {
             assert!(
                 text[start..end] == table,
-                "docs/{page} is out of date: run GUICHET_REGENERATE=1 cargo test -p guichet-crds"
+                "docs/{page} is out of date: run tests/run regenerate"
             );
         }
     }

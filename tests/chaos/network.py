@@ -37,7 +37,8 @@ def entering(id: int) -> list[str]:
 
 def broker_on_its_host(id: int, directory: Path, token_file: Path) -> Broker:
     broker = Broker(id, directory, token_file, host(id))
-    broker.command = [*entering(id), *broker.command, "--allow-unauthenticated"]
+    # Release 0.1.0 would refuse the flag.
+    broker.command = [*entering(id), "env", "GUICHET_ALLOW_UNAUTHENTICATED=true", *broker.command]
     return broker
 
 

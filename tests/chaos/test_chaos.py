@@ -1,4 +1,4 @@
-"""Real processes, stock clients and seeded faults. A seed fixes the faults, not their timing."""
+"""Real processes, stock clients and seeded faults."""
 
 import os
 import signal
@@ -8,16 +8,16 @@ import sys
 import pytest
 
 from chaos import network
-from harness import paths, transactors
+from harness import paths, release, transactors
 
 SEED = int(os.environ.get("GUICHET_TEST_SEED", 1))
 
 
-def campaign(directory, faults, pause_ms):
+def campaign(directory, faults, pause_ms, seed=SEED):
     paths.installed(paths.DRIVERS / "go/jobs")
     paths.installed(paths.DRIVERS / "go/transactions")
     paths.installed(paths.DRIVERS / "go/sqs")
-    run_isolated("chaos.campaign", directory, str(SEED), str(faults), str(pause_ms))
+    run_isolated("chaos.campaign", directory, str(seed), str(faults), str(pause_ms))
 
 
 def run_isolated(module, *arguments):
@@ -45,8 +45,17 @@ def test_clients_leave_a_broker_that_has_lost_its_peers(tmp_path, fault):
 
 @pytest.mark.soak
 @pytest.mark.timeout(2400)
-def test_200_faults_lose_nothing(tmp_path):
-    campaign(tmp_path, 200, pause_ms=10)
+@pytest.mark.parametrize("seed", [SEED, SEED + 1])
+def test_200_faults_lose_nothing(tmp_path, seed):
+    campaign(tmp_path, 200, pause_ms=10, seed=seed)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(1200)
+def test_100_faults_between_two_releases_lose_nothing(tmp_path):
+    paths.installed(paths.DRIVERS / "go/jobs")
+    paths.installed(release.guichet())
+    run_isolated("chaos.mixed", tmp_path, str(SEED), "100")
 
 
 @pytest.mark.parametrize(

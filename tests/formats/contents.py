@@ -40,8 +40,8 @@ def _fill_streams(client: Client, part: str) -> int:
     client.add_partitions(topic.name, 2)
     client.delete_topic(client.create_topic(f"{part}-deleted").name)
 
-    settings = {"cleanup.policy": "compact", "segment.ms": 100, "min.cleanable.dirty.ratio": 0}
-    compacted = client.create_topic(f"{part}-compacted", config=settings).name
+    config = {"cleanup.policy": "compact", "segment.ms": 100, "min.cleanable.dirty.ratio": 0}
+    compacted = client.create_topic(f"{part}-compacted", config=config).name
     for value, key in [(b"old", b"a"), (b"old", b"b"), (b"new", b"a"), (None, b"b")]:
         client.produce(compacted, [Record(value, key)])
     wait.until("compaction", lambda: [each.offset for each in client.read(compacted)] == [2, 3])
@@ -96,18 +96,18 @@ def _totals(cluster: Cluster, group: str) -> dict[str, Any]:
     return totals | ({"archived": figures["discarded"]} if "discarded" in figures else {})
 
 
-def _settings(client: Client, kind: int, name: str) -> dict[str, str]:
+def settings(client: Client, kind: int, name: str) -> dict[str, str]:
     asked = {"ResourceType": kind, "ResourceName": name, "ConfigurationKeys": None}
     found = ok(client.call("DescribeConfigs", 4, Resources=[asked])["Results"][0])["Configs"]
     return {each["Name"]: each["Value"] for each in found if each["ConfigSource"] != DEFAULT}
 
 
-def _topic(client: Client, name: str) -> dict[str, Any]:
+def observe_topic(client: Client, name: str) -> dict[str, Any]:
     topic = client.topic(name)
     held = [client.read(name, index) for index in range(topic.partitions)]
     return {
         "id": str(topic.id),
-        "settings": _settings(client, TOPIC, name),
+        "settings": settings(client, TOPIC, name),
         "records": [
             repr((index, it.offset, it.timestamp, it.key, it.value, list(it.headers)))
             for index, records in enumerate(held)
@@ -120,15 +120,15 @@ def observe(cluster: Cluster, part: str, producer: int) -> dict[str, Any]:
     """It changes nothing that it reports."""
     client, group = cluster.client, f"{part}-workers"
     topics = ("records", "compacted", "jobs", "workers-dead")
-    seen: dict[str, Any] = {name: _topic(client, f"{part}-{name}") for name in topics}
+    seen: dict[str, Any] = {name: observe_topic(client, f"{part}-{name}") for name in topics}
     seen["deleted topic"] = client.metadata(f"{part}-deleted")["Topics"][0]["ErrorCode"]
     seen["retried batch"] = log.write(client, f"{part}-records", log.Producer(producer).batch(0, 2))
     seen["committed"] = repr(groups.Group(client, f"{part}-readers").committed())
     classic = groups.Group(client, f"{part}-classic").describe_classic()["Members"]
     consumer = groups.Group(client, f"{part}-consumer").describe()["Members"]
     seen["members"] = [each["MemberId"] for each in classic + consumer]
-    seen["broker settings"] = _settings(client, BROKER, "")
-    seen["group settings"] = _settings(client, GROUP, group)
+    seen["broker settings"] = settings(client, BROKER, "")
+    seen["group settings"] = settings(client, GROUP, group)
     seen["totals"] = wait.until("figures", lambda: _totals(cluster, group))
 
     worker = Member(client, group, client.topic(f"{part}-jobs")).join()

@@ -1,4 +1,4 @@
-"""Writes this version's data directory and chart values. docs/testing.md says when and how."""
+"""Writes this version's data directory, archive and chart values. docs/testing.md says when."""
 
 import json
 import os
@@ -7,8 +7,9 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from formats import contents
-from harness import paths, processes
+from formats import contents, level_2
+from harness import paths, processes, wait
+from harness.archive import archive_status
 from harness.cluster import Broker, Cluster
 from placement.helpers import await_removal, declare_brokers
 
@@ -35,20 +36,27 @@ def kill_as_a_power_cut_would(cluster: Cluster, broker: Broker, topic: str) -> N
 
 def make(fixture: Path, scratch: Path) -> None:
     first, second = contents.PARTS
-    with Cluster(scratch / "made", 1, in_the_future) as cluster:
+    with Cluster(scratch / "made", 1, in_the_future, http=True) as cluster:
         producers = {first: contents.fill(cluster, first)}
+        level_2.fill(cluster, first)
         # Every log moves to the new broker as a snapshot, and so has a checkpoint there.
         old, new = cluster.brokers[0], cluster.add_brokers()[0]
         declare_brokers(cluster, [new])
         await_removal(cluster, old)
         old.kill()
         producers[second] = contents.fill(cluster, second)
+        level_2.fill(cluster, second)
         kill_as_a_power_cut_would(cluster, new, f"{second}-jobs")
         shutil.rmtree(fixture / "data", ignore_errors=True)
         shutil.copytree(new.data, fixture / "data", ignore=shutil.ignore_patterns("ballast"))
+        new.command += ["--archive", f"file://{scratch}/archive", "--archive-interval=1h"]
         new.restart()
+        wait.until("a point", lambda: archive_status(cluster).get("goodUnixMs"))
+        shutil.rmtree(fixture / "archive", ignore_errors=True)
+        shutil.copytree(scratch / "archive", fixture / "archive")
         seen = {part: contents.observe(cluster, part, id) for part, id in producers.items()}
-    expected = json.dumps({"producers": producers, "seen": seen}, indent=1)
+        at_level_2 = {part: level_2.observe(cluster, part) for part in producers}
+    expected = json.dumps({"producers": producers, "seen": seen, "level 2": at_level_2}, indent=1)
     (fixture / "expected.json").write_text(expected + "\n")
     shutil.copy(paths.ROOT / "charts/guichet/values.yaml", fixture)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import crc32c
 import pytest
 
-from formats import contents
+from formats import contents, level_2
 from harness import paths, processes, wait
+from harness.archive import cluster_with
 from harness.client import Client
 from harness.cluster import Broker, Cluster, resource
 from harness.errors import Error
@@ -31,26 +32,42 @@ def test_there_are_fixtures():
     assert FIXTURES
 
 
+def observed(cluster, fixture):
+    """What the cluster shows, and what it should."""
+    expected = json.loads((fixture / "expected.json").read_text())
+    producers = expected.pop("producers")
+    seen = {
+        "seen": {part: contents.observe(cluster, part, id) for part, id in producers.items()},
+        "level 2": {part: level_2.observe(cluster, part) for part in expected.get("level 2", ())},
+    }
+    return as_far_as(expected, seen), expected
+
+
 @each_version
 @pytest.mark.parametrize("raised", [False, True], ids=["as stored", "raised"])
 def test_a_data_directory_is_opened_whole(fixture, raised, tmp_path):
-    expected = json.loads((fixture / "expected.json").read_text())
     data = shutil.copytree(fixture / "data", tmp_path / "broker-0")
     processes.run([paths.GUICHET, "verify", "--data-dir", data])
-    with Cluster(tmp_path, 1) as cluster:
+    with Cluster(tmp_path, 1, http=True) as cluster:
         if raised:
             cluster.guichet("finalize", "--yes")
             cluster.restart()
-        seen = {
-            part: contents.observe(cluster, part, producer)
-            for part, producer in expected["producers"].items()
-        }
-        assert as_far_as(expected["seen"], seen) == expected["seen"]
+        seen, expected = observed(cluster, fixture)
+        assert seen == expected
         # Of each group's two letters, one was redriven.
         for part in contents.PARTS:
             figures = cluster.status("--group", f"{part}-workers")["figures"]
             assert figures["outstandingLetters"] == 1
         assert cluster.client.produce("replayed-records", [b"more"]) == 12
+
+
+@pytest.mark.parametrize("fixture", FIXTURES[1:], ids=lambda path: path.name)
+def test_an_archive_is_restored_whole(fixture, tmp_path):
+    url = f"file://{shutil.copytree(fixture / 'archive', tmp_path / 'archive')}"
+    assert "is whole" in processes.run([paths.GUICHET, "archive", "verify", url]).stdout
+    with cluster_with(tmp_path, 1, "--restore-from", url, http=True) as cluster:
+        seen, expected = observed(cluster, fixture)
+        assert seen == expected
 
 
 def test_at_level_1_send_refuses_the_newer_headers_and_a_group_counts_them(tmp_path):

@@ -24,7 +24,7 @@ MINIO_ENVIRONMENT = {
 }
 
 
-def cluster_with(directory: Path, size: int, *flags: object) -> Cluster:
+def cluster_with(directory: Path, size: int, *flags: object, http: bool = False) -> Cluster:
     """Every broker gets the flags."""
 
     def new_broker(id: int, directory: Path, token_file: Path) -> Broker:
@@ -32,7 +32,7 @@ def cluster_with(directory: Path, size: int, *flags: object) -> Cluster:
         broker.command += map(str, flags)
         return broker
 
-    return Cluster(directory, size, new_broker)
+    return Cluster(directory, size, new_broker, http=http)
 
 
 def lose(cluster: Cluster) -> None:

@@ -61,7 +61,7 @@ class Kubernetes:
         command = [*self.prefix, tool, f"--kubeconfig={self.kubeconfig}", *words]
         return processes.run(command, stdin=stdin, check=check, timeout=330)
 
-    def python(self, *words: str) -> str:
+    def python(self, *words: str | Path) -> str:
         """Runs Python, with the harness at hand, where the names of Services resolve."""
         python = ["env", f"PYTHONPATH={paths.ROOT / 'tests'}", sys.executable, *words]
         return processes.run([*self.prefix, *python], timeout=600).stdout
@@ -341,7 +341,7 @@ def _lab() -> Iterator[Kubernetes]:
 def _given(kubeconfig: str) -> Iterator[Kubernetes]:
     paths.program("kubectl")
     paths.program("helm")
-    image = os.environ.get("GUICHET_TEST_IMAGE", "guichet:0.2.0-dev")
+    image = os.environ.get("GUICHET_TEST_IMAGE", "guichet:0.2.0")
     yield Kubernetes(Path(kubeconfig).resolve(), image, is_lab=False)
 
 

@@ -12,6 +12,7 @@ from harness.kubernetes import (
     scratch_namespace,
     with_operator,
 )
+from harness.lab_store import s3_server
 from harness.workers import Crew
 
 
@@ -41,6 +42,12 @@ def crew(space: Namespace, tmp_path: Path) -> Iterator[Crew]:
     """Clients of the cluster `main`."""
     with Crew(tmp_path, f"main.{space.name}.svc:9092", prefix=space.kubernetes.prefix) as crew:
         yield crew
+
+
+@pytest.fixture
+def store(kubernetes: Kubernetes) -> Iterator[str]:
+    with s3_server(kubernetes) as address:
+        yield address
 
 
 @pytest.hookimpl(wrapper=True)

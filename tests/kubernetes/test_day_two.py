@@ -6,7 +6,7 @@ from harness.kubernetes import broker_cluster, share_group, topic, until, until_
 from harness.traffic import under_load
 from harness.workers import Crew, jobs
 
-pytestmark = [pytest.mark.soak, pytest.mark.timeout(1200)]
+pytestmark = pytest.mark.timeout(1200)
 
 MAIN = "brokercluster/main"
 
@@ -31,6 +31,21 @@ def until_size(space, replicas):
     until("an even cluster", is_even, timeout=300, ignoring=(AssertionError,))
 
 
+def test_a_scale_up_a_roll_and_a_drain_under_load(space, crew):
+    space.apply(
+        broker_cluster(replicas=1), topic("orders", partitions=6), share_group("billing", "orders")
+    )
+    space.until_ready("sharegroup/billing")
+    with under_load(space, crew):
+        scale(space, 4)
+        until_size(space, 4)
+        pods = space.uids("pods")
+        space.edit(MAIN, replicas=3, podTemplate={"metadata": {"annotations": {"round": "2"}}})
+        until_size(space, 3)
+        assert not set(pods.values()) & set(space.uids("pods").values())
+
+
+@pytest.mark.soak
 def test_one_to_three_to_five_to_three_to_five(space, crew):
     space.apply(
         broker_cluster(replicas=1), topic("orders", partitions=6), share_group("billing", "orders")
@@ -51,6 +66,7 @@ def test_one_to_three_to_five_to_three_to_five(space, crew):
         until_size(space, 3)
 
 
+@pytest.mark.soak
 def test_scaling_a_roll_a_killed_operator_and_a_destroyed_volume(
     kubernetes, quickstart, crew, tmp_path
 ):
@@ -88,6 +104,7 @@ def test_scaling_a_roll_a_killed_operator_and_a_destroyed_volume(
         until_size(space, 3)
 
 
+@pytest.mark.soak
 def test_brokers_fail_over_and_all_restart_with_the_operator_gone(kubernetes, quickstart, crew):
     space = quickstart
     with under_load(space, crew) as until_work_goes_on, kubernetes.without_operator():
@@ -101,6 +118,7 @@ def test_brokers_fail_over_and_all_restart_with_the_operator_gone(kubernetes, qu
         until_work_goes_on()
 
 
+@pytest.mark.soak
 def test_a_node_drain_during_a_roll_never_takes_a_second_broker(kubernetes, quickstart, crew):
     kubernetes.require_lab()
     space, pods = quickstart, quickstart.uids("pods")
@@ -122,6 +140,7 @@ def test_a_node_drain_during_a_roll_never_takes_a_second_broker(kubernetes, quic
         assert not set(pods.values()) & set(space.uids("pods").values())
 
 
+@pytest.mark.soak
 def test_deleted_claims_are_replaced_one_at_a_time(quickstart, crew):
     space, claims = quickstart, quickstart.uids("pvc")
     with under_load(space, crew):
@@ -134,6 +153,7 @@ def test_deleted_claims_are_replaced_one_at_a_time(quickstart, crew):
         until_size(space, 3)
 
 
+@pytest.mark.soak
 def test_a_lost_majority_is_reported_and_recovered_only_on_request(quickstart, crew):
     space = quickstart
     crew.produce("python", "orders", jobs(60, partitions=6))

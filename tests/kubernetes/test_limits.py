@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from harness.kubernetes import broker_cluster, share_group, topic
+from harness.kubernetes import broker_cluster, broker_user, share_group, topic, until
+from harness.lab_store import SOURCE, forwarding_to, give_keys
 from harness.traffic import under_load
-from harness.workers import jobs
+from harness.workers import Crew, jobs
 
 MAIN = "brokercluster/main"
 MIB = 2**20
@@ -40,31 +41,46 @@ def test_a_filling_volume_is_reported_and_a_full_one_emptied_by_editing_a_topic(
 
 @pytest.mark.soak
 @pytest.mark.timeout(900)
-def test_brokers_limited_to_256_mib_live_through_ten_times_the_usual_load(kubernetes, space, crew):
-    kubernetes.require_lab()
+def test_brokers_limited_to_256_mib_live_through_ten_times_the_usual_load(
+    kubernetes, store, space, tmp_path
+):
+    give_keys(space)
+    features = {"security": {}, "archive": {**SOURCE, "interval": "5s"}}
+    limits = {"limits": {"memory": "256Mi"}}
     space.apply(
-        broker_cluster(resources={"limits": {"memory": "256Mi"}}),
+        broker_cluster(resources=limits, podTemplate=forwarding_to(store), **features),
         topic("orders", partitions=6),
         topic("bulk", partitions=6, retention={"sizePerPartition": "64Mi"}),
-        share_group("billing", "orders"),
+        topic("deep", partitions=6),
+        topic("mail"),
+        share_group("billing", "orders", maxInFlight=1000),
+        share_group("deep", "deep", ordering="Key"),
+        share_group("mail", "mail"),
+        broker_user("admin", admin=True),
     )
-    space.until_ready("topic/bulk", "sharegroup/billing")
+    space.until_ready("topic/bulk", "sharegroup/billing", "sharegroup/deep", "brokeruser/admin")
     space.until_calm()
     pods = space.uids("pods")
 
     def inside(pod, command):
-        return space.kubectl("exec", pod, "--", "sh", "-c", command)
+        return space.kubectl("exec", pod, "-cbroker", "--", "sh", "-c", command)
 
     limit = "cat /sys/fs/cgroup/memory.max || cat /sys/fs/cgroup/memory/memory.limit_in_bytes"
     assert int(inside("main-0", limit)) == 256 * MIB
 
-    with under_load(space, crew):
-        flood = kubernetes.python("-m", "harness.flood", space.bootstrap(), "bulk", "10")
-    confirmed = json.loads(flood)
-    print(confirmed, [inside(pod, "grep VmHWM /proc/1/status") for pod in pods])
+    secret, login = space.secret("admin"), space.login("admin", tmp_path)
+    (tmp_path / "secret.json").write_text(json.dumps(secret | {"ca": login["ca"]}))
+    with (
+        Crew(tmp_path, secret["bootstrap.servers"], prefix=kubernetes.prefix, login=login) as crew,
+        under_load(space, crew),
+    ):
+        done = json.loads(kubernetes.python("-m", "harness.flood", tmp_path / "secret.json", "10"))
+    print(done, [inside(pod, "grep VmHWM /proc/1/status") for pod in pods])
     statuses = [pod["status"]["containerStatuses"][0] for pod in space.get("pods")["items"]]
     assert [status["restartCount"] for status in statuses] == [0, 0, 0], statuses
     assert space.uids("pods") == pods
-    for partition, count in enumerate(confirmed):
-        assert 0 < count <= space.kafka("end_offset", "bulk", partition)
+    assert all(done.values()), done
+    for confirmed, end in zip(done["batches"], done["ends"], strict=True):
+        assert 0 < confirmed <= end
+    until("the deep queue", lambda: space.status("sharegroup/deep").get("backlog", 0) >= done["deep"])
     space.until_calm()

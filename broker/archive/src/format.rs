@@ -57,7 +57,7 @@ impl Manifest {
 
     /// What a restore reads for one replica of each log.
     pub fn bytes(&self) -> u64 {
-        self.parts().map(|it| it.bytes).sum()
+        self.parts().map(|it| it.bytes).fold(0, u64::saturating_add)
     }
 
     pub fn time(&self) -> jiff::Timestamp {

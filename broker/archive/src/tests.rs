@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
+use prost::Message;
 
 use crate::format::{self, point_name};
 use crate::*;
@@ -111,6 +112,39 @@ async fn any_changed_or_missing_byte_of_a_manifest_is_noticed() {
         assert!(format::unseal::<Manifest>("", &changed).is_err());
         assert!(format::unseal::<Manifest>("", &sealed[..at]).is_err());
     }
+}
+
+#[test]
+fn fuzz_manifests() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let archive = runtime.block_on(with_points(2));
+    let mut sample = runtime.block_on(archive.point(2)).unwrap();
+    let log = sample.logs.get_mut(&1).unwrap();
+    log.extents.push(Extent { part: log.state, first_index: 2, end_offset: 9, tier: 1 });
+    // As if its checksum had held.
+    guichet_fuzz::run(3_000, &[sample.encode_to_vec()], |_, bytes| {
+        let Ok(manifest) = Manifest::decode(bytes) else { return false };
+        runtime.block_on(async {
+            archive.0.put(&point_name(2).into(), format::seal(&manifest).into()).await.unwrap();
+            let Ok((point, _)) = archive.choose(Some(i64::MAX)).await else { return false };
+            let _shown = (point.bytes(), point.time());
+            for extent in point.logs.values().flat_map(|it| &it.extents) {
+                let _entries = archive.entries(extent).await;
+            }
+            archive.verify(&point).await.unwrap().is_empty()
+        })
+    });
+}
+
+#[test]
+fn fuzz_urls_and_the_names_of_objects() {
+    let corpus = ["s3://a-b.c/d/e/", "az://a", "gs://a/b", &pack(3).name(), &point_name(3)];
+    guichet_fuzz::run(10_000, &corpus, |_, bytes| {
+        let text = String::from_utf8_lossy(bytes);
+        let pack = Pack::named(&text).inspect(|it| assert_eq!(Pack::named(&it.name()), Some(*it)));
+        let is_url = Location::new(&text, Credentials::Keys("keys".into())).is_ok();
+        is_url || pack.is_some() || format::point_of(&text).is_some()
+    });
 }
 
 #[tokio::test]

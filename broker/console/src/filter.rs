@@ -159,6 +159,20 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_searches() {
+        let corpus = ["90m", "2031-03-01 08:00:00 UTC", "-009999-01-03T00:00:00Z", "P9999D"];
+        guichet_fuzz::run(5_000, &corpus, |_, bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            let filter = FIELDS.iter().fold(Filter::new("g", true), |it, at| it.with(at, &text));
+            let _from_the_script = decode(&text).map(|it| describe(&it));
+            let Ok(selection) = filter.selection(1 << 41) else { return false };
+            assert_eq!(describe(&selection).len(), filter.conditions.len());
+            assert_eq!(decode(&encode(&selection)).ok(), Some(selection));
+            true
+        });
+    }
+
+    #[test]
     fn a_time_is_one_back_from_now_or_has_its_zone() {
         let times = ["1m", "1970-01-01T01:00:02+01:00", "1970-01-01 00:00:03 UTC", "15", "today"];
         let parsed = times.map(|text| parse_time(text, 61_000).ok());

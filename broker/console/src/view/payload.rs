@@ -147,6 +147,18 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_payloads() {
+        let corpus = [r#"{"a\"": [1e9, {}, [[null]], "<é>\\"]}"#, " [true,\t-0.5]\r\n"];
+        guichet_fuzz::run(5_000, &corpus, |_, bytes| {
+            for format in [Format::Json, Format::Text, Format::Hex] {
+                let page = show(bytes, Some(format), |_| String::new()).into_string();
+                assert!(!page.contains("<é>"), "{page}");
+            }
+            json(bytes).is_some()
+        });
+    }
+
+    #[test]
     fn what_is_not_json_or_nests_too_deep_is_left_alone() {
         let deep = "[".repeat(50_000) + &"]".repeat(50_000);
         for value in ["", "{", "\"open", "1 2", "]", &deep] {

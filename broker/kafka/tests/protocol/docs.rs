@@ -30,7 +30,7 @@ fn apis() -> String {
 }
 
 #[test]
-fn the_table_of_apis_is_current() {
+fn generated_table_of_apis_is_current() {
     let written = fs::read_to_string(PAGE).unwrap();
     let mut current = written.clone();
     let start = current.find(START).expect(START) + START.len();
@@ -39,6 +39,6 @@ fn the_table_of_apis_is_current() {
     if std::env::var_os("GUICHET_REGENERATE").is_some() {
         fs::write(PAGE, &current).unwrap();
     } else {
-        assert!(current == written, "run `GUICHET_REGENERATE=1 cargo test -p guichet-kafka docs`");
+        assert!(current == written, "run `tests/run regenerate`");
     }
 }

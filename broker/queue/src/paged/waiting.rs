@@ -63,3 +63,26 @@ impl Waiting {
         Some(Self::new(start..start.saturating_add_unsigned(width), time_ms, lane))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_entries() {
+        let encoded = |waiting: Waiting| {
+            let mut bytes = Vec::new();
+            waiting.encode(&mut bytes);
+            bytes
+        };
+        let lane = Lane { priority: 9, tenant: Some(TenantHash::of(b"a")) };
+        let corpus = [Waiting::new(5..6, 0, Lane::PLAIN), Waiting::new(5..900, 1 << 41, lane)];
+        guichet_fuzz::run(10_000, &corpus.map(encoded), |_, mut bytes| {
+            let Some(waiting) = Waiting::decode(&mut bytes) else { return false };
+            let again = encoded(waiting);
+            assert!(again.len() <= Waiting::MAX_BYTES);
+            assert_eq!(Waiting::decode(&mut &again[..]), Some(waiting));
+            true
+        });
+    }
+}

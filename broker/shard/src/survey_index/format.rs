@@ -201,6 +201,17 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_pages() {
+        let job = || (Some("key".into()), vec![("guichet-ttl", "5s".into())]);
+        let sample = encode(0..9, KEYED, &[batch(0..9, job)]);
+        guichet_fuzz::run(5_000, &[sample], |_, bytes| {
+            let mut read = Survey { offsets: 0..0, keyed: true, records: Vec::new() };
+            while decode(Bytes::copy_from_slice(bytes), &mut read).is_some() {}
+            !read.offsets.is_empty()
+        });
+    }
+
+    #[test]
     fn a_scheduled_job_with_a_priority_takes_a_few_bytes() {
         let mut random = SmallRng::seed_from_u64(2);
         let job = || {

@@ -1,9 +1,10 @@
 //! No input makes a parser panic, and what one accepts can be used.
 //!
-//! Requests need a broker, so their targets are with the protocol tests in `broker/kafka`.
+//! The targets of requests and of private parsers are in their own crates.
 
 mod batches;
 mod files;
+mod headers;
 mod state;
 mod text;
 
@@ -15,7 +16,7 @@ use guichet_model::BrokerId;
 use tempfile::TempDir;
 
 /// It has one of everything that is stored, which makes it the corpus.
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../formats/0.1.0");
+const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../formats/0.2.0");
 
 fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();

@@ -1,31 +1,14 @@
 //! Checkpoints and the commands in entries, as if their checksums had held.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use guichet_cluster::{Metadata, Purpose};
 use guichet_groups::Coordinator;
-use guichet_log::Body;
-use guichet_model::LogId;
-use guichet_queue::Ledgers;
-use prost::Message;
-
-/// The fields that hold a state machine's bytes, in the messages that wrap them.
-#[derive(Message)]
-struct Wrapper {
-    #[prost(bytes = "bytes", tag = "4")]
-    replicated_state: Bytes,
-}
-
-#[derive(Message)]
-struct PartitionWrapper {
-    #[prost(bytes = "bytes", tag = "6")]
-    queues: Bytes,
-}
-
-#[derive(Message)]
-struct CommandWrapper {
-    #[prost(bytes = "bytes", optional, tag = "2")]
-    queue: Option<Bytes>,
-}
+use guichet_log::{Body, Entry};
+use guichet_model::{BrokerId, LogId, Now, TopicId, TopicPartition};
+use guichet_replication::{founding_checkpoint, machine_state};
+use guichet_shard::{Partitions, Shard, ShardId, StateMachines, decode_checkpoint};
 
 /// A log's checkpoint, and the commands after it with their indexes.
 struct Stored(Bytes, Vec<(u64, Bytes)>);
@@ -34,7 +17,7 @@ fn stored(wanted: impl Fn(Purpose) -> bool) -> Vec<Stored> {
     let (_home, data) = crate::open_fixture();
     let read = |log| {
         let found = data.recover(log).unwrap();
-        let state = Wrapper::decode(found.checkpoint.unwrap().state).unwrap().replicated_state;
+        let state = machine_state(found.checkpoint.unwrap().state);
         let commands = found.tail.iter().filter_map(|entry| match Body::decode(&entry.data) {
             Ok(Body::Command(command)) => Some((entry.index, command)),
             _ => None,
@@ -104,23 +87,27 @@ fn fuzz_coordinators() {
     );
 }
 
+/// Queues, transactions, de-duplication and the index of dead letters are all in this state.
 #[test]
-fn fuzz_share_state() {
-    let unwrap = |Stored(state, commands)| {
-        let queue =
-            |(index, it): (u64, Bytes)| Some((index, CommandWrapper::decode(it).unwrap().queue?));
-        let commands = Vec::from_iter(commands.into_iter().filter_map(queue));
-        Stored(PartitionWrapper::decode(state).unwrap().queues, commands)
+fn fuzz_partitions() {
+    const LOG: LogId = LogId(7);
+    let restore = |state: &[u8]| {
+        let mut shard = Shard::<Partitions>::new(BrokerId(0), &Arc::default());
+        let id = TopicPartition { topic: TopicId::default(), partition: 0 };
+        shard.machines.start(LOG, Purpose::Partition(id));
+        let checkpoint = founding_checkpoint(&[], Bytes::copy_from_slice(state)).state;
+        let decoded = decode_checkpoint(ShardId::Partitions(0), checkpoint);
+        shard.machines.restore(&mut shard.logs, LOG, 1, decoded).ok().map(|()| shard)
     };
-    let logs = stored(|purpose| matches!(purpose, Purpose::Partition(_)));
     replay(
-        20_000,
-        logs.into_iter().map(unwrap).collect(),
-        |bytes| Ledgers::decode(bytes).ok(),
-        |ledgers, index, bytes| {
-            ledgers.apply(index, &guichet_queue::Command::decode(bytes).ok()?);
-            Some(())
+        10_000,
+        stored(|purpose| matches!(purpose, Purpose::Partition(_))),
+        restore,
+        |Shard { logs, machines }, index, bytes| {
+            let data = Body::Command(Bytes::copy_from_slice(bytes)).encode();
+            let entry = Entry { index, term: 1, data };
+            machines.apply(logs, LOG, &entry, Now::default()).ok().map(drop)
         },
-        |ledgers| ledgers.encode(guichet_model::FeatureLevel::LATEST),
+        |shard| shard.machines.snapshot(&shard.logs, LOG).unwrap()(),
     );
 }
