@@ -19,20 +19,34 @@ const MIN_SHARED_FLAGS: usize = 3;
 struct Described {
     name: String,
     about: String,
-    rows: Vec<String>,
+    flags: Vec<Flag>,
+}
+
+#[derive(PartialEq)]
+struct Flag {
+    name: String,
+    /// Tells apart the same flag in two sets.
+    heading: Option<String>,
+    row: String,
 }
 
 /// Flags that the same commands have.
 struct Shared<'a> {
     commands: Vec<&'a str>,
-    rows: Vec<&'a str>,
+    flags: Vec<&'a Flag>,
+}
+
+impl Shared<'_> {
+    fn link(&self) -> String {
+        format!("[`{0}` and related flags](#{0}-and-related-flags)", self.flags[0].name)
+    }
 }
 
 fn one_line(text: impl ToString) -> String {
     Vec::from_iter(text.to_string().split_whitespace()).join(" ")
 }
 
-fn row(argument: &Arg) -> String {
+fn flag(argument: &Arg) -> Flag {
     let short = argument.get_short().map(|it| format!("-{it}, ")).unwrap_or_default();
     let variable = argument.get_env().map(|it| format!(", `{}`", it.display())).unwrap_or_default();
     let help = one_line(argument.get_long_help().or(argument.get_help()).unwrap_or_default());
@@ -43,7 +57,11 @@ fn row(argument: &Arg) -> String {
     let choices = Vec::from_iter(choices.map(|it| format!("`{}`", it.get_name()))).join(", ");
     let meaning = Vec::from_iter([help, choices].into_iter().filter(|it| !it.is_empty()));
     let cells = [format!("`{short}{argument}`{variable}"), default, meaning.join(": ")];
-    format!("| {} |\n", cells.map(|it| it.replace('|', "\\|")).join(" | "))
+    Flag {
+        name: format!("--{}", argument.get_long().unwrap_or_default()),
+        heading: argument.get_help_heading().map(Into::into),
+        row: format!("| {} |\n", cells.map(|it| it.replace('|', "\\|")).join(" | ")),
+    }
 }
 
 fn describe(prefix: &str, parent: &Command) -> Vec<Described> {
@@ -54,24 +72,29 @@ fn describe(prefix: &str, parent: &Command) -> Vec<Described> {
         }
         let arguments = command.get_arguments().filter(|it| it.get_id() != "help");
         let about = one_line(command.get_long_about().or(command.get_about()).unwrap());
-        vec![Described { name, about, rows: arguments.map(row).collect() }]
+        vec![Described { name, about, flags: arguments.map(flag).collect() }]
     };
     parent.get_subcommands().filter(|it| it.get_name() != "help").flat_map(each).collect()
 }
 
 fn shared_flags(commands: &[Described]) -> Vec<Shared<'_>> {
     let mut sets = Vec::<Shared<'_>>::new();
-    for row in commands.iter().flat_map(|it| &it.rows) {
-        let owners = commands.iter().filter(|it| it.rows.contains(row));
+    for flag in commands.iter().flat_map(|it| &it.flags).filter(|it| it.name != "--") {
+        let owners = commands.iter().filter(|it| it.flags.contains(flag));
         let owners = Vec::from_iter(owners.map(|it| &*it.name));
         match sets.iter_mut().find(|it| it.commands == owners) {
-            Some(set) if set.rows.contains(&&**row) => {}
-            Some(set) => set.rows.push(row),
-            None => sets.push(Shared { commands: owners, rows: vec![row] }),
+            Some(set) if set.flags.contains(&flag) => {}
+            Some(set) => set.flags.push(flag),
+            None => sets.push(Shared { commands: owners, flags: vec![flag] }),
         }
     }
-    sets.retain(|it| it.commands.len() > 1 && it.rows.len() >= MIN_SHARED_FLAGS);
+    sets.retain(|it| it.commands.len() > 1 && it.flags.len() >= MIN_SHARED_FLAGS);
     sets
+}
+
+fn table<'a>(flags: impl Iterator<Item = &'a Flag>) -> String {
+    let rows = String::from_iter(flags.map(|it| &*it.row));
+    if rows.is_empty() { rows } else { format!("{TABLE}{rows}") }
 }
 
 fn page() -> String {
@@ -79,23 +102,20 @@ fn page() -> String {
     root.build();
     let commands = describe("", &root);
     let (shared, mut page) = (shared_flags(&commands), INTRODUCTION.to_owned());
-    for Described { name, about, rows } in &commands {
+    for Described { name, about, flags } in &commands {
         page += &format!("\n## {name}\n\n{}.", about.trim_end_matches('.'));
-        let sets = (1..).zip(&shared).filter(|(_, set)| set.commands.contains(&&**name));
-        let links = Vec::from_iter(sets.map(|(n, _)| format!("[{n}](#shared-flags-{n})")));
+        let sets = shared.iter().filter(|it| it.commands.contains(&&**name));
+        let links = Vec::from_iter(sets.map(Shared::link));
         if !links.is_empty() {
-            page += &format!(" Shared flags: {}.", links.join(", "));
+            page += &format!(" It takes {}.", links.join(", and "));
         }
         page += "\n";
-        let own = rows.iter().filter(|row| !shared.iter().any(|it| it.rows.contains(&&***row)));
-        let own = String::from_iter(own.map(String::as_str));
-        if !own.is_empty() {
-            page += &format!("{TABLE}{own}");
-        }
+        page +=
+            &table(flags.iter().filter(|flag| !shared.iter().any(|it| it.flags.contains(flag))));
     }
-    for (number, Shared { commands, rows }) in (1..).zip(shared) {
-        let (commands, rows) = (commands.join("`, `"), rows.concat());
-        page += &format!("\n## Shared flags {number}\n\nThese are for `{commands}`.\n{TABLE}{rows}");
+    for Shared { flags, .. } in shared {
+        page += &format!("\n## `{}` and related flags\n", flags[0].name);
+        page += &table(flags.into_iter());
     }
     page
 }

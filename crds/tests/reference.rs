@@ -119,9 +119,6 @@ fn generated_tables_match_the_definitions() {
     if env::var_os("GUICHET_REGENERATE").is_some() {
         fs::write(&file, page).unwrap();
     } else {
-        assert!(
-            page == stored,
-            "docs/resources.md is out of date: run tests/run regenerate"
-        );
+        assert!(page == stored, "docs/resources.md is out of date: run tests/run regenerate");
     }
 }

@@ -62,7 +62,7 @@ class Jobs:
         }
 
     def await_progress(self) -> None:
-        """Until each producer writes to each partition, and each kind of worker settles new jobs."""
+        """Until each producer writes to each partition, and each kind of worker settles a job."""
         before = set(self.queue.crew.ledger.sent)
 
         def moved_on(ledger: Ledger) -> bool:

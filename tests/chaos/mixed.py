@@ -35,7 +35,9 @@ def new_broker(id: int, directory: Path, token_file: Path) -> Broker:
 
 def run(stack: ExitStack, directory: Path, seed: int, count: int) -> None:
     volumes = strikes.lay_hosts(stack, directory)
-    cluster = stack.enter_context(Cluster(directory, strikes.BROKERS, new_broker, release.guichet()))
+    cluster = stack.enter_context(
+        Cluster(directory, strikes.BROKERS, new_broker, release.guichet())
+    )
     crew = stack.enter_context(Crew(directory / "clients", cluster.bootstrap))
     jobs = Jobs(cluster, crew)
     strikes.strike_all(cluster.brokers, volumes, DECK, jobs.await_progress, seed, count)

@@ -38,10 +38,9 @@ def _totals(cluster: Cluster, group: str) -> dict[str, int]:
 
 def _fill_headers(cluster: Cluster, name: str) -> None:
     limits = {"maxInFlight": 500, "rateLimit": {"records": 1000, "per": "1s"}}
-    queue = _declare(cluster, name, {"deduplicationWindow": "1h"}, **limits)
-    first = [job("rejected"), job("once", guichet_dedup_id="a"), job("late", guichet_ttl="1ms")]
+    queue = _declare(cluster, name, {}, **limits)
+    first = [job("rejected"), job("accepted"), job("late", guichet_ttl="1ms")]
     cluster.client.produce(name, first)
-    cluster.client.produce(name, [job("twice", guichet_dedup_id="a")])
     wait.until_equal(lambda: _totals(cluster, name)["expired"], 1)
     worker = queue.member()
     worker.take(2)
@@ -59,11 +58,11 @@ def _fill_thinned_log(cluster: Cluster, name: str) -> None:
     cluster.client.produce(name, [job("scheduled", guichet_delay="1000h"), b"done" * 10_000])
     worker.take(1)
     assert not worker.ack((1, 1, ACCEPT))
-    wait.until_equal(lambda: [it.offset for it in cluster.client.read(name)], [0])
+    wait.until("thinning", lambda: [it.offset for it in cluster.client.read(name)] == [0])
 
 
 def _fill_transactions(cluster: Cluster, name: str) -> None:
-    _declare(cluster, name, {})
+    _declare(cluster, name, {"deduplicationWindow": "1h"})
     ends = {"committed": V2, "aborted": OLD, "open": V2}
     done, aborted, left = (
         Transactional(cluster.client, f"{name}-{end}", protocol).start()
@@ -74,6 +73,7 @@ def _fill_transactions(cluster: Cluster, name: str) -> None:
         assert not producer.commit_offset(f"{name}-readers", name, offset)
     done.commit()
     aborted.abort()
+    cluster.client.produce(name, [job(it.name, guichet_dedup_id=it.name) for it in (done, aborted)])
 
 
 def _fill_sqs(api: Api, name: str) -> None:
@@ -102,16 +102,20 @@ def observe(cluster: Cluster, part: str) -> dict[str, Any]:
     seen["paused by"] = cluster.status("--group", headers)["pausedBy"]
     for listing in ("jobs", "letters"):
         rows = map(json.loads, cluster.guichet(listing, headers, "--json").stdout.splitlines())
-        seen[listing] = [[row["offset"], row.get("priority"), row.get("tenant")] for row in rows]
+        seen[listing] = {str(row["offset"]): row.get("job") for row in rows}
 
     seen["committed"] = committed(client, ledger)
-    seen["offsets"] = [stable_commit(client, f"{ledger}-readers", ledger, it) for it in (False, True)]
+    seen["offsets"] = [
+        stable_commit(client, f"{ledger}-readers", ledger, it) for it in (False, True)
+    ]
     ids = (f"{ledger}-{end}" for end in ("committed", "aborted", "open"))
     seen["transactions"] = [Transactional(client, id).state() for id in ids]
     seen["deliverable"] = str(Member(client, ledger, client.topic(ledger)).join().drain())
 
     queue = Api.of([it for it in cluster.brokers if it.up]).open(f"{part}-sqs.fifo")
     seen["sqs"] = queue.attributes("FifoQueue", "VisibilityTimeout") | queue.call("list_queue_tags")
-    seen["received"] = wait.until("counts", lambda: queue.attributes("ApproximateNumberOfMessagesNotVisible"))
+    seen["received"] = wait.until(
+        "counts", lambda: queue.attributes("ApproximateNumberOfMessagesNotVisible")
+    )
     seen["receivable"] = queue.receive(WaitTimeSeconds=1)
     return seen

@@ -94,7 +94,10 @@ def enqueue(client: Client, name: str, partition: int, until: float) -> int:
 
 def work_over_sqs(secret: dict[str, str], until: float) -> int:
     """Cloud clients get only endpoints on loopback, so this uses just the signer of one."""
-    endpoint, trust = secret["AWS_ENDPOINT_URL_SQS"], ssl.create_default_context(cafile=secret["ca"])
+    endpoint, trust = (
+        secret["AWS_ENDPOINT_URL_SQS"],
+        ssl.create_default_context(cafile=secret["ca"]),
+    )
     keys = Credentials(secret["AWS_ACCESS_KEY_ID"], secret["AWS_SECRET_ACCESS_KEY"])
 
     def call(action: str, **fields: object) -> Message:

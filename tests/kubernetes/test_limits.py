@@ -82,5 +82,7 @@ def test_brokers_limited_to_256_mib_live_through_ten_times_the_usual_load(
     assert all(done.values()), done
     for confirmed, end in zip(done["batches"], done["ends"], strict=True):
         assert 0 < confirmed <= end
-    until("the deep queue", lambda: space.status("sharegroup/deep").get("backlog", 0) >= done["deep"])
+    until(
+        "the deep queue", lambda: space.status("sharegroup/deep").get("backlog", 0) >= done["deep"]
+    )
     space.until_calm()

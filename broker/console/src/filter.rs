@@ -160,7 +160,7 @@ mod tests {
 
     #[test]
     fn fuzz_searches() {
-        let corpus = ["90m", "2031-03-01 08:00:00 UTC", "-009999-01-03T00:00:00Z", "P9999D"];
+        let corpus = ["90m", "2031-03-01 08:00:00 UTC", "9999-01-03T00:00:00-23:00", "P9999D"];
         guichet_fuzz::run(5_000, &corpus, |_, bytes| {
             let text = String::from_utf8_lossy(bytes);
             let filter = FIELDS.iter().fold(Filter::new("g", true), |it, at| it.with(at, &text));

@@ -62,14 +62,12 @@ spec:
             description: What the cluster should be.
             properties:
               archive:
-                description: |-
-                  Object storage to which the brokers keep copying the cluster. It needs feature level 2, and
-                  changing it restarts the pods.
+                description: Continuous backup to object storage. It needs feature level 2. A change restarts the pods.
                 nullable: true
                 properties:
                   interval:
                     default: 1m
-                    description: The time between two points, and so about the most work that a restore loses. At least 1s.
+                    description: The time between restore points. At least 1s.
                     maxLength: 60
                     type: string
                     x-kubernetes-validations:
@@ -77,7 +75,7 @@ spec:
                       rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                   podIdentity:
                     default: false
-                    description: Uses the login that the cloud gives the pod, instead of a Secret.
+                    description: Uses the pod's cloud identity instead of a Secret.
                     type: boolean
                   retention:
                     default: 30d
@@ -88,7 +86,7 @@ spec:
                     - message: must be a duration such as 500ms, 30s, 5m or 7d
                       rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                   secretName:
-                    description: A Secret with the store's keys, and nothing else.
+                    description: A Secret with only the store's keys.
                     maxLength: 253
                     nullable: true
                     type: string
@@ -96,7 +94,7 @@ spec:
                     - message: 'must be a Kubernetes name: up to 253 lower-case letters, digits, dots and hyphens'
                       rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   url:
-                    description: As in `s3://bucket/main`, or with `gs://` or `az://`. `guichet dev` also takes `file:///path`.
+                    description: An `s3://`, `gs://` or `az://` URL. `guichet dev` also takes `file://`.
                     maxLength: 1024
                     type: string
                 required:
@@ -127,32 +125,30 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               external:
                 description: |-
-                  A listener for clients outside Kubernetes, with an address for each broker. It has the TLS and
-                  the logins of `security`. Adding or removing it restarts the pods.
+                  A listener for clients outside Kubernetes, protected by `security`. Adding or removing it
+                  restarts the pods.
                 nullable: true
                 properties:
                   allowUnauthenticated:
                     default: false
-                    description: Permits this listener on a cluster without logins. Whoever reaches it then has every right.
+                    description: Permits this listener without logins, which gives its clients every right.
                     type: boolean
                   annotations:
                     additionalProperties:
                       type: string
-                    description: Put on each of these Services, such as for a cloud's load balancer.
+                    description: Annotations for each broker's Service.
                     type: object
                   brokers:
-                    description: What differs for single brokers.
+                    description: Overrides for individual brokers.
                     items:
                       properties:
                         annotations:
                           additionalProperties:
                             type: string
-                          description: Put on this broker's Service, over those for all.
+                          description: Overrides the shared annotations.
                           type: object
                         host:
-                          description: |-
-                            The name or IP address that clients are told. By default that of the broker's node, or of
-                            its load balancer.
+                          description: The advertised name or IP address. By default, the node's or load balancer's.
                           maxLength: 253
                           nullable: true
                           type: string
@@ -167,13 +163,13 @@ spec:
                           nullable: true
                           type: integer
                         id:
-                          description: The broker, which is the number in its pod's name.
+                          description: The number in the broker's pod name.
                           format: int32
                           maximum: 255.0
                           minimum: 0.0
                           type: integer
                         nodePort:
-                          description: The Service's port on the nodes. By default, Kubernetes chooses.
+                          description: The node port. By default, Kubernetes chooses.
                           format: int32
                           maximum: 65535.0
                           minimum: 1.0
@@ -189,13 +185,11 @@ spec:
                     - id
                     x-kubernetes-list-type: map
                   tls:
-                    description: |-
-                      A certificate for clients outside alone, such as a public one. By default they are shown that of
-                      `security.tls`.
+                    description: A certificate that replaces that of `security.tls` for outside clients.
                     nullable: true
                     properties:
                       secretName:
-                        description: A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`. It must name each external host.
+                        description: A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`, valid for every external host.
                         maxLength: 253
                         type: string
                         x-kubernetes-validations:
@@ -224,29 +218,27 @@ spec:
                 - message: must be between 0s and 12h
                   rule: '!self.contains(''d'') && duration(self) >= duration(''0s'') && duration(self) <= duration(''12h'')'
               http:
-                description: Port 9095, for the SQS API. It has the TLS and the logins of `security`.
+                description: The SQS API on port 9095, protected by `security`.
                 nullable: true
                 properties:
                   enabled:
-                    description: By default the port is open if the cluster requires logins. A change restarts the pods.
+                    description: By default, true if the cluster requires logins. A change restarts the pods.
                     nullable: true
                     type: boolean
                 type: object
               image:
-                description: The brokers' image. By default, the image that the chart names.
+                description: The brokers' image. By default, the chart's.
                 nullable: true
                 type: string
               networkPolicy:
                 default:
                   enabled: true
-                description: |-
-                  The NetworkPolicy that says who may reach the brokers. Only they and the operator may reach the
-                  peer and admin port.
+                description: The brokers' NetworkPolicy. Only brokers and the operator may reach the peer and admin port.
                 properties:
                   clientsFrom:
                     description: |-
-                      Who may reach the client and metrics ports, as in a NetworkPolicy's `from`. By default, the
-                      cluster's namespace and those of its tenants. It does not limit outside access.
+                      A NetworkPolicy `from` for the client and metrics ports, but not for outside access. By
+                      default, the cluster's and tenants' namespaces.
                     items:
                       description: NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of fields are allowed
                       properties:
@@ -335,7 +327,7 @@ spec:
                     type: array
                   enabled:
                     default: true
-                    description: Whether the operator keeps one.
+                    description: Whether the operator creates it.
                     type: boolean
                 type: object
               podTemplate:
@@ -345,7 +337,7 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
               rackLabel:
                 default: topology.kubernetes.io/zone
-                description: The node label that tells racks apart. Pods and replicas are spread over its values.
+                description: The node label over whose values pods and replicas are spread.
                 type: string
               rebalance:
                 default:
@@ -355,7 +347,7 @@ spec:
                 properties:
                   automatic:
                     default: true
-                    description: Whether replicas move to even out the brokers. Drains and changes of a replication factor are carried out either way.
+                    description: Whether replicas move to balance the brokers. Drains and replication factor changes happen regardless.
                     type: boolean
                   maxBytesPerSecond:
                     default: 64Mi
@@ -371,17 +363,17 @@ spec:
               reconcilePaused:
                 default: false
                 description: |-
-                  Leaves the pods, volumes and settings as they are. The status is still kept,
-                  certificates are still renewed, and `tenants` is still applied.
+                  Leaves pods, volumes and settings alone. The status, certificates and `tenants` are still
+                  updated.
                 type: boolean
               replicas:
-                description: The number of brokers. With three or more, the loss of one costs nothing.
+                description: The number of brokers. It takes three to survive the loss of one.
                 format: int32
                 maximum: 256.0
                 minimum: 1.0
                 type: integer
               resources:
-                description: Each broker's CPU and memory. By default, small requests and no limits.
+                description: Each broker's CPU and memory. By default, requests of 50m and 128Mi, and no limits.
                 nullable: true
                 properties:
                   claims:
@@ -418,15 +410,15 @@ spec:
                     type: object
                 type: object
               restoreFrom:
-                description: The archive that a new cluster begins from. It has no effect on volumes that hold a cluster.
+                description: The archive to restore. It is ignored if the volumes already hold a cluster.
                 nullable: true
                 properties:
                   podIdentity:
                     default: false
-                    description: Uses the login that the cloud gives the pod, instead of a Secret.
+                    description: Uses the pod's cloud identity instead of a Secret.
                     type: boolean
                   secretName:
-                    description: A Secret with the store's keys, and nothing else.
+                    description: A Secret with only the store's keys.
                     maxLength: 253
                     nullable: true
                     type: string
@@ -434,12 +426,12 @@ spec:
                     - message: 'must be a Kubernetes name: up to 253 lower-case letters, digits, dots and hyphens'
                       rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   time:
-                    description: It takes the last point that is not after this time. By default, the newest.
+                    description: Selects the last restore point up to this time. By default, the newest.
                     format: date-time
                     nullable: true
                     type: string
                   url:
-                    description: As in `s3://bucket/main`, or with `gs://` or `az://`. `guichet dev` also takes `file:///path`.
+                    description: An `s3://`, `gs://` or `az://` URL. `guichet dev` also takes `file://`.
                     maxLength: 1024
                     type: string
                 required:
@@ -458,19 +450,18 @@ spec:
                   allowPlaintext:
                     default: false
                     description: |-
-                      Opens port 9092, where whoever reaches it has every right, without a login. Alone, it asks
-                      for a cluster with no TLS and no logins. Beside `tls` or `authentication`, it is for a
-                      migration.
+                      Opens port 9092, where anyone has every right. Unless `tls` or `authentication` is also set,
+                      it turns off TLS and logins.
                     type: boolean
                   authentication:
-                    description: Clients log in as a BrokerUser, and may do only what it grants.
+                    description: Makes clients log in as a BrokerUser.
                     nullable: true
                     properties:
                       type:
                         default: ScramSha512
                         description: |-
-                          The SASL mechanism that users' Secrets name. The brokers accept both. With None there is TLS
-                          without logins, and every client has every right.
+                          The SASL mechanism in users' Secrets. Brokers accept both. None keeps TLS, but gives every
+                          client every right.
                         enum:
                         - ScramSha512
                         - ScramSha256
@@ -478,14 +469,12 @@ spec:
                         type: string
                     type: object
                   tls:
-                    description: |-
-                      TLS for clients on port 9093, which closes 9092, and mutual TLS between the brokers and with
-                      the operator.
+                    description: TLS for clients on port 9093 instead of 9092, and mutual TLS among the brokers and operator.
                     nullable: true
                     properties:
                       caLifetime:
                         default: 3650d
-                        description: Like `certificateLifetime`, for the operator's certificate authority.
+                        description: Like `certificateLifetime`, for the certificate authority.
                         maxLength: 5
                         type: string
                         x-kubernetes-validations:
@@ -494,8 +483,8 @@ spec:
                       certificateLifetime:
                         default: 365d
                         description: |-
-                          How long a certificate that the operator issues is valid: 1h to 9999d. It is renewed after
-                          two thirds of that, or when this changes.
+                          How long issued certificates last, from 1h to 9999d. They are renewed after two thirds of
+                          that, or when this changes.
                         maxLength: 5
                         type: string
                         x-kubernetes-validations:
@@ -503,8 +492,8 @@ spec:
                           rule: self.matches(r'^[1-9][0-9]{0,3}[hd]$')
                       secretName:
                         description: |-
-                          A Secret with the `tls.crt` and `tls.key` to show to clients, and optionally their
-                          `ca.crt`. By default, the operator issues the certificate.
+                          A Secret with `tls.crt`, `tls.key` and optionally `ca.crt`. By default, the operator issues
+                          the certificate that clients see.
                         maxLength: 253
                         nullable: true
                         type: string
@@ -519,8 +508,8 @@ spec:
                   deletionPolicy:
                     default: Retain
                     description: |-
-                      What deleting the cluster, or its namespace, does to its volumes and its certificate
-                      authority. With Retain, making it again brings both back.
+                      Whether the volumes and certificate authority outlive the cluster or its namespace. A
+                      recreated cluster reuses them.
                     enum:
                     - Retain
                     - Delete
@@ -534,7 +523,7 @@ spec:
                     - message: must be above zero
                       rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                   storageClassName:
-                    description: By default, the default storage class. It cannot be changed.
+                    description: The volumes' storage class. It cannot be changed.
                     nullable: true
                     type: string
                 required:
@@ -549,13 +538,13 @@ spec:
                   rule: has(self.storageClassName) == has(oldSelf.storageClassName) && (!has(self.storageClassName) || self.storageClassName == oldSelf.storageClassName)
               tenants:
                 default: []
-                description: The other namespaces whose resources may name this cluster. It needs feature level 2.
+                description: Other namespaces that may use this cluster. It needs feature level 2.
                 items:
                   description: A namespace whose Topics, ShareGroups and BrokerUsers may name this cluster.
                   properties:
                     mayRead:
                       default: []
-                      description: The other topics that it may consume. An entry that ends in * or in a dot is a prefix.
+                      description: Other topics that it may consume. A trailing * or dot marks a prefix.
                       items:
                         maxLength: 249
                         pattern: ^([-a-zA-Z0-9_.]+\*?|\*)$
@@ -563,7 +552,7 @@ spec:
                       maxItems: 100
                       type: array
                     namespace:
-                      description: Not the cluster's own, whose resources are not confined.
+                      description: Any namespace but the cluster's own.
                       maxLength: 63
                       type: string
                       x-kubernetes-validations:
@@ -571,8 +560,8 @@ spec:
                         rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
                     prefixes:
                       description: |-
-                        It owns the topics, groups and transactional ids that begin with one of these. No prefix
-                        may begin another. By default, the namespace and a dot.
+                        The prefixes of its topics, groups and transactional ids. They must not overlap. By default,
+                        the namespace and a dot.
                       items:
                         maxLength: 200
                         pattern: ^[a-zA-Z0-9][-a-zA-Z0-9_.]*\*?$
@@ -582,7 +571,7 @@ spec:
                       nullable: true
                       type: array
                     quota:
-                      description: What the tenant may use. What is left out has no limit.
+                      description: The tenant's limits. By default, none.
                       nullable: true
                       properties:
                         consumeBytesPerSecond:
@@ -592,7 +581,7 @@ spec:
                           pattern: ^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
                         partitions:
-                          description: The partitions of its topics in the whole cluster, dead-letter topics included.
+                          description: Its total partitions, including dead-letter topics.
                           format: int32
                           maximum: 200000.0
                           minimum: 1.0
@@ -605,7 +594,7 @@ spec:
                           pattern: ^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$
                           x-kubernetes-int-or-string: true
                         storage:
-                          description: The size of its topics in the whole cluster, counting one copy of each partition.
+                          description: Its topics' total size, counting each partition once.
                           minimum: 1.0
                           nullable: true
                           pattern: ^([1-9][0-9]{0,17}(\.[0-9]{1,3})?|0\.([1-9][0-9]{0,2}|0[1-9][0-9]?|00[1-9]))([KMGTP]i|[kMGTP])?$
@@ -621,7 +610,7 @@ spec:
                 x-kubernetes-list-type: map
               undeclaredGroups:
                 default: Allow
-                description: Whether a share group that no ShareGroup declares is allowed records, or must wait.
+                description: Whether a share group without a ShareGroup gets records.
                 enum:
                 - Allow
                 - Wait
@@ -634,8 +623,8 @@ spec:
                   finalize:
                     default: Automatic
                     description: |-
-                      When the feature level rises, which ends the way back to older releases. Automatic waits
-                      for 24 healthy hours, Now only for the roll, and Manual for ever.
+                      When the feature level rises, which prevents a downgrade: after 24 healthy hours
+                      (Automatic), after the rollout (Now) or never (Manual).
                     enum:
                     - Automatic
                     - Now
@@ -677,30 +666,30 @@ spec:
             nullable: true
             properties:
               admitsAnybody:
-                description: The NetworkPolicy admits anybody, as it did under release 0.1.0, until `clientsFrom` is set.
+                description: The NetworkPolicy admits anybody, as in release 0.1.0, until `clientsFrom` is set.
                 nullable: true
                 type: boolean
               archive:
-                description: What a restore would give.
+                description: The state of the backup.
                 nullable: true
                 properties:
                   goodAsOf:
-                    description: The newest point has the cluster as it was at this time.
+                    description: The time that the newest restore point reflects.
                     format: date-time
                     type: string
                 required:
                 - goodAsOf
                 type: object
               bootstrapServers:
-                description: What clients set `bootstrap.servers` to.
+                description: The clients' `bootstrap.servers`, set once the cluster is first Ready.
                 nullable: true
                 type: string
               brokers:
-                description: Each broker, as the cluster sees it.
+                description: One entry per broker.
                 items:
                   properties:
                     externalAddress:
-                      description: Where clients outside Kubernetes are told to reach it.
+                      description: Its advertised address outside Kubernetes.
                       nullable: true
                       type: string
                     id:
@@ -708,22 +697,22 @@ spec:
                       format: int32
                       type: integer
                     leaders:
-                      description: The number of partitions that it leads.
+                      description: How many partitions it leads.
                       format: int64
                       type: integer
                     pod:
-                      description: The name of its pod.
+                      description: Its pod's name.
                       type: string
                     rack:
                       description: Its node's value of `rackLabel`.
                       nullable: true
                       type: string
                     replicas:
-                      description: The number of partitions of which it holds a copy.
+                      description: How many replicas it holds.
                       format: int64
                       type: integer
                     state:
-                      description: Where it stands in the cluster.
+                      description: Its state.
                       enum:
                       - Joining
                       - Serving
@@ -743,7 +732,7 @@ spec:
                 nullable: true
                 type: string
               clusterId:
-                description: Set once, when the cluster is founded or its volumes are adopted.
+                description: The cluster's permanent id.
                 nullable: true
                 type: string
               conditions:
@@ -781,15 +770,15 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               externalBootstrapServers:
-                description: What clients outside Kubernetes set `bootstrap.servers` to.
+                description: The `bootstrap.servers` for clients outside Kubernetes.
                 nullable: true
                 type: string
               externalHttpEndpoint:
-                description: The same, for clients outside Kubernetes.
+                description: The SQS API's URL outside Kubernetes.
                 nullable: true
                 type: string
               featureLevel:
-                description: Which formats and rules are in force. No image that lacks this level is rolled out.
+                description: The feature level in force. An image that lacks it is not rolled out.
                 format: int64
                 nullable: true
                 type: integer
@@ -799,8 +788,8 @@ spec:
                 type: string
               logins:
                 description: |-
-                  Whether clients are to log in. Undecided is for a cluster that ran without logins under
-                  release 0.1.0, and goes on so until `security` says what it should do.
+                  Whether clients must log in. A cluster from release 0.1.0 without logins stays open and
+                  Undecided until `security` decides.
                 enum:
                 - Required
                 - NotRequired
@@ -815,19 +804,19 @@ spec:
                 type: integer
               readyReplicas:
                 default: 0
-                description: The number of brokers that serve clients.
+                description: How many brokers serve clients.
                 format: int32
                 type: integer
               reassignments:
-                description: Partitions whose replicas are on their way to other brokers.
+                description: Partitions that are moving to other brokers.
                 nullable: true
                 properties:
                   moving:
-                    description: Under way now.
+                    description: Moves in progress.
                     format: int64
                     type: integer
                   waiting:
-                    description: Only a few move at once.
+                    description: Moves waiting their turn.
                     format: int64
                     type: integer
                 required:
@@ -849,7 +838,7 @@ spec:
                 nullable: true
                 type: integer
               upgrade:
-                description: The coming rise of the feature level. Absent at the highest level that the operator knows.
+                description: The next rise of the feature level, if there is one.
                 nullable: true
                 properties:
                   changes:
@@ -870,11 +859,11 @@ spec:
                     description: When it comes, or what it waits for.
                     type: string
                   nextLevel:
-                    description: The level that comes next.
+                    description: The next level.
                     format: int64
                     type: integer
                   secondsLeft:
-                    description: The healthy time that is still to pass, while the cluster is not healthy.
+                    description: The healthy time still needed, shown while the cluster is unhealthy.
                     format: int64
                     nullable: true
                     type: integer

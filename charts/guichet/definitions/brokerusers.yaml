@@ -52,7 +52,7 @@ spec:
             properties:
               admin:
                 default: false
-                description: Grants everything. Nobody else may place replicas or administer the cluster.
+                description: Grants everything, including cluster administration.
                 type: boolean
               clusterRef:
                 description: The BrokerCluster. It cannot be changed.
@@ -80,11 +80,11 @@ spec:
                   rule: self == oldSelf
               consume:
                 default: []
-                description: The groups that it may join, each with the topics that it may read.
+                description: Groups that it may join, each with the topics that it may read.
                 items:
                   properties:
                     group:
-                      description: The id of a share group or a consumer group. A trailing * matches a prefix.
+                      description: A share or consumer group's id. A trailing * matches a prefix.
                       maxLength: 255
                       type: string
                       x-kubernetes-validations:
@@ -109,8 +109,8 @@ spec:
                 type: array
               create:
                 description: |-
-                  The topics and groups that it may create, use, alter and delete. A trailing * matches a
-                  prefix. It needs feature level 2.
+                  Topics and groups that it may create, use, alter and delete. A trailing * matches a prefix.
+                  It needs feature level 2.
                 items:
                   maxLength: 255
                   type: string
@@ -122,8 +122,8 @@ spec:
                 type: array
               observe:
                 description: |-
-                  The share groups whose figures it may see, in the console and with the `guichet` command. A
-                  trailing * matches a prefix. It needs feature level 2.
+                  Share groups whose figures it may see. A trailing * matches a prefix. It needs feature level
+                  2.
                 items:
                   maxLength: 255
                   type: string
@@ -135,8 +135,8 @@ spec:
                 type: array
               operate:
                 description: |-
-                  The share groups that it may observe and pause, and whose jobs and dead letters it may read,
-                  redrive, discard, skip and rewind. A trailing * matches a prefix. It needs feature level 2.
+                  Share groups that it may observe and pause, and whose jobs and dead letters it may read and
+                  manage. A trailing * matches a prefix. It needs feature level 2.
                 items:
                   maxLength: 255
                   type: string
@@ -148,7 +148,7 @@ spec:
                 type: array
               produce:
                 default: []
-                description: The topics that it may write to. A trailing * matches a prefix.
+                description: Topics that it may write to. A trailing * matches a prefix.
                 items:
                   maxLength: 249
                   type: string
@@ -158,11 +158,11 @@ spec:
                 maxItems: 100
                 type: array
               quota:
-                description: What the user may use. What is left out has no limit. It needs feature level 2.
+                description: The user's limits. By default, none. It needs feature level 2.
                 nullable: true
                 properties:
                   connections:
-                    description: The connections that it may have open to each broker.
+                    description: Its open connections to each broker.
                     format: int32
                     maximum: 1000000.0
                     minimum: 1.0
@@ -188,9 +188,7 @@ spec:
                       rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
                 type: object
               transactionalIds:
-                description: |-
-                  The transactional ids that its producers may use. A trailing * matches a prefix. It needs
-                  feature level 2.
+                description: Transactional ids that it may use. A trailing * matches a prefix. It needs feature level 2.
                 items:
                   maxLength: 255
                   type: string

@@ -64,12 +64,12 @@ spec:
             description: What the queue should be.
             properties:
               autoscale:
-                description: Sizes the workers to the records that are held or deliverable.
+                description: Scales the workers to the held and deliverable records.
                 nullable: true
                 properties:
                   backlogPerReplica:
                     default: 100
-                    description: One replica is wanted for this many records.
+                    description: The target records per replica.
                     format: int32
                     maximum: 1000000000.0
                     minimum: 1.0
@@ -89,21 +89,21 @@ spec:
                     type: integer
                   scaleDown:
                     default: Always
-                    description: With WhenIdle, replicas are taken away only while no record is held.
+                    description: WhenIdle scales down only while no record is held, which suits long jobs.
                     enum:
                     - Always
                     - WhenIdle
                     type: string
                   scaleDownDelay:
                     default: 5m
-                    description: How long fewer replicas must have been enough before any is taken away.
+                    description: How long fewer replicas must suffice before scaling down.
                     maxLength: 60
                     type: string
                     x-kubernetes-validations:
                     - message: must be a duration such as 500ms, 30s, 5m or 7d
                       rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                   targetRef:
-                    description: A workload in this namespace that has a scale subresource.
+                    description: The `apiVersion`, `kind` and `name` of a workload in this namespace with a scale subresource.
                     properties:
                       apiVersion:
                         description: Such as `apps/v1`.
@@ -169,14 +169,14 @@ spec:
               deadLetter:
                 default:
                   enabled: true
-                description: Where rejected records, and those that ran out of tries, are copied.
+                description: Where rejected and exhausted records are copied.
                 properties:
                   enabled:
                     default: true
                     description: If false, such records are archived without a copy.
                     type: boolean
                   topic:
-                    description: By default the group's id followed by `-dead`. Made if missing, with unlimited retention.
+                    description: By default `<group>-dead`. It is created if missing, and cannot be among `topics`.
                     maxLength: 249
                     nullable: true
                     type: string
@@ -186,7 +186,9 @@ spec:
                 type: object
               deletionPolicy:
                 default: Retain
-                description: What deleting this resource does to the group's record of what is settled.
+                description: |-
+                  Whether the group's progress outlives this resource. Either way, it stops holding back
+                  retention.
                 enum:
                 - Retain
                 - Delete
@@ -208,14 +210,14 @@ spec:
                   rule: self.matches(r'^[^\x00-\x20\x7f]([^\x00-\x1f\x7f]*[^\x00-\x20\x7f])?$')
               isolationLevel:
                 default: ReadCommitted
-                description: Whether a record of a transaction goes out only once that has committed, or at once.
+                description: Whether a transaction's records are delivered only after it commits.
                 enum:
                 - ReadCommitted
                 - ReadUncommitted
                 type: string
               lockDuration:
                 default: 30s
-                description: How long a worker may hold a record without renewing it, before it goes to another. From 1s to 12h.
+                description: How long a worker may hold a record without renewing its lock. From 1s to 12h.
                 maxLength: 60
                 type: string
                 x-kubernetes-validations:
@@ -224,7 +226,7 @@ spec:
                 - message: must be between 1s and 12h
                   rule: '!self.contains(''d'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''12h'')'
               maxInFlight:
-                description: How many records the workers may hold at once, over all partitions and brokers. By default Unlimited.
+                description: How many records all workers together may hold. By default Unlimited.
                 format: int32
                 maximum: 1000000000.0
                 minimum: 1.0
@@ -232,14 +234,14 @@ spec:
                 type: integer
               maxInFlightPerPartition:
                 default: 100000
-                description: How many records of one partition the workers may hold at once.
+                description: How many records of one partition may be held.
                 format: int32
                 maximum: 10000000.0
                 minimum: 1.0
                 type: integer
               ordering:
                 default: None
-                description: By key, one record of a key is out at a time, in the order of its partition.
+                description: Key ordering delivers each key's records one at a time, in partition order.
                 enum:
                 - None
                 - Key
@@ -249,7 +251,7 @@ spec:
                 description: Stops delivery. Acknowledgements still count.
                 type: boolean
               rateLimit:
-                description: How fast records are delivered, to all workers together.
+                description: Limits the whole group's delivery rate.
                 nullable: true
                 properties:
                   per:
@@ -263,7 +265,7 @@ spec:
                     - message: must be between 1s and 1h
                       rule: '!self.contains(''d'') && duration(self) >= duration(''1s'') && duration(self) <= duration(''1h'')'
                   records:
-                    description: How many deliveries the group may have in any one period, over all partitions and brokers. By default Unlimited.
+                    description: The most deliveries in any one period. By default Unlimited.
                     format: int32
                     maximum: 1000000000.0
                     minimum: 1.0
@@ -272,18 +274,18 @@ spec:
                 type: object
               retainUnsettled:
                 default: true
-                description: Whether retention and compaction spare what the group has not settled.
+                description: Whether retention and compaction spare unsettled records.
                 type: boolean
               retry:
                 default:
                   initialDelay: 1s
                   maxDelay: 15m
                   multiplier: 4.0
-                description: How long a record that failed waits for its next try.
+                description: The backoff for failed records.
                 properties:
                   initialDelay:
                     default: 1s
-                    description: How long a record waits before its second delivery. With zero, no delivery waits. From 0s to 7d.
+                    description: The wait before the second delivery. Zero turns off all backoff. From 0s to 7d.
                     maxLength: 60
                     type: string
                     x-kubernetes-validations:
@@ -299,21 +301,21 @@ spec:
                       rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
                   multiplier:
                     default: 4.0
-                    description: Each further wait is this many times the one before.
+                    description: The factor by which each wait grows.
                     maximum: 1000.0
                     minimum: 1.0
                     type: number
                 type: object
               startFrom:
                 default: Earliest
-                description: Where a share group starts on a topic that it does not track yet. Earliest, Latest, or a duration back such as 2h.
+                description: Where a share group starts on a newly tracked topic. Earliest, Latest, or a duration back such as 2h.
                 maxLength: 60
                 type: string
                 x-kubernetes-validations:
                 - message: must be Earliest, Latest or a duration such as 2h
                   rule: self.matches(r'^(Earliest|Latest|([0-9]{1,10}(ms|s|m|h|d)){1,5})$')
               topics:
-                description: Kafka topic names. They are tracked from now on, before any worker has joined.
+                description: Kafka topic names. They are tracked even before a worker joins.
                 items:
                   maxLength: 249
                   type: string
@@ -348,15 +350,15 @@ spec:
                 nullable: true
                 properties:
                   neededReplicas:
-                    description: The most that was needed since `surplusSince`, or what is needed now.
+                    description: The current need, or the highest since `surplusSince`.
                     format: int32
                     type: integer
                   replicas:
-                    description: What the target is set to.
+                    description: The workload's replica count.
                     format: int32
                     type: integer
                   surplusSince:
-                    description: Since when fewer replicas would have done.
+                    description: Since when fewer replicas have sufficed.
                     format: date-time
                     nullable: true
                     type: string
@@ -368,11 +370,11 @@ spec:
                 additionalProperties:
                   format: int64
                   type: integer
-                description: The available records by priority, once there has been another priority than 4.
+                description: Available records by priority, once a priority other than 4 has appeared.
                 nullable: true
                 type: object
               backlog:
-                description: Records that are not settled yet. Absent while a partition does not answer.
+                description: 'Unsettled records: those available, acquired, delayed, blocked or archiving.'
                 format: int64
                 nullable: true
                 type: integer
@@ -411,31 +413,31 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               heldBackBytes:
-                description: What retention would have deleted, but for this group's `retainUnsettled`.
+                description: Bytes that `retainUnsettled` keeps past retention.
                 format: int64
                 nullable: true
                 type: integer
               limited:
-                description: Why `rateLimit` or `maxInFlight` keeps workers from available records, while it does.
+                description: Why `rateLimit` or `maxInFlight` is holding records back.
                 nullable: true
                 type: string
               losses:
-                description: The rises of `records.lost`.
+                description: Increases in `records.lost`.
                 nullable: true
                 properties:
                   lastNoticed:
-                    description: When it was last seen to rise.
+                    description: When it last rose.
                     format: date-time
                     nullable: true
                     type: string
                   noted:
                     default: 0
-                    description: What it was when it was last known.
+                    description: Its last known value.
                     format: int64
                     type: integer
                   recent:
                     default: 0
-                    description: By how much it has risen. This is 0 again after a day without a rise.
+                    description: The increase, which resets after a day without one.
                     format: int64
                     type: integer
                 type: object
@@ -445,7 +447,7 @@ spec:
                 nullable: true
                 type: integer
               notes:
-                description: Why records or producers are held up and what to do, while they are.
+                description: Why records or producers are held up, and what to do.
                 items:
                   type: string
                 nullable: true
@@ -456,7 +458,7 @@ spec:
                 nullable: true
                 type: integer
               oldestUnsettled:
-                description: When the oldest unsettled record was written, or came due if its producer delayed it.
+                description: When the oldest unsettled record was written, or its producer's delay ended.
                 format: date-time
                 nullable: true
                 type: string
@@ -466,10 +468,10 @@ spec:
                 properties:
                   by:
                     default: ''
-                    description: The user who paused the group, or "an administrator".
+                    description: Who paused the group.
                     type: string
                   since:
-                    description: When that was.
+                    description: When it was paused.
                     format: date-time
                     nullable: true
                     type: string
@@ -480,7 +482,7 @@ spec:
                 properties:
                   acknowledged:
                     default: 0
-                    description: Accepted, since the group began to track their topic.
+                    description: Accepted by a worker.
                     format: int64
                     type: integer
                   acquired:
@@ -515,12 +517,12 @@ spec:
                     type: integer
                   deadLettered:
                     default: 0
-                    description: Those of the archived that were copied to the dead-letter topic.
+                    description: Archived and copied to the dead-letter topic.
                     format: int64
                     type: integer
                   delayed:
                     default: 0
-                    description: Waiting for a retry, or for the time that the producer asked for.
+                    description: Waiting for a retry or a producer's delay.
                     format: int64
                     type: integer
                   duplicates:
@@ -530,12 +532,12 @@ spec:
                     type: integer
                   expired:
                     default: 0
-                    description: Those of the archived whose time to live had passed.
+                    description: Archived because their time to live passed.
                     format: int64
                     type: integer
                   forgottenDedupIds:
                     default: 0
-                    description: Ids that a partition forgot within their window, because it had too many.
+                    description: De-duplication ids forgotten early, for lack of room.
                     format: int64
                     type: integer
                   lost:
@@ -544,7 +546,7 @@ spec:
                     format: int64
                     type: integer
                   outstandingLetters:
-                    description: The dead letters that are neither redriven nor discarded. Absent while that is unknown.
+                    description: Dead letters that are neither redriven nor discarded.
                     format: int64
                     nullable: true
                     type: integer
@@ -555,22 +557,22 @@ spec:
                     type: integer
                   uncheckedDedupIds:
                     default: 0
-                    description: Delivered whether or not they were duplicates, because their id could not be used.
+                    description: Delivered without a duplicate check, because their id was unusable.
                     format: int64
                     type: integer
                   unreadableDelays:
                     default: 0
-                    description: With a header that was ignored, because its value could not be read or the feature level lacks it.
+                    description: Records whose header was ignored, because it was unreadable or needs a higher feature level.
                     format: int64
                     type: integer
                 type: object
               tenants:
-                description: The tenants that have available records, while there are any.
+                description: The tenants that have available records.
                 nullable: true
                 properties:
                   count:
                     default: 0
-                    description: How many there are. Over several partitions, more than 127 is an estimate.
+                    description: Their number. Across partitions, it is an estimate above 127.
                     format: int64
                     type: integer
                   largest:
@@ -580,7 +582,7 @@ spec:
                       properties:
                         available:
                           default: 0
-                          description: Its records that wait for a worker.
+                          description: Its available records.
                           format: int64
                           type: integer
                         name:

@@ -99,7 +99,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               deduplicationWindow:
-                description: How long a record's guichet-dedup-id keeps later records with that id, in its partition, from share groups. Zero turns that off. It needs feature level 2. From 0s to 7d. By default 5m.
+                description: How long share groups skip repeats of a guichet-dedup-id in a partition. Zero turns that off. It needs feature level 2. From 0s to 7d. By default 5m.
                 maxLength: 60
                 nullable: true
                 type: string
@@ -108,13 +108,13 @@ spec:
                   rule: self.matches(r'^([0-9]{1,10}(ms|s|m|h|d)){1,5}$')
               deletionPolicy:
                 default: Retain
-                description: What deleting this resource does to the topic and its records.
+                description: Whether the topic outlives this resource.
                 enum:
                 - Retain
                 - Delete
                 type: string
               maxBytesPerPartition:
-                description: The size past which a partition refuses produces, so that it cannot fill the disks. By default Unlimited.
+                description: The size past which a partition refuses produces. By default Unlimited.
                 nullable: true
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
@@ -130,8 +130,8 @@ spec:
                 type: integer
               replicationFactor:
                 description: |-
-                  Copies of each partition. By default the number of brokers, up to 3, rising as the cluster
-                  grows.
+                  Copies of each partition. It can rise or fall. By default it follows the number of brokers,
+                  up to 3.
                 format: int32
                 maximum: 9.0
                 minimum: 1.0
@@ -160,7 +160,9 @@ spec:
                       rule: self.matches(r'^(Unlimited|([0-9]{1,10}(ms|s|m|h|d)){1,5})$')
                 type: object
               topicName:
-                description: The name that clients use; by default, the resource's. It cannot be changed.
+                description: |-
+                  The Kafka name, which may have capitals and `_`. By default, the resource's. It cannot be
+                  changed.
                 maxLength: 249
                 nullable: true
                 type: string
@@ -233,7 +235,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               movingPartitions:
-                description: Partitions whose replicas are on their way to other brokers.
+                description: Partitions that are moving to other brokers.
                 format: int64
                 nullable: true
                 type: integer
@@ -248,17 +250,17 @@ spec:
                 nullable: true
                 type: integer
               partitions:
-                description: How many it has.
+                description: The number of partitions.
                 format: int64
                 nullable: true
                 type: integer
               replicationFactor:
-                description: How many copies each partition is to have.
+                description: The intended copies of each partition.
                 format: int64
                 nullable: true
                 type: integer
               topicId:
-                description: Kafka's id of the topic, which is new if the topic is made again.
+                description: Kafka's id of the topic.
                 nullable: true
                 type: string
               underReplicatedPartitions:
