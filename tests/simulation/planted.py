@@ -650,8 +650,8 @@ BUGS: dict[str, Bug] = {
         [
             Edit(
                 "broker/node/src/transactions/orphans.rs",
-                "old.map(|it| (Participant::Partition(id),",
-                "old.filter(|_| !PLANTED).map(|it| (Participant::Partition(id),",
+                "found.extend(old.map(|it| {",
+                "found.extend(old.filter(|_| !PLANTED).map(|it| {",
             )
         ],
     ),
