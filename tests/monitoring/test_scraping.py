@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from harness import paths, wait
+from harness.archive import cluster_with
 from harness.client import BROKER
 from harness.cluster import resource, with_tenants
 from harness.connection import Connection, LoginRefused
@@ -20,6 +21,12 @@ from placement.helpers import create_on, reassign
 from streams.groups import Group
 
 AWKWARD = 'a"} 1 \\ {{ $value }} <b>é'
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with cluster_with(tmp_path / "cluster", 3, f"--archive=file://{tmp_path}/archive") as cluster:
+        yield cluster
 
 
 @pytest.fixture
