@@ -54,7 +54,7 @@ rules:
   # Created for a volume that has outlived its namespace.
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   {{- if .Values.rbac.autoscale }}
   - apiGroups: ["*"]
     resources: ["*/scale"]
