@@ -99,6 +99,7 @@ def test_a_cluster_of_another_size_has_all_that_the_first_had(start, url, before
     second.restart()
     second.leader("billing")
     assert second.client.end_offset("billing") == 8
+    assert "nothing is restored" in second.brokers[0].log.read_text()
 
 
 def test_an_earlier_point_starts_paused_and_the_archive_stays_the_firsts(start, url):
@@ -199,6 +200,21 @@ def test_a_deleted_topic_comes_back_into_the_running_cluster(start, url):
     await_figures(cluster, "billing", backlog=2, acknowledged=0)
     assert cluster.client.end_offset("billing") == 2
     assert "give a time" in cluster.guichet(*restore[:2], "never", check=False).stderr
+
+
+def test_a_topic_that_was_made_again_does_not_pass_for_the_deleted_one(start, url):
+    cluster = start("only", 1, *archiving(url))
+    for count in (3, 1):
+        cluster.client.create_topic("orders")
+        cluster.client.produce("orders", values(count))
+        await_point(cluster)
+        cluster.client.delete_topic("orders")
+    restore = ("archive", "restore-topic", "orders")
+    refusal = cluster.guichet(*restore, check=False).stderr
+    _, earlier = re.findall(r"--time (\S+Z)", refusal)
+    assert "with its zone" in cluster.guichet(*restore, "--time", earlier[:-1], check=False).stderr
+    cluster.guichet(*restore, "--time", earlier)
+    assert cluster.client.end_offset("orders") == 3
 
 
 def test_old_points_expire_and_objects_that_others_delete_are_uploaded_again(start, url, tmp_path):

@@ -109,10 +109,28 @@ impl Archive {
     /// The last point that has a log of this name, if it had that for long enough to be found in a few
     /// reads: they go back in steps that double.
     pub async fn last_with(&self, log: &str) -> Result<Option<Manifest>, Error> {
-        let points = self.points().await?;
+        self.last_where(&self.points().await?, |it| it.id_of(log).is_some()).await
+    }
+
+    /// Likewise for an earlier log that had the name, before the one that this point has.
+    pub async fn last_with_earlier(
+        &self,
+        log: &str,
+        later: &Manifest,
+    ) -> Result<Option<Manifest>, Error> {
+        let mut points = self.points().await?;
+        points.retain(|it| *it < later.point);
+        self.last_where(&points, |it| ![None, later.id_of(log)].contains(&it.id_of(log))).await
+    }
+
+    async fn last_where(
+        &self,
+        points: &[u64],
+        has_it: impl Fn(&Manifest) -> bool,
+    ) -> Result<Option<Manifest>, Error> {
         let read = async |back: usize| {
             let manifest = self.point(points[points.len() - 1 - back]).await?;
-            Ok::<_, Error>(Some(manifest).filter(|it| it.logs.values().any(|it| it.name == log)))
+            Ok::<_, Error>(Some(manifest).filter(&has_it))
         };
         // It is in none of the first `later` points, counting back.
         let (mut later, mut back) = (0, 0);

@@ -55,6 +55,10 @@ impl Manifest {
         self.logs.values().flat_map(ArchivedLog::parts)
     }
 
+    pub(crate) fn id_of(&self, log: &str) -> Option<u64> {
+        self.logs.iter().find(|(_, it)| it.name == log).map(|(id, _)| *id)
+    }
+
     /// What a restore reads for one replica of each log.
     pub fn bytes(&self) -> u64 {
         self.parts().map(|it| it.bytes).fold(0, u64::saturating_add)

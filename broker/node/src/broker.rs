@@ -142,6 +142,11 @@ impl Broker {
     ) -> Result<Self, StartError> {
         let data = DataDir::open_supporting(&config.data_dir, config.id, config.supported_level)?;
         let process = Arc::new(Process::new(config, data, platform));
+        if process.config.restore.is_some() && process.cluster_id().is_some() {
+            tracing::warn!(
+                "this disk already belongs to a cluster, so nothing is restored over it"
+            );
+        }
         let (shards, signals) = Shards::new(&process, token);
         let broker = Self(Arc::new(Parts::new(process, shards)));
         broker.spawn(|it| async move { it.follow_signals(signals).await });

@@ -10,6 +10,8 @@ use guichet_crds::{Archive, BrokerClusterSpec, values};
 use guichet_node::{ArchiveConfig, RestoreConfig};
 use jiff::Timestamp;
 
+use crate::on_call::time;
+
 #[derive(Clone, Default, clap::Args)]
 pub struct ArchiveFlags {
     /// Keep copying the cluster to s3://BUCKET/PATH, gs://, az:// or file:///PATH
@@ -37,7 +39,7 @@ pub struct ArchiveFlags {
     #[arg(long, env = "GUICHET_RESTORE_POD_IDENTITY", requires = "restore_from")]
     restore_pod_identity: bool,
     /// Take the last point that is not after this time, which has a zone [default: the newest]
-    #[arg(long, env = "GUICHET_RESTORE_TIME", value_name = "TIME", requires = "restore_from")]
+    #[arg(long, env = "GUICHET_RESTORE_TIME", value_name = "TIME", requires = "restore_from", value_parser = time::with_zone)]
     restore_time: Option<Timestamp>,
 }
 

@@ -10,7 +10,7 @@ use guichet_archive::{Archive, Manifest};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::on_call::disks::size;
+use crate::on_call::{disks::size, time};
 use crate::output::{Table, json, list, printable, say};
 pub use flags::ArchiveFlags;
 
@@ -42,7 +42,7 @@ pub struct Point {
     #[arg(long, env = "GUICHET_ARCHIVE_POD_IDENTITY")]
     pod_identity: bool,
     /// The last point that is not after this time, which has a zone [default: the newest]
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = time::with_zone)]
     time: Option<Timestamp>,
     /// Print JSON
     #[arg(long)]

@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_millis(200);
 pub struct Args {
     topic: String,
     /// As it was at this time, which has a zone [default: as it was last archived]
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = time::with_zone)]
     time: Option<Timestamp>,
     #[command(flatten)]
     target: Target,

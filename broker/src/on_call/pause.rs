@@ -28,7 +28,7 @@ pub async fn run(args: Args, paused: bool) -> anyhow::Result<()> {
     match (args.json, paused) {
         (true, _) => output::json(&json!({"group": args.group, "paused": paused})),
         (false, true) => say(format_args!("{group} is paused until `guichet resume {group}`")),
-        (false, false) => say(format_args!("{group} is not paused")),
+        (false, false) => say(format_args!("{group} is resumed")),
     }?;
     Ok(())
 }

@@ -11,6 +11,10 @@ pub fn instant(unix_ms: i64) -> String {
     time.map_or_else(|| unix_ms.to_string(), |time| format!("{time:.3}"))
 }
 
+pub fn with_zone(text: &str) -> Result<Timestamp, &'static str> {
+    text.parse().map_err(|_| "it must be a time with its zone, as in 2031-03-01T08:00:00Z")
+}
+
 /// In its two largest units, as kubectl shows ages.
 pub fn span(ms: i64) -> String {
     let seconds = ms.max(0) / 1000;

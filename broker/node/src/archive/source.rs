@@ -79,7 +79,8 @@ impl Archiver {
         let RestoreTopicRequest { name, unix_ms } = request;
         let config = self.config().map_err(|_| failed("this cluster has no archive"))?;
         let archive = open(&self.process, &config.store).await?;
-        let last = archive.last_with(&format!("{name}-0")).await.map_err(failed)?;
+        let first_log = format!("{name}-0");
+        let last = archive.last_with(&first_log).await.map_err(failed)?;
         let last_point = last.as_ref().map(|it| it.point);
         let manifest = match unix_ms {
             Some(_) => archive.choose(unix_ms).await.map_err(failed)?.0,
@@ -96,12 +97,31 @@ impl Archiver {
         if metadata.cluster_id() != Some(&manifest.cluster_id) {
             return Err(failed(guichet_archive::Error::OtherOwner(manifest.cluster_id)));
         }
+        if metadata.topic(&name).is_some() {
+            return Err(failed(format_args!(
+                "the topic {name} already exists; delete it and its Topic, and apply that afterwards"
+            )));
+        }
+        // A Topic that is applied again makes an empty topic, which is archived too.
+        let topic = point.metadata.topic(&name);
+        if unix_ms.is_none()
+            && topic.is_some_and(|it| point.metadata.restored_as_of(it.id).is_none())
+            && let Some(earlier) =
+                archive.last_with_earlier(&first_log, &manifest).await.map_err(failed)?
+        {
+            return Err(failed(format_args!(
+                "the archive has several topics named {name}; choose the last with --time {}, or the \
+                 one before it with --time {}",
+                manifest.time(),
+                earlier.time()
+            )));
+        }
         self.check_room(&metadata, &point, &manifest, &name).await?;
         let (is_live, now_ms) = (|it| self.cluster.is_alive(it), self.process.now().unix_ms);
         let command = metadata.plan_topic_restore(&name, &point, is_live, now_ms);
         let command = command.map_err(|it| failed(it.message))?;
         self.cluster.propose_metadata(command).await.map_err(|it| Status::aborted(it.message))?;
-        let topic = point.metadata.topic(&name).filter(|_| point.paused_unix_ms.is_some());
+        let topic = topic.filter(|_| point.paused_unix_ms.is_some());
         let groups = topic.into_iter().flat_map(|it| point.metadata.groups_tracking(it.id));
         let paused_groups = groups.map(|(group, _)| group.id.to_string()).collect();
         Ok(RestoredTopic { point_unix_ms: manifest.unix_ms, paused_groups })
