@@ -60,6 +60,8 @@ def test_a_rollback_works_before_the_level_rises_and_takes_no_broker_after(helm,
     space.until_ready("sharegroup/billing", "sharegroup/keeping")
     space.until_calm()
     pinned, settings = space.brokers("pinned"), space.kafka("config", GROUP, "billing")
+    # The one default that the upgrade changes. Level 1 has no transactions.
+    settings["share.isolation.level"] = "read_committed"
 
     with under_load(space, crew) as until_work_goes_on:
         helm.install()
