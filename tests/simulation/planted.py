@@ -79,8 +79,10 @@ BUGS: dict[str, Bug] = {
             # A simulated network is so even that the instants would seldom differ.
             Edit(
                 "broker/node/src/archive/freeze.rs",
-                "archiver.process.between_locks().await;",
-                "tokio::time::sleep(Duration::from_millis(if PLANTED { 60 } else { 0 })).await;",
+                "    for (shard, slice) in partitions {",
+                "let late_ms = 70 * ((u64::from(archiver.process.id().0) + (attempt >> 16)) % 4);"
+                "if PLANTED { tokio::time::sleep(Duration::from_millis(late_ms)).await }"
+                "for (shard, slice) in partitions {",
             ),
         ],
     ),

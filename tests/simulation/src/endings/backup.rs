@@ -39,13 +39,15 @@ const SKEW_MS: i64 = 5_000;
 
 pub async fn run() {
     declare().await;
-    let retention = Duration::from_secs(if random::percent(50) { 8 } else { 3_600 });
+    // The first points expire before the end.
+    let retention = Duration::from_secs(11);
     restart_as(Role::Archive { retention }, false).await;
     administrator::until_healthy().await;
 
     let (until_ms, accepted) = (now_ms() + 9_000, Mutex::new(BTreeMap::new()));
     let faults = async {
         random::pause(3_000..4_000).await;
+        check_points().await;
         SETUP.lock().failing_percent = if random::percent(50) { random::within(0..30) } else { 0 };
         nemesis::run(&RELAYS[0], until_ms - 2_000).await;
         SETUP.lock().failing_percent = 0;
@@ -67,11 +69,7 @@ pub async fn run() {
     switch_off(0..broker_count()).await;
 
     let (archive, accepted) = (archive::direct(), accepted.into_inner());
-    let points = archive.points().await.unwrap();
-    for &point in &points {
-        let faults = archive.verify(&archive.point(point).await.unwrap()).await.unwrap();
-        assert!(faults.is_empty(), "broken point: {faults:?}");
-    }
+    let points = check_points().await;
     for round in 0..3 {
         let point = points[random::below(points.len())];
         let unix_ms = Some(archive.point(point).await.unwrap().unix_ms).filter(|_| round < 2);
@@ -175,11 +173,31 @@ async fn read(partition: Partition) -> (usize, Vec<(usize, usize)>) {
     }
 }
 
+/// Returns their numbers.
+async fn check_points() -> Vec<u64> {
+    let archive = archive::direct();
+    let points = archive.points().await.unwrap();
+    for &point in &points {
+        let manifest = archive.point(point).await.unwrap();
+        let faults = archive.verify(&manifest).await.unwrap();
+        assert!(faults.is_empty(), "broken point: {faults:?}");
+        check_one_instant(&RELAYS[1].map(|partition| {
+            let log = manifest.logs.values().find(|it| it.name == partition.name()).unwrap();
+            log.extents.last().map_or(0, |it| it.end_offset as usize)
+        }));
+    }
+    points
+}
+
+fn check_one_instant(ends: &[usize]) {
+    let is_one_instant = ends.is_sorted_by(|a, b| a >= b) && ends[0] <= ends[2] + 1;
+    assert!(is_one_instant, "torn point: a relay's partitions end at {ends:?}");
+}
+
 async fn check_relay(relay: &[Partition; 3], least: usize) {
     let read = join_all(relay.map(read)).await;
     let ends = Vec::from_iter(read.iter().map(|it| it.0));
-    let is_one_instant = ends.is_sorted_by(|a, b| a >= b) && ends[0] <= ends[2] + 1;
-    assert!(is_one_instant, "torn point: a relay's partitions end at {ends:?}");
+    check_one_instant(&ends);
     assert!(ends[2] >= least, "stale point: it ends at {ends:?}, and {least} were confirmed");
     for (&partition, (end, records)) in relay.iter().zip(read) {
         assert!(records.iter().all(|(at, value)| at == value), "wrong record: in {partition:?}");
