@@ -101,7 +101,11 @@ def test_a_rollback_works_before_the_level_rises_and_takes_no_broker_after(helm,
 
         pods = space.brokers()
         helm.roll_back(1)
-        assert "feature level 2" in space.until_reason(MAIN, "Stalled", "KubernetesRefused")
+        # The outgoing operator may first report the rights that the rollback took from it.
+        until(
+            "the policy's refusal",
+            lambda: "feature level 2" in space.until_reason(MAIN, "Stalled", "KubernetesRefused"),
+        )
         space.until_ready(MAIN, "topic/orders", "sharegroup/billing")
         until_work_goes_on()
         assert space.brokers() == pods
