@@ -11,12 +11,13 @@ from pathlib import Path
 from bench import Bench, Figure, Peer, cpu_seconds, memory_mib
 from harness import batches
 from harness.archive import BUCKET, S3, await_point, cluster_with
-from harness.client import unique_name
+from harness.client import ok, unique_name
 from harness.cluster import Cluster
 from harness.share import await_no_lag
 
 PER_BATCH = 500
 ROUNDS = 3
+INTERVAL_S, IDLE_INTERVALS = 2, 10
 
 
 def _peer(cluster: Cluster) -> Peer:
@@ -47,14 +48,18 @@ def _disk_seconds(path: Path, size: int) -> float:
     return took
 
 
+def _archiving(url: str, s3: S3) -> tuple[object, ...]:
+    return ("--archive", url, "--archive-keys", s3.keys, f"--archive-interval={INTERVAL_S}s")
+
+
 def backup(bench: Bench) -> Iterator[Figure]:
-    """2,000,000 jobs of 1 KB with and without an archive in MinIO, a restore, idle partitions"""
+    """2,000,000 jobs of 1 KB with and without an archive in MinIO, and a restore"""
     total, directory = bench.size(2_000_000), bench.directory / unique_name()
     with closing(S3(directory)) as s3:
         runs: dict[bool, list[tuple[float, float, float]]] = {False: [], True: []}
         for round in range(ROUNDS):
             url = f"s3://{BUCKET}/{round}"
-            flags = ("--archive", url, "--archive-keys", s3.keys, "--archive-interval=2s")
+            flags = _archiving(url, s3)
             shutil.rmtree(s3.data / BUCKET / str(round - 1), ignore_errors=True)
             for archives in runs:
                 with cluster_with(directory / "one", 1, *(flags if archives else ())) as cluster:
@@ -85,15 +90,22 @@ def backup(bench: Bench) -> Iterator[Figure]:
         slower_s = max(time.monotonic() - began, _disk_seconds(directory / "probe", size))
         speed = f"{size / restore_s / 1e6:,.0f} MB/s ({slower_s / restore_s:.0%})"
         yield Figure("Restore, against the slower of store and disk", {"guichet": speed}, "70%")
-
-        count, url = bench.size(5_000), f"s3://{BUCKET}/idle"
-        with cluster_with(directory / "three", 1, "--archive", url, *flags[2:]) as cluster:
-            cluster.client.create_topic("idle", count)
-            await_point(cluster)
-            objects = len([*(s3.data / BUCKET / "idle/data").glob("*/*")])
-            before = s3.requests()
-            time.sleep(20)
-            each = (s3.requests() - before) / 10
-        yield Figure(f"Packs that hold {count:,} new partitions", {"guichet": objects})
-        yield Figure("Requests an interval while they are idle", {"guichet": each}, "a handful")
     shutil.rmtree(directory)
+
+
+def idle_archive(bench: Bench) -> Iterator[Figure]:
+    """the objects and requests that 5,000 partitions take in MinIO"""
+    count, directory = bench.size(5_000), bench.directory / unique_name()
+    with (
+        closing(S3(directory)) as s3,
+        cluster_with(directory, 1, *_archiving(f"s3://{BUCKET}/idle", s3)) as cluster,
+    ):
+        topic = {"Name": "idle", "NumPartitions": count, "ReplicationFactor": 1}
+        ok(cluster.client.call("CreateTopics", 7, Topics=[topic], timeoutMs=60_000)["Topics"][0])
+        await_point(cluster)
+        objects = len([*(s3.data / BUCKET / "idle/data").glob("*/*")])
+        before = s3.requests()
+        time.sleep(INTERVAL_S * IDLE_INTERVALS)
+        each = (s3.requests() - before) / IDLE_INTERVALS
+    yield Figure(f"Packs that hold {count:,} new partitions", {"guichet": objects})
+    yield Figure("Requests an interval while they are idle", {"guichet": each}, "a handful")

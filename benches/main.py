@@ -33,6 +33,7 @@ PARTS: dict[str, Part] = {
         queues.key_order,
         letters.letters,
         backup.backup,
+        backup.idle_archive,
         operating.kubernetes,
         operating.many_topics,
         failover.failover,
