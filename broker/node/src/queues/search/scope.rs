@@ -57,7 +57,12 @@ pub async fn resolve(queues: &Queues, selection: &Selection) -> Result<Vec<Stret
         return Ok(selection.stretches.iter().filter(|it| it.start < it.end).cloned().collect());
     }
     queues.cluster.catch_up().await;
-    let metadata = queues.cluster.metadata();
+    let mut metadata = queues.cluster.metadata();
+    // A broker that is behind may not know the topic yet, and would say that nothing is there.
+    if topics(&metadata, selection)?.is_empty() {
+        let latest = queues.cluster.latest_metadata().await;
+        metadata = latest.map_err(|it| Status::unavailable(it.message))?;
+    }
     let topics = topics(&metadata, selection)?;
     let mut stretches = selection.stretches.clone();
     if stretches.is_empty() {
