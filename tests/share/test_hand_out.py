@@ -38,6 +38,15 @@ def test_a_backlog_that_nobody_reads_does_not_make_such_a_client_spin(cluster):
     assert time.monotonic() - started >= 1
 
 
+def test_clients_that_visit_in_turn_share_a_batch_though_they_never_waited_together(cluster):
+    queue = Queue.create(cluster.client, "orders")
+    visitors = [queue.member(version=1) for _ in range(4)]
+    for visitor in visitors:
+        assert not visitor.fetch().acquired
+    queue.write(40)
+    assert len(visitors[0].next().held) == 10
+
+
 def test_a_worker_whose_records_expired_is_given_one_at_a_time(declare):
     queue = declare(lockDuration="8s", retry={"initialDelay": "1h", "maxDelay": "1h"})
     queue.write(2000)

@@ -118,14 +118,18 @@ def test_a_small_backlog_is_spread_over_default_workers(declare, cluster, client
         return sum(bool(member["Assignment"]["TopicPartitions"]) for member in members) == 6
 
     wait.until("six members", assigned)
-    # Being assigned is not yet polling, so feed them single jobs until each has had one.
+    # Being assigned is not yet polling, and a broker knows only of the workers that have asked it.
     warm_up = queue.crew.feed(
         queue.crew.producer("python", queue.topic),
         lambda n: Job(f"warm{n}", partition=n % 3),
         30,
         ahead=30,
     )
-    queue.crew.until("all six to poll", lambda seen: len(seen.per_worker()) == 6)
+
+    def all_have_asked(seen):
+        return len({(it.worker, it.position.partition) for it in seen.all_deliveries()}) == 6 * 3
+
+    queue.crew.until("each worker to have had a job of each partition", all_have_asked)
     warm_up()
     await_no_lag(cluster.client, queue.group)
     before = queue.crew.ledger.per_worker()

@@ -60,7 +60,7 @@ struct Group {
     /// When a queue last said that it has records.
     announced_at: u64,
     line: Line,
-    /// The topics whose workers have been seen waiting side by side.
+    /// The topics whose workers have been seen waiting side by side, here or at other brokers.
     contended: BTreeSet<TopicId>,
     /// Whether the shell asks other brokers for this group's work.
     is_asking_peers: bool,
@@ -203,8 +203,10 @@ impl Fetches {
             return Wait::ScanAgain;
         }
         let topics: Vec<_> = session.topics().collect();
-        let crowded = topics.iter().filter(|&&topic| group.line.of(topic, 0).next().is_some());
-        group.contended.extend(crowded);
+        // Workers that ask one broker at a time may never meet here, as the others wait elsewhere.
+        let has_rivals = visits_in_turn && self.sessions.of_group(&worker.group).nth(1).is_some();
+        let is_crowded = |&&topic: &_| has_rivals || group.line.of(topic, 0).next().is_some();
+        group.contended.extend(topics.iter().filter(is_crowded));
         let (wake, woken) = oneshot::channel();
         group.line.join(id, Waiter { worker: worker.clone(), topics, wake }, visits_in_turn);
         let must_ask_peers = visits_in_turn && !std::mem::replace(&mut group.is_asking_peers, true);
