@@ -152,12 +152,24 @@ class Broker:
             samples = [line for line in page.read().decode().splitlines() if line[0] != "#"]
         return {name: float(value) for name, value in (it.rsplit(" ", 1) for it in samples)}
 
+    def peak_mib(self) -> int:
+        return self._status_kib("VmHWM") // 1024
+
+    def peak_data_mib(self) -> int:
+        """Without the program's code, of which a debug build has 60 to 70 MiB in memory."""
+        return (self._status_kib("VmHWM") - self._status_kib("RssFile")) // 1024
+
     def largest_log_bytes(self) -> int:
         sizes: Counter[Path] = Counter()
         for segment in self.data.glob("logs/*/*.segment"):
             with suppress(FileNotFoundError):
                 sizes[segment.parent] += segment.stat().st_size
         return max(sizes.values(), default=0)
+
+    def _status_kib(self, field: str) -> int:
+        assert self.process is not None
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split(f"{field}:")[1].split()[0])
 
     def _signal(self, number: int) -> None:
         assert self.process is not None, f"broker {self.id} is not running"

@@ -5,13 +5,11 @@ A broker gives such a client 30 s, so a write that takes less than half of that 
 """
 
 import contextlib
-import re
 import socket
 import struct
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 from confluent_kafka import Producer
@@ -37,12 +35,6 @@ def write(producer: Producer, size: int) -> None:
     producer.flush(PATIENCE_S)
     print(f"{size} bytes took {time.monotonic() - began:.3f} s")
     assert errors == [None]
-
-
-def peak_mib(broker: Broker) -> int:
-    assert broker.process is not None
-    status = Path(f"/proc/{broker.process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) // 1024
 
 
 def offer(to: socket.socket, data: bytes) -> None:
@@ -94,7 +86,7 @@ def test_stalled_producers_hold_up_no_write(make_cluster, count, size, sent, tri
     with stalled(broker, count, size, sent, trickles):
         for value_bytes in (100, 16_000, LARGE) * 2:
             write(producer, value_bytes)
-    assert peak_mib(broker) < MEMORY_MIB
+    assert broker.peak_mib() < MEMORY_MIB
 
 
 def test_readers_that_take_no_replies_hold_up_nobody_and_fit_in_memory(make_cluster):
@@ -115,5 +107,5 @@ def test_readers_that_take_no_replies_hold_up_nobody_and_fit_in_memory(make_clus
             write(producer, value_bytes)
         began = time.monotonic()
         assert len(cluster.client.read("orders")) == 4
-        print(f"reading took {time.monotonic() - began:.3f} s, in {peak_mib(broker)} MiB")
-    assert peak_mib(broker) < MEMORY_MIB
+        print(f"reading took {time.monotonic() - began:.3f} s, in {broker.peak_mib()} MiB")
+    assert broker.peak_mib() < MEMORY_MIB

@@ -3,7 +3,6 @@
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
@@ -17,11 +16,7 @@ from harness.workers import Crew
 
 MIB = 2**20
 PARTITIONS = range(6)
-
-
-def peak_mib(broker):
-    status = Path(f"/proc/{broker.process.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) // 1024
+TWO_COPIES_MIB = 2 * 60_000_000 // MIB
 
 
 def consume(cluster, topic, count):
@@ -37,7 +32,7 @@ def consume(cluster, topic, count):
 @pytest.mark.parametrize(
     "codec", ["zstd", *(pytest.param(it, marks=pytest.mark.soak) for it in ("gzip", "lz4"))]
 )
-def test_they_fail_and_come_back_within_the_stated_memory(codec, make_cluster, tmp_path):
+def test_they_fail_and_come_back_with_one_copy_in_memory(codec, make_cluster, tmp_path):
     cluster = make_cluster(1)
     client, [broker] = cluster.client, cluster.brokers
     record = Record(b"job reject ".ljust(60_000_000), b"key", [("guichet-delay", b"1ms")])
@@ -53,16 +48,14 @@ def test_they_fail_and_come_back_within_the_stated_memory(codec, make_cluster, t
         workers = queue.workers("go")
         queue.await_figures(backlog=0, deadLettered=6)
         workers.finish()
-        print(f"{peak_mib(broker)} MiB at most")
-        assert peak_mib(broker) < 160
+        assert broker.peak_data_mib() < TWO_COPIES_MIB
         assert consume(cluster, "billing-dead", 6) == [60_000_000] * 6
 
         done = cluster.guichet("redrive", "billing", "--yes", "--json")
         assert json.loads(done.stdout)["redriven"] == 6
         queue.workers("python")
         queue.await_figures(backlog=0, deadLettered=12, lost=0)
-        print(f"{peak_mib(broker)} MiB at most")
-        assert peak_mib(broker) < 160
+        assert broker.peak_data_mib() < TWO_COPIES_MIB
 
 
 def test_a_record_of_the_largest_size_has_a_letter_too(make_cluster, tmp_path):
@@ -96,8 +89,8 @@ def test_batches_of_the_largest_size_are_read_in_turns(make_cluster):
     cluster.restart()
     with ThreadPoolExecutor(8) as threads:
         assert list(threads.map(lambda _: consume(cluster, "files", 1), range(8))) == [[size]] * 8
-    print(f"{peak_mib(cluster.brokers[0])} MiB at most")
-    assert peak_mib(cluster.brokers[0]) < 512
+    print(f"{cluster.brokers[0].peak_mib()} MiB at most")
+    assert cluster.brokers[0].peak_mib() < 512
 
 
 @pytest.mark.soak
@@ -106,15 +99,15 @@ def test_batches_of_the_largest_size_are_replicated_fail_and_come_back(cluster, 
     with Crew(tmp_path / "crew", cluster.bootstrap) as crew:
         queue = Declared(cluster, crew, partitions=3, topic_spec=spec, lockDuration="5m")
         size = write_largest(cluster, queue.topic, [0, 1, 2] * 2)
-        print("written:", [peak_mib(broker) for broker in cluster.brokers])
+        print("written:", [broker.peak_mib() for broker in cluster.brokers])
         workers = queue.workers("go")
         queue.await_figures(backlog=0, deadLettered=6, lost=0)
-        print("rejected:", [peak_mib(broker) for broker in cluster.brokers])
+        print("rejected:", [broker.peak_mib() for broker in cluster.brokers])
         assert consume(cluster, "billing-dead", 1) == [size]
         cluster.guichet("redrive", queue.group, "--yes", "--partition", "0", "--offset", "0")
         queue.await_figures(backlog=0, deadLettered=7, lost=0)
         workers.finish()
-    peaks = [peak_mib(broker) for broker in cluster.brokers]
+    peaks = [broker.peak_mib() for broker in cluster.brokers]
     print(f"{peaks} MiB at most")
     assert max(peaks) < 1024
     cluster.brokers[0].wipe()
@@ -128,11 +121,11 @@ def test_compaction_thins_such_a_batch_without_a_second_copy(make_cluster):
     client.configure(BROKER, "", {"log.retention.check.interval.ms": 200})
     settings = {"cleanup.policy": "compact", "segment.ms": 100, "min.cleanable.dirty.ratio": 0}
     client.create_topic("table", config=settings)
-    idle_mib = peak_mib(broker)
+    idle_mib = broker.peak_mib()
     rows = [Record(b"old", b"key"), Record(bytes(60_000_000), b"key")]
     client.produce("table", rows, codec="zstd")
     wait.until("compaction", lambda: client.offset_at("table", 1) == 1, every=0.5)
-    assert peak_mib(broker) - idle_mib < 100
+    assert broker.peak_mib() - idle_mib < 100
 
 
 @pytest.mark.soak
@@ -166,6 +159,6 @@ def test_many_partitions_of_every_shape_fail_at_once_on_three_brokers(cluster, t
         queue.await_figures(backlog=0, deadLettered=97)
         cluster.guichet("redrive", queue.group, "--yes")
         queue.await_figures(backlog=97)
-    peaks = [peak_mib(broker) for broker in cluster.brokers]
+    peaks = [broker.peak_data_mib() for broker in cluster.brokers]
     print(f"{peaks} MiB at most")
-    assert max(peaks) < 200
+    assert max(peaks) < 135
