@@ -120,7 +120,16 @@ impl Archive {
     ) -> Result<Option<Manifest>, Error> {
         let mut points = self.points().await?;
         points.retain(|it| *it < later.point);
-        self.last_where(&points, |it| ![None, later.id_of(log)].contains(&it.id_of(log))).await
+        // The steps start where the later log began, or a long life of it would hide the earlier.
+        let mut low = 0;
+        while low < points.len() {
+            let middle = low.midpoint(points.len());
+            match self.point(points[middle]).await?.id_of(log) == later.id_of(log) {
+                true => points.truncate(middle),
+                false => low = middle + 1,
+            }
+        }
+        self.last_where(&points, |it| it.id_of(log).is_some()).await
     }
 
     async fn last_where(

@@ -175,3 +175,22 @@ async fn the_last_point_with_a_deleted_log_is_found() {
         assert_eq!(archive.last_with("log-3").await.unwrap(), None);
     }
 }
+
+#[tokio::test]
+async fn an_earlier_log_is_found_behind_a_successor_of_any_age() {
+    for age in [1, 2, 10, 40] {
+        let archive = with_points(10).await;
+        let mut manifest = archive.point(10).await.unwrap();
+        // The earlier has the name at point 11 alone.
+        for point in 11..=11 + age {
+            manifest.logs.retain(|log, _| *log <= 2);
+            let log = ArchivedLog { name: "orders".into(), ..manifest.logs[&1].clone() };
+            manifest.logs.insert(if point == 11 { 3 } else { 4 }, log);
+            manifest.point = point;
+            archive.commit(&manifest).await.unwrap();
+        }
+        let earlier = archive.last_with_earlier("orders", &manifest).await.unwrap().unwrap();
+        assert_eq!(earlier.point, 11);
+        assert_eq!(archive.last_with_earlier("orders", &earlier).await.unwrap(), None);
+    }
+}
