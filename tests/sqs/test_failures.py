@@ -4,7 +4,7 @@ import pytest
 
 from harness import wait
 from harness.client import BROKER
-from harness.cluster import Cluster
+from harness.cluster import Cluster, resource
 from sqs.queues import HOURS_12, LONG_S, Api, bodies, tries
 
 
@@ -73,6 +73,25 @@ def test_held_messages_and_their_handles_outlive_a_kill_a_roll_and_a_blackout(tm
 
 
 @pytest.mark.soak
+def test_a_broker_that_missed_a_queues_topic_does_not_confirm_a_purge(tmp_path):
+    with Cluster(tmp_path / "cluster", http=True) as cluster:
+        stale, *others = cluster.brokers
+        topic = resource("Topic", "orders", partitions=1)
+        cluster.apply(topic, resource("ShareGroup", "billing", topics=["orders"]))
+        cluster.guichet("undeclare", "topic", "orders")
+        cluster.client.delete_topic("orders")
+        sqs = Api.of([stale], tries=1)
+        queue = sqs.open("billing")
+        stale.stop()
+        cluster.apply(topic)
+        for broker in others:
+            broker.kill()
+        stale.start()
+        wait.until("it to answer", lambda: sqs.open("billing"), ignoring=(Exception,))
+        with pytest.raises(Exception, match="the metadata's leader did not answer"):
+            queue.call("purge_queue")
+
+
 def test_a_move_task_outlives_the_kill_of_each_broker(tmp_path):
     with Cluster(tmp_path / "cluster", http=True) as cluster:
         sqs = Api.of(cluster.brokers)

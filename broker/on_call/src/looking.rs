@@ -21,8 +21,10 @@ impl OnCall {
         &self,
         request: DescribeQueuesRequest,
     ) -> Result<GroupsQueues, Status> {
+        let must_be_current = request.must_be_current;
         let describe = |group_id| {
-            self.broker.queues.describe_for(Request::new(DescribeQueuesRequest { group_id }))
+            let request = DescribeQueuesRequest { group_id, must_be_current };
+            self.broker.queues.describe_for(Request::new(request))
         };
         let mut groups = Vec::new();
         if let Some(id) = request.group_id {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::dialogue::{Consent, Progress};
 use super::selection::{Jobs, Letters, noun};
-use super::{PATIENCE, count, search};
+use super::{PATIENCE, Purpose, count, search};
 use crate::output::{json, printable, say};
 use crate::target::Target;
 
@@ -40,7 +40,7 @@ pub struct Args<S: clap::Args> {
 
 pub async fn discard(args: Args<Letters>) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
-    args.run(&admin, args.selection.select(&admin).await?, Action::Discard).await
+    args.run(&admin, args.selection.select(&admin, Purpose::Change).await?, Action::Discard).await
 }
 
 pub async fn run_now(args: Args<Jobs>) -> anyhow::Result<()> {

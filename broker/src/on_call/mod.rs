@@ -30,6 +30,13 @@ use crate::output::list;
 /// Long enough for a failover.
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// A broker that may be behind can still be looked at. A change would miss what it does not know of.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Look,
+    Change,
+}
+
 /// Some or all of the partitions that a group works on.
 #[derive(clap::Args)]
 struct Scope {
@@ -45,8 +52,13 @@ struct Scope {
 
 impl Scope {
     /// Never empty.
-    async fn queues(&self, admin: &AdminClient) -> anyhow::Result<Vec<(PartitionName, Queue)>> {
-        let GroupQueues { queues, missing_topics, .. } = describe(admin, &self.group).await?;
+    async fn queues(
+        &self,
+        admin: &AdminClient,
+        purpose: Purpose,
+    ) -> anyhow::Result<Vec<(PartitionName, Queue)>> {
+        let GroupQueues { queues, missing_topics, .. } =
+            describe(admin, &self.group, purpose).await?;
         let is_meant =
             |name: &&String| self.topic.as_ref().map_or(queues.is_empty(), |it| it == *name);
         if let Some(missing) = missing_topics.iter().find(is_meant) {
@@ -81,9 +93,17 @@ fn the_only(queues: &[(PartitionName, Queue)]) -> anyhow::Result<&(PartitionName
     Ok(first)
 }
 
-async fn describe(admin: &AdminClient, group: &str) -> anyhow::Result<GroupQueues> {
-    let mut found =
-        admin.describe_queues(DescribeQueuesRequest { group_id: Some(group.into()) }).await?;
+async fn describe(
+    admin: &AdminClient,
+    group: &str,
+    purpose: Purpose,
+) -> anyhow::Result<GroupQueues> {
+    let (group_id, must_be_current) = (Some(group.into()), purpose == Purpose::Change);
+    let request = DescribeQueuesRequest { group_id, must_be_current };
+    let mut found = match purpose {
+        Purpose::Look => admin.describe_queues(request).await?,
+        Purpose::Change => patiently(|| admin.describe_queues(request.clone())).await?,
+    };
     found.groups.pop().with_context(|| format!("there is no share group {group:?}"))
 }
 

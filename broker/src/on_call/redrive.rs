@@ -9,6 +9,7 @@ use guichet_admin::proto::{Action, RedriveRequest, Selection};
 use guichet_model::FeatureLevel;
 use serde::Serialize;
 
+use super::Purpose;
 use super::act::{self, add, say_passed_over, stopped_after, when_possible};
 use super::count;
 use super::dialogue::Progress;
@@ -39,7 +40,7 @@ pub struct Args {
 
 pub async fn run(Args { act: args, again }: Args) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
-    let selection = args.selection.select(&admin).await?;
+    let selection = args.selection.select(&admin, Purpose::Change).await?;
     let is_choosy = args.selection.has_conditions() || args.rate.is_some() || args.dry_run;
     ensure!(!(again && is_choosy), "--again can choose letters only by --partition and --offset");
     let level = FeatureLevel::from_wire(admin.describe_cluster().await?.level);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::dialogue::Consent;
-use super::{Scope, count, label, patiently, the_only, time};
+use super::{Purpose, Scope, count, label, patiently, the_only, time};
 use crate::output::{self, say};
 use crate::target::Target;
 
@@ -50,7 +50,7 @@ fn position(text: &str) -> Result<Position, &'static str> {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
-    let queues = args.scope.queues(&admin).await?;
+    let queues = args.scope.queues(&admin, Purpose::Change).await?;
     let group = &args.scope.group;
     if let Some((silent, _)) = queues.iter().find(|(_, queue)| queue.figures.is_none()) {
         anyhow::bail!("nothing was changed: the leader of {} does not answer", label(silent));

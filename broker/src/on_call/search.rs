@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::dialogue::Progress;
 use super::selection::{Jobs, Letters, noun};
-use super::{label, patiently, peek, time};
+use super::{Purpose, label, patiently, peek, time};
 use crate::output::{json, printable, say};
 use crate::target::Target;
 
@@ -32,12 +32,12 @@ pub struct Args<S: clap::Args> {
 
 pub async fn letters(args: Args<Letters>) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
-    args.show(&admin, args.selection.select(&admin).await?).await
+    args.show(&admin, args.selection.select(&admin, Purpose::Look).await?).await
 }
 
 pub async fn jobs(args: Args<Jobs>) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
-    args.show(&admin, args.selection.select(&admin).await?).await
+    args.show(&admin, args.selection.select(&admin, Purpose::Look).await?).await
 }
 
 pub struct Count {

@@ -8,7 +8,7 @@ use guichet_admin::AdminClient;
 use guichet_admin::proto::{OffsetRange, PartitionName, PeekedHeader, Selection, Stretch};
 use jiff::Timestamp;
 
-use super::{Scope, describe, offsets, the_only, time};
+use super::{Purpose, Scope, describe, offsets, the_only, time};
 
 #[derive(clap::Args)]
 pub struct Letters {
@@ -99,8 +99,12 @@ impl Letters {
     }
 
     /// It has no stretches while the dead-letter topic does not exist.
-    pub async fn select(&self, admin: &AdminClient) -> anyhow::Result<Selection> {
-        let group = describe(admin, &self.group).await?;
+    pub(super) async fn select(
+        &self,
+        admin: &AdminClient,
+        purpose: Purpose,
+    ) -> anyhow::Result<Selection> {
+        let group = describe(admin, &self.group, purpose).await?;
         let topic = group.dead_letter_topic.context("the group keeps no dead letters now; `guichet peek` shows any that an earlier dead-letter topic has")?;
         let partitions: Vec<_> = (0..group.dead_letter_partitions)
             .filter(|&partition| self.partition.is_none_or(|only| only == partition))
@@ -109,6 +113,8 @@ impl Letters {
         if let (Some(partition), []) = (self.partition, &partitions[..]) {
             anyhow::bail!("{topic} has no partition {partition}");
         }
+        // No stretches would stand for every letter, if the topic came meanwhile.
+        ensure!(self.offsets.is_empty() || !partitions.is_empty(), "{topic} does not exist yet");
         ensure!(self.offsets.is_empty() || partitions.len() <= 1, "--offset needs --partition");
         let stretches = stretches(partitions, &self.offsets);
         Ok(Selection {
@@ -120,8 +126,12 @@ impl Letters {
 }
 
 impl Jobs {
-    pub async fn select(&self, admin: &AdminClient) -> anyhow::Result<Selection> {
-        let queues = self.scope.queues(admin).await?;
+    pub(super) async fn select(
+        &self,
+        admin: &AdminClient,
+        purpose: Purpose,
+    ) -> anyhow::Result<Selection> {
+        let queues = self.scope.queues(admin, purpose).await?;
         if !self.offsets.is_empty() {
             the_only(&queues)?;
         }
@@ -140,7 +150,7 @@ impl Jobs {
         if let Some(other) = other {
             anyhow::bail!("this command takes no job that is {other}");
         }
-        let mut selection = self.select(admin).await?;
+        let mut selection = self.select(admin, Purpose::Change).await?;
         if self.states.is_empty() {
             selection.reasons = states.iter().map(|it| it.to_string()).collect();
         }

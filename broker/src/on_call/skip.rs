@@ -3,7 +3,7 @@ use guichet_admin::proto::{OffsetRange, SkipRequest};
 use serde_json::json;
 
 use super::dialogue::Consent;
-use super::{Scope, count, label, offsets, patiently, the_only};
+use super::{Purpose, Scope, count, label, offsets, patiently, the_only};
 use crate::output::{self, list, say};
 use crate::target::Target;
 
@@ -27,7 +27,7 @@ pub struct Args {
 
 pub async fn run(mut args: Args) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
-    let queues = args.scope.queues(&admin).await?;
+    let queues = args.scope.queues(&admin, Purpose::Change).await?;
     let (partition, queue) = the_only(&queues)?;
     let (group, name) = (&args.scope.group, label(partition));
     ensure!(queue.figures.is_some(), "the leader of {name} does not answer");

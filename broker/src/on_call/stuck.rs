@@ -4,7 +4,7 @@ use guichet_admin::proto::{ListStuckRequest, OffsetRange, PartitionName, Stuck};
 use serde::Serialize;
 
 use super::dialogue::Progress;
-use super::{Scope, label, offsets, time};
+use super::{Purpose, Scope, label, offsets, time};
 use crate::output::{Table, json, list, or_dash, say};
 use crate::target::Target;
 
@@ -36,7 +36,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let limit = args.limit as usize;
     let (answering, silent): (Vec<_>, Vec<_>) = args
         .scope
-        .queues(&admin)
+        .queues(&admin, Purpose::Look)
         .await?
         .into_iter()
         .partition(|(_, queue)| queue.figures.is_some());

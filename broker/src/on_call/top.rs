@@ -66,7 +66,8 @@ struct Sample {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let admin = args.target.connect()?;
     let take_sample = async || {
-        let request = DescribeQueuesRequest { group_id: args.group.clone() };
+        let request =
+            DescribeQueuesRequest { group_id: args.group.clone(), must_be_current: false };
         let groups = admin.describe_queues(request).await?.groups;
         let rows = groups.iter().flat_map(|group| rows(group, args.group.is_some())).collect();
         Ok::<_, guichet_admin::AdminError>(Sample { taken_at: Instant::now(), rows })

@@ -197,6 +197,32 @@ def test_an_act_leaves_the_jobs_that_came_to_match_after_its_count(declare, clus
     queue.await_figures(skipped=3, delayed=6)
 
 
+def test_a_broker_that_is_behind_neither_says_that_there_is_no_letter_nor_acts(declare, cluster):
+    queue, guichet = declare(), Commands(cluster)
+    stale, *others = cluster.brokers
+    assert guichet.run("letters", "--count", via=stale).stdout == "0\n"
+    early = guichet.run("discard", "--offset", "7", "--yes", check=False)
+    assert early.returncode and "billing-dead does not exist yet" in early.stderr
+    stale.stop()
+    queue.write(1)
+    reject(queue, 1)
+    queue.await_figures(outstandingLetters=1)
+    for broker in others:
+        broker.kill()
+    stale.start()
+    stale.await_health("livez")
+
+    commands = ["letters --count", "discard --yes", "redrive --again --yes", "cancel --yes"]
+    with ThreadPoolExecutor(len(commands)) as threads:
+        for it in threads.map(
+            lambda it: guichet.run(*it.split(), via=stale, check=False), commands
+        ):
+            assert it.returncode and "the metadata's leader did not answer" in it.stderr, it
+    for broker in others:
+        broker.start()
+    queue.await_figures(outstandingLetters=1)
+
+
 def test_status_shows_what_holds_the_disks(declare, cluster):
     queue = declare(topic_spec={"retention": {"time": "1s"}})
     for _ in range(3):

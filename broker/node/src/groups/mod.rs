@@ -203,9 +203,12 @@ impl Groups {
 
     /// Deletes a group that has no members, with its offsets or its queue state.
     pub async fn delete_group(&self, group_id: &str) -> Result<(), Refusal> {
-        self.cluster.catch_up().await;
+        let unavailable =
+            |refusal: Refusal| ErrorCode::CoordinatorNotAvailable.because(refusal.message);
+        // A broker that is behind may not know that the group is declared, or has queues.
+        let latest = self.cluster.latest_metadata().await.map_err(unavailable)?;
         // The answer has no room for the cause.
-        self.cluster.metadata().check_group_deletion(group_id, None).inspect_err(|refusal| {
+        latest.check_group_deletion(group_id, None).inspect_err(|refusal| {
             tracing::warn!("a client may not delete a group: {}", refusal.message.escape_debug());
         })?;
         self.read_group(group_id, |groups| groups.delete(group_id)).await?;
@@ -223,8 +226,6 @@ impl Groups {
             topics,
             self.process.now().unix_ms,
         ));
-        let unavailable =
-            |refusal: Refusal| ErrorCode::CoordinatorNotAvailable.because(refusal.message);
         untracking.await.map(drop).map_err(unavailable)
     }
 

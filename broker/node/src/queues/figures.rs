@@ -140,7 +140,8 @@ async fn ask_leader_of_queues(
     if leader == queues.process.id() {
         return describe_led_queues(queues, group_id).await;
     }
-    let request = DescribeQueuesRequest { group_id: group_id.map(Into::into) };
+    let request =
+        DescribeQueuesRequest { group_id: group_id.map(Into::into), must_be_current: false };
     let Some((peer, request)) = forwarding(queues, leader, request) else { return Vec::new() };
     let answer = queues_client(peer).describe_queues(request).await;
     answer.map(|answer| answer.into_inner().groups).unwrap_or_default()

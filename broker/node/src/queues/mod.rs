@@ -148,9 +148,12 @@ impl Queues {
         &self,
         request: Request<DescribeQueuesRequest>,
     ) -> Result<Vec<GroupQueues>, Status> {
-        let (headers, _, DescribeQueuesRequest { group_id }) = request.into_parts();
+        let (headers, _, DescribeQueuesRequest { group_id, must_be_current }) =
+            request.into_parts();
         let is_forwarded = routing::is_forwarded(self, &headers).await?;
-        if !is_forwarded {
+        if must_be_current {
+            self.cluster.latest_metadata().await.map_err(|it| Status::unavailable(it.message))?;
+        } else if !is_forwarded {
             self.cluster.catch_up().await;
         }
         if let Some(id) = &group_id {

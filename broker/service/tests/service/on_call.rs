@@ -110,7 +110,7 @@ async fn allowed(user: &OnCall, topic: &str) -> String {
     let skip = SkipRequest { group_id: id(), partition: partition(), ..Default::default() };
     let rewind = RewindRequest { group_id: id(), partition: partition(), ..Default::default() };
     let redrive = RedriveRequest { group_id: id(), ..Default::default() };
-    let describe = DescribeQueuesRequest { group_id: Some(id()) };
+    let describe = DescribeQueuesRequest { group_id: Some(id()), must_be_current: false };
     let outcomes = [
         ("describe", code(user.describe_queues(describe).await)),
         ("stuck", code(user.list_stuck(stuck).await)),

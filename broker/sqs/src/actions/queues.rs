@@ -157,6 +157,8 @@ pub async fn delete(call: Call<'_>, request: AtUrl) -> Result<Done, Error> {
 
 pub async fn purge(call: Call<'_>, request: AtUrl) -> Result<Done, Error> {
     let (caller, broker) = (call.caller, &call.caller.broker);
+    // A broker that is behind would leave out the partitions that it does not know.
+    broker.cluster.latest_metadata().await?;
     let queue = Queue::at_url(caller, &request.queue_url).await?;
     let name = queue.name();
     caller.require(caller.rights().may_manage_group(name), format_args!("purge {name}"))?;
