@@ -9,12 +9,11 @@ const INTRODUCTION: &str = "# Commands and flags
 
 <!-- Generated from the help of each command. Do not edit. -->
 
-This page has what `guichet COMMAND --help` prints. [The `guichet` command](cli.md) shows how to use the commands.
-A flag can also be set by the environment variable that stands beside it.
+This page has what `guichet COMMAND --help` prints, and [another](cli.md) shows how to use the commands.
+A flag can also be set by the environment variable beside it. An argument that is only named is a [common one](#common-arguments).
 ";
-const TABLE: &str = "\n| Argument | Default | Meaning |\n|---|---|---|\n";
-/// Fewer flags are repeated with each command that has them.
-const MIN_SHARED_FLAGS: usize = 3;
+/// The least that make a set of flags, and the fewest commands that make one flag common.
+const MIN_SHARED: usize = 3;
 
 struct Described {
     name: String,
@@ -27,19 +26,7 @@ struct Flag {
     name: String,
     /// Tells apart the same flag in two sets.
     heading: Option<String>,
-    row: String,
-}
-
-/// Flags that the same commands have.
-struct Shared<'a> {
-    commands: Vec<&'a str>,
-    flags: Vec<&'a Flag>,
-}
-
-impl Shared<'_> {
-    fn link(&self) -> String {
-        format!("[`{0}` and related flags](#{0}-and-related-flags)", self.flags[0].name)
-    }
+    item: String,
 }
 
 fn one_line(text: impl ToString) -> String {
@@ -51,16 +38,16 @@ fn flag(argument: &Arg) -> Flag {
     let variable = argument.get_env().map(|it| format!(", `{}`", it.display())).unwrap_or_default();
     let help = one_line(argument.get_long_help().or(argument.get_help()).unwrap_or_default());
     let takes_value = argument.get_action().takes_values();
-    let defaults = argument.get_default_values().iter().filter(|_| takes_value);
-    let default = Vec::from_iter(defaults.map(|it| format!("`{}`", it.display()))).join(", ");
+    let default = argument.get_default_values().first().filter(|_| takes_value);
+    let default = default.map(|it| format!(" [default: `{}`]", it.display())).unwrap_or_default();
     let choices = argument.get_possible_values().into_iter().filter(|_| takes_value);
     let choices = Vec::from_iter(choices.map(|it| format!("`{}`", it.get_name()))).join(", ");
-    let meaning = Vec::from_iter([help, choices].into_iter().filter(|it| !it.is_empty()));
-    let cells = [format!("`{short}{argument}`{variable}"), default, meaning.join(": ")];
+    let parts = [format!("`{short}{argument}`{variable}"), help, choices];
+    let parts = Vec::from_iter(parts.into_iter().filter(|it| !it.is_empty()));
     Flag {
-        name: format!("--{}", argument.get_long().unwrap_or_default()),
+        name: argument.get_long().map_or(argument.to_string(), |it| format!("--{it}")),
         heading: argument.get_help_heading().map(Into::into),
-        row: format!("| {} |\n", cells.map(|it| it.replace('|', "\\|")).join(" | ")),
+        item: format!("- {}{default}\n", parts.join(": ")),
     }
 }
 
@@ -77,45 +64,71 @@ fn describe(prefix: &str, parent: &Command) -> Vec<Described> {
     parent.get_subcommands().filter(|it| it.get_name() != "help").flat_map(each).collect()
 }
 
-fn shared_flags(commands: &[Described]) -> Vec<Shared<'_>> {
-    let mut sets = Vec::<Shared<'_>>::new();
-    for flag in commands.iter().flat_map(|it| &it.flags).filter(|it| it.name != "--") {
-        let owners = commands.iter().filter(|it| it.flags.contains(flag));
-        let owners = Vec::from_iter(owners.map(|it| &*it.name));
-        match sets.iter_mut().find(|it| it.commands == owners) {
-            Some(set) if set.flags.contains(&flag) => {}
-            Some(set) => set.flags.push(flag),
-            None => sets.push(Shared { commands: owners, flags: vec![flag] }),
-        }
-    }
-    sets.retain(|it| it.commands.len() > 1 && it.flags.len() >= MIN_SHARED_FLAGS);
-    sets
+/// What several commands have, and so is described once.
+struct Shared<'a> {
+    /// The flags of a set belong to the same commands.
+    sets: Vec<Vec<&'a Flag>>,
+    /// No two have the same name.
+    common: Vec<&'a Flag>,
 }
 
-fn table<'a>(flags: impl Iterator<Item = &'a Flag>) -> String {
-    let rows = String::from_iter(flags.map(|it| &*it.row));
-    if rows.is_empty() { rows } else { format!("{TABLE}{rows}") }
+impl<'a> Shared<'a> {
+    fn of(commands: &'a [Described]) -> Self {
+        let owners = |flag: &Flag| {
+            Vec::from_iter(commands.iter().filter(|it| it.flags.contains(flag)).map(|it| &it.name))
+        };
+        let all = || commands.iter().flat_map(|it| &it.flags);
+        let mut sets = Vec::<Vec<&Flag>>::new();
+        for flag in all().filter(|it| it.name.starts_with("--")) {
+            match sets.iter_mut().find(|it| owners(it[0]) == owners(flag)) {
+                Some(set) if set.contains(&flag) => {}
+                Some(set) => set.push(flag),
+                None => sets.push(vec![flag]),
+            }
+        }
+        sets.retain(|it| owners(it[0]).len() > 1 && it.len() >= MIN_SHARED);
+        let mut common = Vec::from_iter(all().filter(|it| owners(it).len() >= MIN_SHARED));
+        common.retain(|flag| !sets.iter().any(|it| it.contains(flag)));
+        common.sort_by_key(|it| (&it.name, std::cmp::Reverse(owners(it).len())));
+        common.dedup_by_key(|it| &it.name);
+        Self { sets, common }
+    }
+
+    /// `None` for a flag that is a command's own.
+    fn mention(&self, flag: &Flag) -> Option<String> {
+        let set = self.sets.iter().find(|it| it.contains(&flag));
+        let set = set.map(|it| format!("the [`{0}` set](#the-{0}-set)", it[0].name));
+        set.or_else(|| self.common.contains(&flag).then(|| format!("`{}`", flag.name)))
+    }
+}
+
+fn section<'a>(heading: &str, text: &str, flags: impl IntoIterator<Item = &'a Flag>) -> String {
+    let items = String::from_iter(flags.into_iter().map(|it| &*it.item));
+    let parts = [&*format!("## {heading}"), text, items.trim_end()].map(str::to_owned);
+    String::from_iter(parts.iter().filter(|it| !it.is_empty()).map(|it| format!("\n{it}\n")))
 }
 
 fn page() -> String {
     let mut root = crate::Command::command();
     root.build();
     let commands = describe("", &root);
-    let (shared, mut page) = (shared_flags(&commands), INTRODUCTION.to_owned());
+    let (shared, mut page) = (Shared::of(&commands), INTRODUCTION.to_owned());
     for Described { name, about, flags } in &commands {
-        page += &format!("\n## {name}\n\n{}.", about.trim_end_matches('.'));
-        let sets = shared.iter().filter(|it| it.commands.contains(&&**name));
-        let links = Vec::from_iter(sets.map(Shared::link));
-        if !links.is_empty() {
-            page += &format!(" It takes {}.", links.join(", and "));
+        let mut mentions = Vec::new();
+        for mention in flags.iter().filter_map(|it| shared.mention(it)) {
+            if !mentions.contains(&mention) {
+                mentions.push(mention);
+            }
         }
-        page += "\n";
-        page +=
-            &table(flags.iter().filter(|flag| !shared.iter().any(|it| it.flags.contains(flag))));
+        let mut text = format!("{}.", about.trim_end_matches('.'));
+        if !mentions.is_empty() {
+            text += &format!(" It takes {}.", mentions.join(", "));
+        }
+        page += &section(name, &text, flags.iter().filter(|it| shared.mention(it).is_none()));
     }
-    for Shared { flags, .. } in shared {
-        page += &format!("\n## `{}` and related flags\n", flags[0].name);
-        page += &table(flags.into_iter());
+    page += &section("Common arguments", "", shared.common);
+    for set in shared.sets {
+        page += &section(&format!("The `{}` set", set[0].name), "", set);
     }
     page
 }
