@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from bench import Bench, Figure, Peer, cpu_seconds, memory_mib
+from bench import Bench, Figure, Peer, cpu_seconds, memory_mib, spread_of
 from harness import batches
 from harness.archive import BUCKET, S3, await_point, cluster_with
 from harness.client import ok, unique_name
@@ -16,7 +16,7 @@ from harness.cluster import Cluster
 from harness.share import await_no_lag
 
 PER_BATCH = 500
-ROUNDS = 3
+ROUNDS = 5
 INTERVAL_S, IDLE_INTERVALS = 2, 10
 
 
@@ -73,8 +73,8 @@ def backup(bench: Bench) -> Iterator[Figure]:
         without, with_it = (
             [*map(statistics.median, zip(*it, strict=True))] for it in runs.values()
         )
-        share = f"{without[0] / with_it[0]:.0%} of {total / without[0]:,.0f}"
-        rates = f"{total / with_it[0]:,.0f} ({share})"
+        shares = [plain[0] / archived[0] for plain, archived in zip(*runs.values(), strict=True)]
+        rates = f"{total / with_it[0]:,.0f}, or {spread_of(shares, '.0%')} of the rate without"
         yield Figure("Jobs a second while archiving", {"guichet": rates}, "90%")
         cpu = f"{with_it[1] / total * 1e6:.1f} µs, against {without[1] / total * 1e6:.1f}"
         yield Figure("Broker CPU for each job", {"guichet": cpu})

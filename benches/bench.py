@@ -3,6 +3,7 @@
 import glob
 import os
 import shutil
+import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -54,6 +55,21 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)  # What clock_getcpuclockid(3) gives on Linux.
 
 
+def compiler_seconds(pid: int) -> float:
+    """The CPU time of a JVM's just-in-time compilers."""
+    nanoseconds = 0
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if "CompilerThre" in (thread / "comm").read_text():
+                nanoseconds += int((thread / "schedstat").read_text().split()[0])
+    return nanoseconds / 1e9
+
+
+def spread_of(values: Sequence[float], form: str) -> str:
+    """The median, with the least and the most."""
+    return f"{statistics.median(values):{form}} ({min(values):{form}}-{max(values):{form}})"
+
+
 def bytes_read(pid: int) -> int:
     """From files, whether the page cache had them or not."""
     return int(Path(f"/proc/{pid}/io").read_text().split()[1])
@@ -103,7 +119,6 @@ class Bench:
         self.directory, self.with_kafka = directory, with_kafka
         self._stack, self._divisor = stack, divisor
         self._kafka: Peer | None = None
-        self.kafka_start_s = 0.0
 
     def size(self, full: int) -> int:
         return full // self._divisor
@@ -115,7 +130,6 @@ class Bench:
             server = kafka.Kafka(directory, settings=settings, options=KAFKA_JVM)
             self._stack.callback(server.close)
             self._kafka = Peer(server.bootstrap, server.process.pid, directory)
-            self.kafka_start_s = server.start_s
         return self._kafka
 
     @contextmanager

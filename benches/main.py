@@ -25,7 +25,6 @@ PARTS: dict[str, Part] = {
     part.__name__: part
     for part in (
         cost.start,
-        cost.cpu,
         scale.crowd,
         scale.backlog,
         scale.first_record,

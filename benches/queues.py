@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from bench import Bench, Figure, Peer
+from bench import Bench, Figure, Peer, spread_of
 from harness.ledger import Ledger
 from harness.share import await_no_lag
 from harness.workers import Job
@@ -13,6 +13,7 @@ from scale import await_workers
 
 JOB_MS = 50
 RAMP_S, WINDOW_S = 3, 10
+ROUNDS = 3
 
 
 def _healthy_per_second(ledger: Ledger, stuck: str, from_ms: int) -> float:
@@ -85,9 +86,13 @@ def key_order(bench: Bench) -> Iterator[Figure]:
         return len(work) * 1000 / (max(times) - min(times))
 
     for codec, form in [("none", "uncompressed"), ("snappy", "compressed")]:
-        with bench.guichet() as peer:
-            unordered, ordered = (rate(peer, each, codec, work) for each in ("None", "Key"))
-        shown = f"{ordered:,.0f} ({ordered / unordered:.0%} of the unordered {unordered:,.0f})"
+        rates, shares = [], []
+        for _ in range(ROUNDS):
+            with bench.guichet() as peer:
+                unordered, ordered = (rate(peer, each, codec, work) for each in ("None", "Key"))
+            rates.append(ordered)
+            shares.append(ordered / unordered)
+        shown = f"{spread_of(rates, ',.0f')}, or {spread_of(shares, '.0%')} of the unordered"
         name = f"Jobs a second in key order, {keys:,} keys, {form} batches of 1 MB"
         yield Figure(name, {"guichet": shown}, "70%")
 

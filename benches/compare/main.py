@@ -31,7 +31,7 @@ def main() -> None:
         epilog="workloads:\n" + "\n".join(described),
     )
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help="all by default")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=5, help="of each measurement")
     parser.add_argument("--replicas", type=int, choices=[1, 3], action="append")
     parser.add_argument("--only", choices=SYSTEMS, action="append", default=[], metavar="SYSTEM")

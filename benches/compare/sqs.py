@@ -25,7 +25,7 @@ def sqs_jobs(run: Run) -> None:
         kafka_path = Guichet("Guichet", run.directory, size)
         rabbit = RabbitMQ("RabbitMQ", run.directory, size)
         with run.started(kafka_path, *_speaking_sqs(run, size), rabbit) as started:
-            warm_up(started, duration=WARM_UP)
+            warm_up(run, started, "SQS jobs", duration=WARM_UP)
             for system in run.turns(started):
                 full = load.on_new_queue(system, duration=run.duration)
                 add(f"Jobs a second in tens, {of}", system.name, full.per_second)
@@ -40,7 +40,7 @@ def sqs_latency(run: Run) -> None:
     for size in run.sizes:
         of = replicas(size)
         with run.started(*_speaking_sqs(run, size)) as started:
-            warm_up(started, duration=WARM_UP)
+            warm_up(run, started, "SQS latency", duration=WARM_UP)
             for system in run.turns(started):
                 quiet = load.on_new_queue(system, duration=run.duration, rate=QUIET_RATE)
                 run.results.add(f"Median ms to a waiting poll, {of}", system.name, quiet.median_ms)

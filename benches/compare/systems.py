@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from bench import KAFKA_JVM, bytes_read, cpu_seconds, memory_mib
+from bench import KAFKA_JVM, bytes_read, compiler_seconds, cpu_seconds, memory_mib
 from compare.results import BASELINE
 from harness import java, kafka, paths, processes, release, wait
 from harness.client import GROUP, UNSETTLED, Client, unique_name
@@ -93,6 +93,9 @@ class System:
 
     def cpu_seconds(self) -> float:
         return sum(cpu_seconds(self.servers[id].pid) for id in range(self.size))
+
+    def compiler_seconds(self) -> float:
+        return sum(compiler_seconds(self.servers[id].pid) for id in range(self.size))
 
     def memory_mib(self, field: str = "VmRSS") -> float:
         """Of its largest server."""

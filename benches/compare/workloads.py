@@ -15,21 +15,24 @@ from harness import wait
 from harness.client import UNSETTLED, unique_name
 
 STEADY_RATE = 2000
-WARM_UP, MAX_WARM_UPS = "15s", 10
+WARM_UP, MAX_WARM_UPS = "15s", 16
+WARM_COMPILER_SHARE = 0.03
 # One restart is too short to time alone.
 RESTARTS = 9
 
 
-def warm_up(started: Sequence[System], **flags: object) -> None:
-    """Runs the load on each JVM until its compiler has little more to give."""
+def warm_up(run: Run, started: Sequence[System], work_name: str, **flags: object) -> None:
+    """Runs the load on each JVM until its compiler is nearly idle. Rates are too noisy to tell."""
     for system in (each for each in started if each.has_jit):
-        rates: list[float] = []
         for _ in range(MAX_WARM_UPS):
-            rates.append(load.on_new_queue(system, load.PARTITIONS, **flags).per_second)
-            print(f"Warming up; {system.name}: {rates[-1]:,.0f}", file=sys.stderr)
-            # One round without a gain may be noise.
-            if len(rates) > 2 and max(rates[-2:]) < 1.05 * max(rates[:-2]):
+            compiling, total = system.compiler_seconds(), system.cpu_seconds()
+            rate = load.on_new_queue(system, load.PARTITIONS, **flags).per_second
+            share = (system.compiler_seconds() - compiling) / (system.cpu_seconds() - total)
+            print(f"Warming up; {system.name}: {rate:,.0f}, {share:.1%} compiling", file=sys.stderr)
+            if share < WARM_COMPILER_SHARE:
                 break
+        name = f"% of CPU in the compiler after warming up for {work_name}, {replicas(system.size)}"
+        run.results.add(name, system.name, 100 * share)
 
 
 def jobs(run: Run) -> None:
@@ -38,7 +41,7 @@ def jobs(run: Run) -> None:
     for size in run.sizes:
         of = replicas(size)
         with run.started(*run.with_all(size)) as started:
-            warm_up(started, duration=WARM_UP)
+            warm_up(run, started, "jobs", duration=WARM_UP)
             for system in run.turns(started):
                 full = load.on_new_queue(system, duration=run.duration)
                 add(f"Jobs a second, {of}", system.name, full.per_second, charted=True)
@@ -59,7 +62,7 @@ def bulk(run: Run) -> None:
         of = replicas(size)
         candidates = [each for each in run.with_all(size) if isinstance(each, SpeaksKafka)]
         with run.started(*candidates) as started:
-            warm_up(started, work="bulk", duration="5s")
+            warm_up(run, started, "bulk", work="bulk", duration="5s")
             for system in run.turns(started):
                 disk_rate = machine.disk_megabytes(run.directory)
                 moved = load.on_new_queue(system, work="bulk", duration=run.duration)
@@ -85,7 +88,7 @@ def transactions(run: Run) -> None:
     add, flags = run.results.add, {"work": "transactions", "size": 100}
     for size in run.sizes:
         with run.started(*run.with_kafka(size)) as started:
-            warm_up(started, producers=16, duration=run.duration, **flags)
+            warm_up(run, started, "commits", producers=16, duration=run.duration, **flags)
             for system in run.turns(started):
                 for count, who in ((1, "1 producer"), (16, "16 producers")):
                     # No share group, which would cost only Guichet something while nobody reads.
@@ -137,7 +140,7 @@ def partitions(run: Run) -> None:
     for size in run.sizes:
         of = replicas(size)
         with run.started(*run.with_kafka(size)) as started:
-            warm_up(started, duration=WARM_UP)
+            warm_up(run, started, "partitions", duration=WARM_UP)
             for system in run.turns(started):
                 few = load.on_new_queue(system, duration=run.duration)
                 many = load.on_new_queue(system, 1000, duration=run.duration)

@@ -1,6 +1,5 @@
 """Apache Kafka on loopback."""
 
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -71,14 +70,12 @@ class Kafka:
         controller = processes.Port()
         node = Node(directory, 0, [controller], settings, options)
         self._ports, self.bootstrap, self.log = (node.port, controller), str(node.port), node.log
-        spawned = time.monotonic()
         self.process = processes.spawn(node.command, self.log)
         try:
             wait.until("Kafka to start", self._serves, timeout=240, ignoring=UNSETTLED)
         except BaseException:
             self.close()
             raise
-        self.start_s = time.monotonic() - spawned
 
     def _serves(self) -> bool:
         assert self.process.poll() is None, processes.tail(self.log)
