@@ -1,6 +1,7 @@
 """What the workloads of one run share. Each repeat visits every system before the next begins."""
 
 import os
+import random
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -61,6 +62,8 @@ class Run:
                 yield from started
 
     def turns(self, started: Sequence[S]) -> Iterator[S]:
-        for system in list(started) * self.repeats:
-            os.sync()  # Or one system would pay for what another left unsynced.
-            yield system
+        """In a new order each time, since a system is slowed by what ran just before it."""
+        for repeat in range(self.repeats):
+            for system in random.Random(repeat).sample(started, len(started)):
+                os.sync()  # Or one system would pay for what another left unsynced.
+                yield system

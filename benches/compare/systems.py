@@ -198,6 +198,11 @@ class Baseline(Guichet):
         release.switch(broker, self.program)
         return broker
 
+    def _found(self) -> GuichetCluster:
+        cluster = super()._found()
+        cluster.program = paths.GUICHET  # An older command may lack what the workloads call.
+        return cluster
+
 
 class SecuredGuichet(Guichet):
     """With TLS for clients and peers, and a user who has only the rights that the load needs."""

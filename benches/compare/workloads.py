@@ -15,21 +15,23 @@ from harness import wait
 from harness.client import UNSETTLED, unique_name
 
 STEADY_RATE = 2000
-WARM_UP, MAX_WARM_UPS = "15s", 16
+WARM_UP, MAX_WARM_UPS = "15s", 40
 WARM_COMPILER_SHARE = 0.03
 # One restart is too short to time alone.
 RESTARTS = 9
 
 
 def warm_up(run: Run, started: Sequence[System], work_name: str, **flags: object) -> None:
-    """Runs the load on each JVM until its compiler is nearly idle. Rates are too noisy to tell."""
+    """Runs the load on each JVM until its compiler is nearly idle for two rounds."""
     for system in (each for each in started if each.has_jit):
+        share = 1.0
         for _ in range(MAX_WARM_UPS):
+            was_warm = share < WARM_COMPILER_SHARE
             compiling, total = system.compiler_seconds(), system.cpu_seconds()
             rate = load.on_new_queue(system, load.PARTITIONS, **flags).per_second
             share = (system.compiler_seconds() - compiling) / (system.cpu_seconds() - total)
             print(f"Warming up; {system.name}: {rate:,.0f}, {share:.1%} compiling", file=sys.stderr)
-            if share < WARM_COMPILER_SHARE:
+            if was_warm and share < WARM_COMPILER_SHARE:
                 break
         name = f"% of CPU in the compiler after warming up for {work_name}, {replicas(system.size)}"
         run.results.add(name, system.name, 100 * share)
