@@ -5,8 +5,8 @@
         side.create_topic(side.name)
         side.see("end offset", side.end_offset(side.name))
 
-Both sides must see the same, except for the rows of "Intended differences" in
-docs/compatibility.md. A row gives both values, so it also fails once it is out of date.
+Both sides must see the same, except for the rows of tests/differences.md. A row gives both values,
+so it also fails once it is out of date.
 """
 
 import functools
@@ -23,7 +23,7 @@ from harness import paths
 from harness.client import Client, unique_name
 from harness.connection import Connection
 
-COMPATIBILITY = paths.ROOT / "docs/compatibility.md"
+DIFFERENCES = paths.ROOT / "tests/differences.md"
 _ROW = re.compile(r"^\| `(\w+(?:\[.*?\])?)` \| ([^|]+) \| `([^|]*)` \| `([^|]*)` \| ([^|]+) \|$")
 UNSEEN = "nothing"
 
@@ -72,12 +72,11 @@ class Difference:
 
 @functools.cache
 def intended_differences() -> list[Difference]:
-    section = COMPATIBILITY.read_text().split("\n## Intended differences\n")[1].split("\n## ")[0]
     found = []
-    for line in section.splitlines():
+    for line in DIFFERENCES.read_text().splitlines():
         if line.startswith("| `"):
             row = _ROW.match(line)
-            assert row, f"{COMPATIBILITY.name}: cannot read {line!r}"
+            assert row, f"{DIFFERENCES.name}: cannot read {line!r}"
             found.append(Difference(*row.groups()[:4]))
     return found
 
