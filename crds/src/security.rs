@@ -95,7 +95,7 @@ impl Mechanism {
     }
 }
 
-/// The SQS API on port 9095, protected by `security`.
+/// Port 9095, for the console, SQS and users' commands, protected by `security`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Http {
     /// By default, true if the cluster requires logins. A change restarts the pods.

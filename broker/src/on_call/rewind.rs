@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(long, value_name = "POSITION", value_parser = position, required_unless_present = "skipped")]
     to: Option<Position>,
     /// Only deliver the records that the group skipped when it started, back to its startFrom. It
-    /// needs feature level 2, and misses as many of the newest as a rewind at level 1 repeated
+    /// needs feature level 2. After a rewind at level 1, it may miss the newest of them
     #[arg(long, conflicts_with = "to")]
     skipped: bool,
     #[command(flatten)]

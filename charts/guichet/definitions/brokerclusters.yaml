@@ -218,7 +218,7 @@ spec:
                 - message: must be between 0s and 12h
                   rule: '!self.contains(''d'') && duration(self) >= duration(''0s'') && duration(self) <= duration(''12h'')'
               http:
-                description: The SQS API on port 9095, protected by `security`.
+                description: Port 9095, for the console, SQS and users' commands, protected by `security`.
                 nullable: true
                 properties:
                   enabled:
