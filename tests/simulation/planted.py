@@ -11,6 +11,7 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -802,28 +803,26 @@ def symptoms(simulation: str, bug: str, seed: int) -> list[str]:
     return lines or [f"exit status {run.returncode}"]
 
 
-def is_caught(simulation: str, name: str, *, every_seed: bool) -> bool:
+def try_bug(simulation: str, name: str, *, every_seed: bool) -> tuple[bool, str]:
+    """Whether it is caught, and a report."""
     catches, others = {}, {}
     for seed in SEEDS:
         lines = symptoms(simulation, name, seed)
         if line := next((it for it in lines if re.search(BUGS[name].breaks, it)), None):
             if symptoms(simulation, "", seed):
-                print(f"{name}: seed {seed} fails WITHOUT it")
-                return False
+                return False, f"{name}: seed {seed} fails WITHOUT it"
             catches[seed] = line
             if not every_seed:
                 break
         elif lines:
             others[seed] = lines[0]
     if catches:
-        print(f"{name}: caught by seeds {list(catches)}: {catches[min(catches)][:150]}")
+        report = [f"{name}: caught by seeds {list(catches)}: {catches[min(catches)][:150]}"]
     else:
-        print(f"{name}: NOT CAUGHT as /{BUGS[name].breaks}/")
+        report = [f"{name}: NOT CAUGHT as /{BUGS[name].breaks}/"]
     if every_seed or not catches:
-        for seed, line in others.items():
-            print(f"    seed {seed} fails otherwise: {line[:150]}")
-    sys.stdout.flush()
-    return bool(catches)
+        report += (f"    seed {seed} fails otherwise: {it[:150]}" for seed, it in others.items())
+    return bool(catches), "\n".join(report)
 
 
 def main() -> int:
@@ -839,9 +838,13 @@ def main() -> int:
         parser.error(f"{sorted(unknown)} is not among {list(BUGS)}")
     plant()
     simulation = build()
-    names = arguments.bugs or BUGS
-    caught = [is_caught(simulation, name, every_seed=arguments.every_seed) for name in names]
-    return 0 if all(caught) else 1
+    trying = functools.partial(try_bug, simulation, every_seed=arguments.every_seed)
+    missed = 0
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for is_caught, report in pool.map(trying, arguments.bugs or BUGS):
+            print(report, flush=True)
+            missed += not is_caught
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":
