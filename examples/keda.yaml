@@ -1,4 +1,5 @@
 # Scales the Deployment `billing` with KEDA, in place of the ShareGroup's own `autoscale`. Use only one.
+# Put your cluster's namespace and name in the query.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:

@@ -10,7 +10,7 @@ const INTRODUCTION: &str = "# Commands and flags
 <!-- Generated from the help of each command. Do not edit. -->
 
 This page has what `guichet COMMAND --help` prints, and [another](cli.md) shows how to use the commands.
-A flag can also be set by the environment variable beside it. An argument that is only named is a [common one](#common-arguments).
+A flag can also be set by the environment variable beside it. Arguments without a description are under [Common arguments](#common-arguments).
 ";
 /// The least that make a set of flags, and the fewest commands that make one flag common.
 const MIN_SHARED: usize = 3;

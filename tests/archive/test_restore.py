@@ -124,7 +124,7 @@ def test_an_earlier_point_starts_paused_and_the_archive_stays_the_firsts(start, 
     assert points(url) == listed
     with pytest.raises(AssertionError, match="no point that early; its oldest is from"):
         start("third", 1, "--restore-from", url, "--restore-time=2020-01-01T00:00:00Z")
-    with pytest.raises(AssertionError, match="has no point; check its URL"):
+    with pytest.raises(AssertionError, match="has no point; its URL is wrong"):
         start("fourth", 1, "--restore-from", f"{url}-misspelt")
 
 

@@ -16,7 +16,7 @@ pub enum Error {
     NoConditionalPut,
     #[error("another broker has written point {0}")]
     Overtaken(u64),
-    #[error("the archive has no point; check its URL")]
+    #[error("the archive has no point; its URL is wrong, or no point was made yet")]
     Empty,
     #[error("the archive has no point that early; its oldest is from {0}")]
     TooEarly(jiff::Timestamp),

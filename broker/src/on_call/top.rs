@@ -159,7 +159,7 @@ fn rates(now: &Row, then: &Row, seconds: f64) -> Option<Rates> {
 
 fn render(rows: &[Row]) -> String {
     if rows.is_empty() {
-        return "there are no share groups".into();
+        return "there are no share groups that you may see".into();
     }
     let mut table = Table::new([
         "GROUP", "BACKLOG", "OLDEST", "HELD", "DELAYED", "BLOCKED", "IN/S", "DONE/S", "RETRY/S",
