@@ -59,6 +59,15 @@ def test_a_groups_offsets_are_refused_rather_than_left_out(cluster, behind):
     assert found == {("orders", 0): (0, 10)}
 
 
+def test_it_deletes_no_group_whose_queues_it_may_not_know(cluster, behind):
+    reply = Client(behind.address).call("DeleteGroups", 2, GroupsNames=["orders"])
+    assert reply["Results"][0]["ErrorCode"] == Error.COORDINATOR_NOT_AVAILABLE
+
+    resume_peers(cluster)
+    found = wait.until("offsets", lambda: progress(cluster.client, "orders"), ignoring=UNSETTLED)
+    assert found == {("orders", 0): (0, 10)}
+
+
 def knows_the_setting(cluster, broker):
     return Client(broker.address).config(GROUP, "orders")["share.delivery.count.limit"] == "7"
 

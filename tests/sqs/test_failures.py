@@ -72,7 +72,6 @@ def test_held_messages_and_their_handles_outlive_a_kill_a_roll_and_a_blackout(tm
         fifo.await_empty()
 
 
-@pytest.mark.soak
 def test_a_broker_that_missed_a_queues_topic_does_not_confirm_a_purge(tmp_path):
     with Cluster(tmp_path / "cluster", http=True) as cluster:
         stale, *others = cluster.brokers
@@ -92,6 +91,7 @@ def test_a_broker_that_missed_a_queues_topic_does_not_confirm_a_purge(tmp_path):
             queue.call("purge_queue")
 
 
+@pytest.mark.soak
 def test_a_move_task_outlives_the_kill_of_each_broker(tmp_path):
     with Cluster(tmp_path / "cluster", http=True) as cluster:
         sqs = Api.of(cluster.brokers)
