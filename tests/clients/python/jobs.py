@@ -29,6 +29,10 @@ if "user" in ARGUMENTS:
     }
 ACKS = ARGUMENTS.get("acks", "sync")
 STOP = threading.Event()
+# librdkafka never returns from a close that overtakes the metadata of its first assignment, on
+# Kafka too. It has left the group by then, so a consumer that got no record is waited for so long.
+IDLE_CLOSE_S = 10
+HAVE_RECORDS: set[str] = set()
 _printing = threading.Lock()
 
 
@@ -93,6 +97,7 @@ def poll_once(name: str, consumer: ShareConsumer) -> bool:
     for message in messages:
         if error := message.error():
             raise KafkaException(error)
+        HAVE_RECORDS.add(name)
         report("got", name, position(message), message.delivery_count(), job(message)[0])
     decisions = []
     for message in messages:
@@ -122,6 +127,7 @@ def worker(name: str) -> None:
     }
     try:
         while not STOP.is_set():
+            HAVE_RECORDS.discard(name)
             with ShareConsumer(SETTINGS | settings) as consumer:
                 consumer.subscribe(ARGUMENTS["topics"].split(","))
                 report("subscribed", name)
@@ -132,10 +138,17 @@ def worker(name: str) -> None:
 
 
 def run_workers() -> None:
-    for index in range(int(ARGUMENTS.get("count", 1))):
-        threading.Thread(target=worker, args=[f"{ARGUMENTS.get('name', 'python')}-{index}"]).start()
+    prefix, count = ARGUMENTS.get("name", "python"), int(ARGUMENTS.get("count", 1))
+    names = [f"{prefix}-{index}" for index in range(count)]
+    threads = [threading.Thread(target=worker, name=it, args=[it], daemon=True) for it in names]
+    for thread in threads:
+        thread.start()
     sys.stdin.read()
     STOP.set()
+    for thread in threads:
+        thread.join(IDLE_CLOSE_S)
+        if thread.name in HAVE_RECORDS:
+            thread.join()
 
 
 if __name__ == "__main__":
