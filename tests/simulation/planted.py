@@ -169,6 +169,16 @@ BUGS: dict[str, Bug] = {
             )
         ],
     ),
+    "refuse a batch on a deposed leader's word": Bug(
+        r"^refused for no reason: a deposed leader",
+        [
+            Edit(
+                "broker/node/src/partitions/mod.rs",
+                "if proposed.as_ref().is_err_and(rests_on_producer_state) {",
+                "if !PLANTED && proposed.as_ref().is_err_and(rests_on_producer_state) {",
+            )
+        ],
+    ),
     "confirm an accept before its commit": Bug(
         r"^came back: ",
         [

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use guichet_history::{Event, Job, Place};
-use guichet_model::{LogId, Offset, TopicPartition};
-use guichet_node::Broker;
+use guichet_model::{LogId, Offset, Refusal, TopicPartition};
+use guichet_node::{Appended, Broker};
 use guichet_records::{Batch, BatchBuilder, Compression, NewRecord, RecordHeader, Rules};
 
 use crate::network::on_broker;
@@ -177,16 +177,25 @@ impl Producer {
     /// Sends the unconfirmed batches, and returns the offsets of those that were stored. They stay
     /// unconfirmed, as if the answer were lost.
     pub async fn send(&self) -> Vec<Offset> {
+        let answers = self.send_to(self.leader).await.into_iter();
+        answers.map_while(Result::ok).map(|appended| appended.base_offset).collect()
+    }
+
+    pub async fn send_to(&self, broker: usize) -> Vec<Result<Appended, Refusal>> {
         let batches: Vec<_> = self.unconfirmed.iter().map(|(batch, _)| batch.clone()).collect();
         let partition = self.partition;
-        let answers = on_broker(self.leader, async move |broker| {
+        let answers = on_broker(broker, async move |broker| {
             let id = partition.on(&broker)?;
             let appends =
                 batches.into_iter().map(|batch| broker.partitions.produce(id, validated(batch)));
             Some(futures::future::join_all(appends).await)
         });
-        let answers = answers.await.flatten().into_iter().flatten();
-        answers.map_while(Result::ok).map(|appended| appended.base_offset).collect()
+        answers.await.flatten().unwrap_or_default()
+    }
+
+    /// As when a broker has named this leader.
+    pub fn turn_to(&mut self, leader: usize) {
+        self.leader = leader;
     }
 
     async fn try_to_confirm(&mut self) {

@@ -188,14 +188,24 @@ impl Partitions {
             Err(refusal) if is_retriable(&refusal) => Ok(prepared.hindered_by(Some(refusal))),
             Err(refusal) => Err(refusal),
         };
+        let mut confirmed = None;
         let proposed = prepared.and_then(|prepared| {
-            self.shard_of(id).with(|it, now| it.machines.produce(&mut it.logs, id, prepared, now))
+            self.shard_of(id).with(|Shard { machines, logs, .. }, now| {
+                let proposed = machines.produce(logs, id, prepared, now);
+                if proposed.as_ref().is_err_and(rests_on_producer_state) {
+                    confirmed = Some(logs.when_confirmed(logs.partition_log(id)?));
+                }
+                proposed
+            })
         });
         if let (Some(tenant), Ok(_)) = (tenant, &proposed) {
             self.quotas.note_written(&metadata, tenant, bytes);
         }
         let growth = growth.filter(|_| proposed.is_ok());
         async move {
+            if let Some(confirmed) = confirmed {
+                confirmed.await.map_err(|_| not_leader())?;
+            }
             let (appended, applied) = proposed?;
             if let Some(applied) = applied {
                 applied.await.map_err(|_| not_leader())??;
@@ -413,6 +423,16 @@ impl Partitions {
 /// The producer will send the batch again, so its next must not get ahead of it.
 fn is_retriable(refusal: &Refusal) -> bool {
     matches!(refusal.code, ErrorCode::NotEnoughReplicas | ErrorCode::NotLeaderOrFollower)
+}
+
+/// A leader that is deposed and unaware has missed the producer's latest batches and markers. The
+/// producer would answer such a refusal by aborting, or by writing again what is stored.
+fn rests_on_producer_state(refusal: &Refusal) -> bool {
+    use ErrorCode::*;
+    matches!(
+        refusal.code,
+        OutOfOrderSequenceNumber | InvalidProducerEpoch | InvalidTxnState | TransactionAbortable
+    )
 }
 
 fn cached_batches(cache: &BatchCache, log: LogId, offset: Offset, max_bytes: usize) -> Vec<Bytes> {

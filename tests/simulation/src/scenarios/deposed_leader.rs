@@ -1,7 +1,8 @@
-//! A leader is cut off from its peers, and workers go on asking it while its successor serves.
+//! A leader is cut off from its peers, and clients go on asking it while its successor serves.
 //!
-//! Accepts must stay final, and delays must hold.
+//! Accepts must stay final, delays must hold, and a producer must not be told that it is out of order.
 
+use guichet_model::ErrorCode;
 use guichet_records::Compression;
 
 use crate::clients::{Partition, Payload, Producer};
@@ -40,13 +41,16 @@ async fn depose(group: &str, queue: Partition, is_frozen: bool) {
             break (leader, holder);
         }
     };
-    let successor_works = async {
-        let new = successor(queue, old).await;
-        let mut worker = session(new);
-        while worker.exchange(true).await.is_some() && worker.held_count() > 0 {}
-        worker.disconnect().await;
-    };
-    let stale_worker_returns = async {
+    let stale_clients_return = async {
+        let successor_works = async {
+            let new = successor(queue, old).await;
+            producer.turn_to(new);
+            producer.add_batch(Payload::Blank(100, Compression::None));
+            producer.flush().await;
+            let mut worker = session(new);
+            while worker.exchange(true).await.is_some() && worker.held_count() > 0 {}
+            worker.disconnect().await;
+        };
         // Long enough for the holder's accept to arrive.
         random::pause(50..100).await;
         if is_frozen {
@@ -55,12 +59,18 @@ async fn depose(group: &str, queue: Partition, is_frozen: bool) {
             successor_works.await;
         }
         let mut worker = session(old);
-        worker.exchange(true).await;
+        producer.add_batch(Payload::Blank(100, Compression::None));
+        let (_, answers) = tokio::join!(worker.exchange(true), producer.send_to(old));
+        for refusal in answers.into_iter().filter_map(Result::err) {
+            let is_true = refusal.code != ErrorCode::OutOfOrderSequenceNumber;
+            assert!(is_true, "refused for no reason: a deposed leader said {refusal:?}");
+        }
         worker.disconnect().await;
     };
-    nemesis::isolate(old, async { tokio::join!(holder.exchange(false), stale_worker_returns) })
+    nemesis::isolate(old, async { tokio::join!(holder.exchange(false), stale_clients_return) })
         .await;
     holder.disconnect().await;
+    producer.flush().await;
 }
 
 async fn successor(queue: Partition, old: usize) -> usize {
