@@ -18,6 +18,7 @@ const TOPIC: &str = "lanes";
 const QUEUES: &[Partition] =
     &[Partition { topic: TOPIC, index: 0 }, Partition { topic: TOPIC, index: 1 }];
 const DEFAULT_PRIORITY: u8 = 4;
+const LOCK_MS: i64 = 2_000;
 const BUSY_TENANTS: usize = 4;
 /// More than may go before any of the busy tenants.
 const CROWD: usize = 50;
@@ -158,8 +159,9 @@ struct Group {
 
 impl Group {
     async fn new(name: &'static str, key_order: bool) -> Self {
+        let lock_ms = LOCK_MS.to_string();
         let settings = [
-            ("share.record.lock.duration.ms", "2000"),
+            ("share.record.lock.duration.ms", lock_ms.as_str()),
             ("share.delivery.count.limit", "10"),
             ("guichet.retry.initial.delay.ms", "0"),
             ("guichet.ordering", if key_order { "key" } else { "none" }),
@@ -199,6 +201,15 @@ impl Group {
             }
             for &(partition, offset) in &answer.jobs {
                 self.jobs[partition][offset].state = State::Doubtful;
+            }
+            // It may have locked any job. A lock that has run out frees its job only at a commit.
+            if answer.jobs.is_empty() && now_ms() - answer.asked_ms >= LOCK_MS {
+                let free = |it: &&mut Tracked| matches!(it.state, State::Free { .. });
+                self.jobs
+                    .iter_mut()
+                    .flatten()
+                    .filter(free)
+                    .for_each(|it| it.state = State::Doubtful);
             }
             held = answer.jobs;
         }

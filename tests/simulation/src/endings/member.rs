@@ -79,6 +79,7 @@ impl Member {
         .await;
         let answer =
             Answer { broker, asked_ms, ..given.get().cloned().flatten().unwrap_or_default() };
+        tracing::debug!(group = self.group, "{answer:?}");
         for ((_, offset), name) in answer.jobs.iter().zip(&answer.names) {
             assert!(!self.values_are_offsets || *name == offset.to_string(), "the wrong record");
         }
