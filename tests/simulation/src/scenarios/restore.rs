@@ -2,19 +2,23 @@
 //!
 //! Every promise must hold for what was confirmed before the first copy or after the restore.
 
+use futures::FutureExt;
 use guichet_history::Event;
 use guichet_model::LogId;
 use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::clients::Partition;
 use crate::disk::VOLUMES;
 use crate::machine::{read_replica, switch_off, switch_on};
 use crate::network::on_broker;
 use crate::scenarios::{Scenario, scenario};
-use crate::world::{broker_count, now_ms, record, world};
+use crate::world::{STEP, broker_count, now_ms, record, world};
 use crate::{administrator, random};
 
 pub async fn copy_and_restore(dead_letters: Partition) {
+    // The topic comes with the first letter, and every broker may be down by the end.
+    let letters = AbortOnDropHandle::new(tokio::spawn(until_placed(dead_letters)));
     let mut changes = JoinSet::new();
     changes.spawn(async {
         loop {
@@ -40,10 +44,10 @@ pub async fn copy_and_restore(dead_letters: Partition) {
     }
     changes.shutdown().await;
 
-    let letters = log_of(dead_letters);
     switch_off(0..broker_count()).await;
     // Until every client has recorded what it saw, and has given up what it held.
     random::pause(3_000..3_001).await;
+    let letters = letters.now_or_never().map(Result::unwrap);
     for (id, mut copy) in copies {
         // A letter may be lost with the copies, while the note that it was written is not.
         let written = letters.and_then(|log| read_replica(id, log).ok()).unwrap_or_default();
@@ -79,6 +83,15 @@ async fn declare_topic_on(id: usize, name: &'static str) {
         random::pause(50..200).await;
     }
     random::pause(1_000..1_500).await;
+}
+
+async fn until_placed(partition: Partition) -> LogId {
+    loop {
+        match log_of(partition) {
+            Some(log) => return log,
+            None => tokio::time::sleep(STEP).await,
+        }
+    }
 }
 
 fn log_of(partition: Partition) -> Option<LogId> {
