@@ -57,7 +57,8 @@ class Results:
         """An SVG with a bar for each median."""
         parts, y = [], 0
         for figure in self._charted:
-            medians = {s: statistics.median(v) for s, v in self._values[figure].items() if v}
+            of = self._values[figure]
+            medians = {s: statistics.median(of[s]) for s in SYSTEMS if of.get(s)}
             y += _ROW * 3 // 2
             parts.append(f'<text x="8" y="{y}" font-weight="bold">{escape(figure)}</text>')
             for system, value in medians.items():
