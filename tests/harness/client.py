@@ -155,14 +155,16 @@ class Client:
 
     def leader_address(self, topic: str, partition: int = 0) -> str:
         """Rides out a planned change of leader, as a stock client does."""
-        give_up_at = time.monotonic() + HANDOVER_S
+        started = time.monotonic()
         while True:
             try:
                 return self.brokers()[self.partition(topic, partition)["LeaderId"]]
             except Refused as refusal:
-                if refusal.error != Error.LEADER_NOT_AVAILABLE or time.monotonic() > give_up_at:
+                waited = time.monotonic() - started
+                if refusal.error != Error.LEADER_NOT_AVAILABLE or waited > HANDOVER_S:
                     raise
-            time.sleep(0.1)
+            # Short at first, since benchmarks time restarts through this.
+            time.sleep(min(0.1, 0.001 + waited / 10))
 
     def coordinator(self, key: str, *, transactional: bool = False) -> tuple[int, str]:
         """The id and address of the coordinator of a group, or of a transactional id."""
