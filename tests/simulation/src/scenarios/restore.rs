@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::clients::Partition;
 use crate::disk::VOLUMES;
-use crate::machine::{read_replica, switch_off, switch_on};
+use crate::machine::{open_copy, read_log, switch_off, switch_on};
 use crate::network::on_broker;
 use crate::scenarios::{Scenario, scenario};
 use crate::world::{STEP, broker_count, now_ms, record, world};
@@ -50,7 +50,9 @@ pub async fn copy_and_restore(dead_letters: Partition) {
     let letters = letters.now_or_never().map(Result::unwrap);
     for (id, mut copy) in copies {
         // A letter may be lost with the copies, while the note that it was written is not.
-        let written = letters.and_then(|log| read_replica(id, log).ok()).unwrap_or_default();
+        // They are read from a copy, since the volume may have a fault waiting.
+        let read = |log| read_log(&open_copy(id, |_| ()).ok()?, log).ok();
+        let written = letters.and_then(read).unwrap_or_default();
         written.into_iter().for_each(|(_, job)| record(Event::DeadLettered { job }));
         copy.lose_power();
         VOLUMES.with(id, |volume| *volume = copy);
