@@ -81,6 +81,11 @@ impl Dispatcher {
         self.ready.upcoming(records, &self.pages)
     }
 
+    /// Whether more records will join those at some time.
+    pub fn has_delayed(&self) -> bool {
+        self.delay_queue.next_due_ms().is_some()
+    }
+
     pub fn acquire(
         &mut self,
         ledger: &Ledger,

@@ -107,7 +107,9 @@ impl Queues<'_> {
         let is_repeated = std::mem::replace(&mut ahead.missed, missing) == missing;
 
         let is_foreseen = missing.is_none_or(|at| sample.iter().any(|it| it.contains(&at)));
-        let task = if is_foreseen && is_dense(&sample, record_bytes, end, is_following) {
+        // The last records of the log may share a large batch with many that are not due.
+        let queue_end = (!queue.dispatcher.has_delayed()).then_some(end);
+        let task = if is_foreseen && is_dense(&sample, record_bytes, queue_end, is_following) {
             (ahead.window, ahead.used) = (0, 0);
             let Some(missing) = missing else { return };
             let max_bytes = bytes_for(record_bytes, MAX_SEQUENTIAL_BYTES);
@@ -135,14 +137,19 @@ impl Queues<'_> {
     }
 }
 
-/// A few records say nothing of what follows them, unless that is the end of the log or those before
+/// A few records say nothing of what follows them, unless that is the end of the queue or those before
 /// them lay close together too.
-fn is_dense(sample: &[Offsets], record_bytes: u64, log_end: Offset, is_following: bool) -> bool {
+fn is_dense(
+    sample: &[Offsets],
+    record_bytes: u64,
+    queue_end: Option<Offset>,
+    is_following: bool,
+) -> bool {
     let records: u64 = sample.iter().map(|it| it.end.abs_diff(it.start)).sum();
     let start = sample.iter().map(|it| it.start).min().unwrap_or(0);
     let end = sample.iter().map(|it| it.end).max().unwrap_or(0);
     let span = end.abs_diff(start);
-    (records >= SAMPLE_RECORDS || end >= log_end || is_following)
+    (records >= SAMPLE_RECORDS || queue_end.is_some_and(|it| end >= it) || is_following)
         && (span == records
             || span.saturating_mul(record_bytes) <= records * DENSE_BYTES_PER_RECORD)
 }
@@ -182,10 +189,13 @@ mod tests {
 
     #[test]
     fn records_are_read_in_sequence_only_if_many_lie_close_together() {
-        let dense = |sample: &[Offsets], bytes| is_dense(sample, bytes, 1_000_000, false);
+        let dense = |sample: &[Offsets], bytes| is_dense(sample, bytes, Some(1_000_000), false);
         assert!(dense(&every(1, 128), 500_000) && dense(&every(10, 128), 1_100));
         assert!(!dense(&every(20, 128), 1_100) && !dense(&every(1, 5), 1_100));
-        assert!(is_dense(&every(1, 5), 1_100, 5, false));
+        assert_eq!(
+            [Some(5), None].map(|end| is_dense(&every(1, 5), 1_100, end, false)),
+            [true, false]
+        );
     }
 
     #[test]
@@ -193,7 +203,7 @@ mod tests {
         let ahead = ReadAhead { window: 0, used: 10, missed: Some(1_000) };
         let moved = [999, 1_010, 2_000].map(|missing| ahead.has_moved_densely_to(missing, 1_100));
         assert_eq!(moved, [false, true, false]);
-        assert!(is_dense(&every(1, 10), 1_100, 1_000_000, true));
+        assert!(is_dense(&every(1, 10), 1_100, None, true));
     }
 
     #[test]

@@ -102,9 +102,12 @@ fn take_bytes_read(brokers: &[usize], log: LogId) -> u64 {
 /// Returns those of the jobs that are due before the run ends.
 async fn send(leader: usize, number: usize, jobs: usize, first_due_ms: i64) -> Vec<Job> {
     let (mut batch, mut due) = (BatchBuilder::new(), Vec::new());
-    for (at, rank) in random::shuffled(jobs).into_iter().enumerate() {
+    // The log's last two jobs are due first and together, which must not pass for a dense run.
+    for (at, rank) in random::shuffled(jobs - 1).into_iter().map(|it| it + 1).chain([0]).enumerate()
+    {
         let job = format!("deep/{number}/{at}");
-        let due_ms = first_due_ms + random::below(2_000) as i64;
+        let is_first = rank == 0 && number + 1 >= BATCHES;
+        let due_ms = first_due_ms + if is_first { 0 } else { random::within(100..2_000) as i64 };
         let due_ms = if rank < DUE_PER_BATCH { due_ms } else { due_ms + 86_400_000 };
         let (key, text) = (b"guichet-deliver-at", due_ms.to_string());
         batch.push(NewRecord {
