@@ -81,9 +81,8 @@ impl Dispatcher {
         self.ready.upcoming(records, &self.pages)
     }
 
-    /// Whether more records will join those at some time.
     pub fn has_delayed(&self) -> bool {
-        self.delay_queue.next_due_ms().is_some()
+        !self.delay_queue.records().is_empty() || !self.delay_queue.blocked().is_empty()
     }
 
     pub fn acquire(
