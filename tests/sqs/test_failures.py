@@ -91,6 +91,24 @@ def test_a_broker_that_missed_a_queues_topic_does_not_confirm_a_purge(tmp_path):
             queue.call("purge_queue")
 
 
+def test_a_leader_without_a_majority_does_not_confirm_a_release(tmp_path):
+    """A successor may have hidden the message, which looks free here."""
+    with Cluster(tmp_path / "cluster", http=True) as cluster:
+        settings = {"num.partitions": 1, "auto.leader.rebalance.enable": "false"}
+        cluster.client.configure(BROKER, "", settings)
+        queue = Api.of(cluster.brokers).create()
+        queue.send("job")
+        message = queue.one(VisibilityTimeout=0)
+        queue.change(message, 0)
+        leader = cluster.leader(queue.name)
+        queue = queue.via(Api.of([leader], tries=1))
+        for broker in cluster.brokers:
+            if broker is not leader:
+                broker.pause()
+        with pytest.raises(Exception, match="ServiceUnavailable"):
+            queue.change(message, 0)
+
+
 @pytest.mark.soak
 def test_a_move_task_outlives_the_kill_of_each_broker(tmp_path):
     with Cluster(tmp_path / "cluster", http=True) as cluster:

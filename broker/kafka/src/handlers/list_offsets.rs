@@ -18,7 +18,7 @@ use crate::convert::Outcome;
 
 const FIRST_WITH_EPOCHS: i16 = 4;
 /// Each look-up may wait for a quorum round, or hold a batch read from disk.
-const AT_ONCE: usize = 32;
+pub(super) const AT_ONCE: usize = 32;
 
 enum Query {
     Latest,

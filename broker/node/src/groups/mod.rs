@@ -62,7 +62,19 @@ impl Groups {
                 machines.serve(logs, log, now, |active, _| work(active))
             })?;
         in_time(committed).await?;
-        result
+        match result {
+            Ok(done) => Ok(done),
+            Err(refusal) => Err(self.confirm(log, refusal).await),
+        }
+    }
+
+    /// A refusal commits nothing, and a deposed coordinator's may be wrong. Some stop a client for good.
+    async fn confirm(&self, log: LogId, refusal: Refusal) -> Refusal {
+        if refusal.code == ErrorCode::RebalanceInProgress {
+            return refusal;
+        }
+        let confirmed = self.shards.coordinators().with(|it, _| it.logs.when_confirmed(log));
+        in_time(confirmed).await.err().unwrap_or(refusal)
     }
 
     /// Like [`Self::change_group`], and a quorum also confirms that no later coordinator exists.
@@ -140,7 +152,11 @@ impl Groups {
             })
         });
         match asked {
-            Ok((answer, _)) => answer.await.unwrap_or_else(|_| Answer::Refused(not_coordinator())),
+            Ok((answer, _)) => match answer.await {
+                Ok(Answer::Refused(refusal)) => Answer::Refused(self.confirm(log, refusal).await),
+                Ok(answer) => answer,
+                Err(_) => Answer::Refused(not_coordinator()),
+            },
             Err(refusal) => Answer::Refused(refusal),
         }
     }

@@ -189,14 +189,12 @@ impl Partitions {
             Err(refusal) => Err(refusal),
         };
         let mut confirmed = None;
-        let proposed = prepared.and_then(|prepared| {
-            self.shard_of(id).with(|Shard { machines, logs, .. }, now| {
-                let proposed = machines.produce(logs, id, prepared, now);
-                if proposed.as_ref().is_err_and(rests_on_producer_state) {
-                    confirmed = Some(logs.when_confirmed(logs.partition_log(id)?));
-                }
-                proposed
-            })
+        let proposed = self.shard_of(id).with(|Shard { machines, logs, .. }, now| {
+            let proposed = prepared.and_then(|it| machines.produce(logs, id, it, now));
+            if proposed.as_ref().is_err_and(rests_on_producer_state) {
+                confirmed = Some(logs.when_confirmed(logs.partition_log(id)?));
+            }
+            proposed
         });
         if let (Some(tenant), Ok(_)) = (tenant, &proposed) {
             self.quotas.note_written(&metadata, tenant, bytes);

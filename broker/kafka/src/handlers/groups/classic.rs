@@ -13,7 +13,7 @@ use kacrab_protocol::generated::{
 };
 use uuid::Uuid;
 
-use super::{change_group, client, log_invalid_id, owned};
+use super::{client, log_invalid_id, owned, read_group};
 use crate::Context;
 use crate::access::Need;
 use crate::convert::{Outcome, text};
@@ -159,7 +159,8 @@ pub(crate) async fn leave(
         Vec::from_iter(removed.filter_map(|it| Some(it.group_instance_id.as_ref()?.as_str())));
     let act = (!removed.is_empty())
         .then(|| context.begin(AuditEvent::RemoveMembers, id, removed.join(", ")));
-    let left = change_group(&context, id, |groups| groups.leave(id, &leavers)).await;
+    // Each member's refusal must be confirmed too.
+    let left = read_group(&context, id, |groups| groups.leave(id, &leavers)).await;
     act.into_iter().for_each(|act| act.end(&left));
     match left {
         Err(refusal) => response.error_code = refusal.error_code(),

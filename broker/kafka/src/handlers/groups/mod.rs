@@ -21,16 +21,6 @@ use crate::convert::optional;
 /// Groups of one request that wait for their coordinators at the same time.
 const GROUPS_AT_ONCE: usize = 64;
 
-/// [`Groups::change_group`](guichet_node::Groups::change_group), for a user who may use the group.
-async fn change_group<T>(
-    context: &Context,
-    group_id: &str,
-    work: impl FnOnce(&mut ActiveCoordinator) -> Result<T, Refusal>,
-) -> Result<T, Refusal> {
-    context.access.check_group(group_id)?;
-    context.broker.groups.change_group(group_id, work).await
-}
-
 /// [`Groups::read_group`](guichet_node::Groups::read_group), for a user who may use the group.
 async fn read_group<T>(
     context: &Context,

@@ -49,8 +49,10 @@ impl QueueCall for SettleRequest {
                 superseded.for_each(|it| *it = Err(ReceiptFault::Committing));
             }
         }
-        // A refusal commits nothing, and a deposed leader's would be wrong.
-        if results.iter().any(Result::is_err) {
+        // A refusal commits nothing, nor does the release of a record that seems free. A deposed
+        // leader would get either wrong.
+        let releases = self.changes.iter().any(|it| it.lock_ms == Some(0));
+        if releases || results.iter().any(Result::is_err) {
             queues.partitions.confirmed_bounds(partition).await.map_err(status)?;
         }
         let results = results.into_iter().map(|result| match result {
