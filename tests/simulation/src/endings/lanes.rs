@@ -155,6 +155,9 @@ struct Group {
     jobs: [Vec<Tracked>; 2],
     /// For each partition, its leader's epoch and the turns of each priority.
     turns: [(Option<i32>, BTreeMap<u8, Turns>); 2],
+    /// Partitions where the lock of a fetch that timed out may have run out. That frees its jobs only
+    /// at a commit, which the next confirmed verdict shows.
+    unsure_of: BTreeSet<usize>,
 }
 
 impl Group {
@@ -167,8 +170,8 @@ impl Group {
             ("guichet.ordering", if key_order { "key" } else { "none" }),
         ];
         administrator::declare_group(name, TOPIC, &settings).await;
-        let (jobs, turns) = Default::default();
-        Self { name, key_order, member: Member::new(name, QUEUES), jobs, turns }
+        let (jobs, turns, unsure_of) = Default::default();
+        Self { name, key_order, member: Member::new(name, QUEUES), jobs, turns, unsure_of }
     }
 
     async fn work(&mut self, fetches: usize, is_calm: bool, may_fail: bool) {
@@ -191,6 +194,8 @@ impl Group {
             if max_records > 0 {
                 self.check(&answer, is_calm);
             }
+            let settled = verdicts.iter().map(|((partition, _), _)| *partition);
+            let settled = Vec::from_iter(settled.filter(|it| answer.confirmed.contains(it)));
             for ((partition, offset), verdict) in verdicts {
                 self.jobs[partition][offset].state = match verdict {
                     _ if !answer.confirmed.contains(&partition) => State::Doubtful,
@@ -202,14 +207,13 @@ impl Group {
             for &(partition, offset) in &answer.jobs {
                 self.jobs[partition][offset].state = State::Doubtful;
             }
-            // It may have locked any job. A lock that has run out frees its job only at a commit.
-            if answer.jobs.is_empty() && now_ms() - answer.asked_ms >= LOCK_MS {
-                let free = |it: &&mut Tracked| matches!(it.state, State::Free { .. });
-                self.jobs
-                    .iter_mut()
-                    .flatten()
-                    .filter(free)
-                    .for_each(|it| it.state = State::Doubtful);
+            self.unsure_of.retain(|partition| !settled.contains(partition));
+            if !is_calm
+                && max_records > 0
+                && answer.jobs.is_empty()
+                && now_ms() - answer.asked_ms >= LOCK_MS
+            {
+                self.unsure_of.extend(0..QUEUES.len());
             }
             held = answer.jobs;
         }
@@ -243,7 +247,7 @@ impl Group {
     /// The jobs of a partition that could surely go out for as long as a fetch ran.
     fn available(&self, partition: usize, answer: &Answer) -> Vec<(usize, &Tracked)> {
         let stalled_ms = world().machines[answer.broker].stalled_ms;
-        if stalled_ms + SEEN_WITHIN_MS > answer.asked_ms {
+        if stalled_ms + SEEN_WITHIN_MS > answer.asked_ms || self.unsure_of.contains(&partition) {
             return Vec::new();
         }
         let mut taken_keys = BTreeSet::new();
