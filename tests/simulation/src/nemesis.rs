@@ -146,9 +146,9 @@ async fn inject(fault: Fault, partition: Partition) {
             world().message_fault_percent = 0;
             world().max_delay_ms = 0;
         }
-        // docs/placement.md asks that clocks differ by less than the time that a restore takes.
+        // docs/placement.md asks that no clock is behind another's past after a restore, which takes 3 s.
         Fault::ClockJump if scenario().restores_copies() => {
-            set_clock(id, random::within(0..1_000) as i64 - 500);
+            set_clock(id, random::within(0..2_000) as i64 - 1_000);
         }
         Fault::ClockJump => set_clock(id, random::within(0..10_000) as i64 - 5_000),
         Fault::FailedSync => VOLUMES.with(id, |volume| volume.next_sync_fails = true),
