@@ -290,7 +290,16 @@ impl LogReader {
         through_index: u64,
         mut visit: impl FnMut(Entry) -> Result<ControlFlow<T>>,
     ) -> Result<ControlFlow<Option<T>>> {
-        for entry in segment.read_entries(self.directory(), span)? {
+        let entries = segment.read_entries(self.directory(), span.clone())?;
+        // An index that compaction has removed would lead to this same span again.
+        if let Seek::Index(index) = seek
+            && entries.last().is_none_or(|last| last.index < *index)
+        {
+            let points = self.points(segment)?;
+            let next = points.iter().find(|point| point.position == span.end);
+            *index = next.map_or(segment.last_index + 1, |point| point.index).max(*index);
+        }
+        for entry in entries {
             let index = entry.index;
             if index <= through_index
                 && seek.pass(&entry)

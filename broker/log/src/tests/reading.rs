@@ -103,6 +103,26 @@ fn entries_outside_the_log_are_errors_that_say_which_side() {
 }
 
 #[test]
+fn a_read_by_index_crosses_any_gap_whatever_lies_before_it() {
+    const KEPT: [u64; 6] = [1, 4, 5, 9, 12, 13];
+    for (size, segment_bytes) in [(100, 1 << 20), (100_000, 1 << 20), (100_000, 150_000)] {
+        let (data, mut log) = fresh();
+        let mut staging = data.stage(LOG).unwrap();
+        staging.set_segment_bytes(segment_bytes);
+        KEPT.iter().for_each(|index| staging.append(&[command(*index, 1, size)]).unwrap());
+        log.install(staging.finish(checkpoint(15, 1)).unwrap()).unwrap();
+        let reader = log.reader();
+        assert_eq!(indexes(&stored(&reader)), KEPT);
+        for (from, through) in (1..=15).flat_map(|from| (from..=15).map(move |to| (from, to))) {
+            let kept = Vec::from_iter(KEPT.into_iter().filter(|it| (from..=through).contains(it)));
+            let read = |max_bytes| indexes(&reader.stored(from, through, max_bytes).unwrap());
+            assert_eq!(read(usize::MAX), kept, "{from} through {through}");
+            assert_eq!(read(1).first(), kept.first(), "{from} through {through}");
+        }
+    }
+}
+
+#[test]
 fn a_snapshot_must_ascend_and_end_by_its_checkpoint_and_leave_room() {
     let (data, _log) = fresh();
     let mut staging = data.stage(LOG).unwrap();
