@@ -17,6 +17,7 @@ use crate::scenarios::{
     Scenario, deep_queue, deposed_leader, duplicates, durability, limits, rejection, restore,
     scenario, unreachable_letters, waiting_jobs, wake_ups, wiped_voter,
 };
+use crate::watchdog::Watchdog;
 use crate::workers::{self, WorkerKind};
 use crate::world::{Machine, Preemption, STEP, broker_count, now_ms, record, world};
 use crate::{administrator, nemesis, random, upgrade};
@@ -71,7 +72,9 @@ pub fn run(seed: u64, only: Option<Ending>) -> bool {
         None => outside.spawn(drive()),
     };
     let give_up_ms = now_ms() + GIVE_UP_MS;
+    let watchdog = Watchdog::start();
     while !driver.is_finished() {
+        watchdog.note_step();
         if now_ms() >= give_up_ms {
             check_history_so_far();
             panic!("stuck: the cluster did not heal, or its queue did not drain");

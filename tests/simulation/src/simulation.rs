@@ -17,6 +17,7 @@ mod random;
 mod run;
 mod scenarios;
 mod upgrade;
+mod watchdog;
 mod workers;
 mod world;
 
