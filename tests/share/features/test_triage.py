@@ -197,6 +197,18 @@ def test_an_act_leaves_the_jobs_that_came_to_match_after_its_count(declare, clus
     queue.await_figures(skipped=3, delayed=6)
 
 
+def test_a_leader_without_a_majority_does_not_say_that_there_is_no_job(declare, cluster):
+    queue, guichet = declare(), Commands(cluster)
+    assert guichet.count("jobs") == 0
+    leader = cluster.leader(queue.topic)
+    for broker in cluster.brokers:
+        if broker is not leader:
+            broker.pause()
+    # A successor may have taken jobs.
+    admin = cluster.guichet("jobs", "billing", "--count", via=leader, check=False)
+    assert (admin.returncode, admin.stdout) == (1, ""), admin.stderr
+
+
 def test_a_broker_that_is_behind_neither_says_that_there_is_no_letter_nor_acts(declare, cluster):
     queue, guichet = declare(), Commands(cluster)
     stale, *others = cluster.brokers

@@ -34,7 +34,7 @@ pub(crate) async fn confirm_leadership(
             |log: &&LogId| metadata.log(**log).and_then(|it| it.replica_on(peer)).is_some();
         let there: Vec<_> = check.open.iter().filter(is_there).map(|log| log.0).collect();
         for logs in there.chunks(LOGS_PER_CALL) {
-            let request = PositionsRequest { logs: logs.to_vec() };
+            let request = PositionsRequest { logs: logs.to_vec(), only_confirmed: false };
             calls.push(peers.ask(peer, |mut peer| async move { peer.positions(request).await }));
         }
     }

@@ -87,12 +87,15 @@ impl Peers {
         &self,
         logs: &[LogId],
     ) -> Result<BTreeMap<LogId, Vec<Position>>, Refusal> {
-        let request = PositionsRequest { logs: logs.iter().map(|log| log.0).collect() };
+        let request = PositionsRequest {
+            logs: logs.iter().map(|log| log.0).collect(),
+            only_confirmed: false,
+        };
         let mut positions = BTreeMap::<_, Vec<_>>::new();
         for broker in self.cluster.live_brokers(&self.cluster.metadata()) {
             let request = request.clone();
             let reply = match broker == self.cluster.process.id() {
-                true => self.local_positions(&request),
+                true => self.local_positions(request).await,
                 false => {
                     self.ask(broker, |mut peer| async move { peer.positions(request).await }).await
                 }
@@ -110,6 +113,19 @@ impl Peers {
 
     /// The ends of those partitions whose leaders answer. It wakes none of them.
     pub async fn end_offsets(&self, logs: BTreeSet<LogId>) -> BTreeMap<LogId, Offset> {
+        self.ask_for_ends(logs, false).await
+    }
+
+    /// The same, but no older than this call, which wakes them.
+    pub async fn confirmed_end_offsets(&self, logs: BTreeSet<LogId>) -> BTreeMap<LogId, Offset> {
+        self.ask_for_ends(logs, true).await
+    }
+
+    async fn ask_for_ends(
+        &self,
+        logs: BTreeSet<LogId>,
+        only_confirmed: bool,
+    ) -> BTreeMap<LogId, Offset> {
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for (log, leader) in self.cluster.view(&self.cluster.metadata(), logs).leaders {
             by_leader.entry(leader.broker).or_default().push(log.0);
@@ -117,10 +133,10 @@ impl Peers {
         let mut calls = Vec::new();
         for (&leader, logs) in &by_leader {
             for logs in logs.chunks(LOGS_PER_CALL) {
-                let request = PositionsRequest { logs: logs.to_vec() };
+                let request = PositionsRequest { logs: logs.to_vec(), only_confirmed };
                 calls.push(async move {
                     if leader == self.cluster.process.id() {
-                        return self.local_positions(&request);
+                        return self.local_positions(request).await;
                     }
                     self.ask(leader, |mut peer| async move { peer.positions(request).await }).await
                 });
@@ -183,15 +199,32 @@ impl Peers {
     }
 
     /// `None` until all replicas here have been opened.
-    pub(crate) fn local_positions(&self, request: &PositionsRequest) -> Option<PositionsReply> {
+    pub(crate) async fn local_positions(
+        &self,
+        mut request: PositionsRequest,
+    ) -> Option<PositionsReply> {
         let shards = &self.cluster.shards;
+        if request.only_confirmed {
+            let mut rounds = Vec::new();
+            for (shard, logs) in shards.log_slices(request.logs.iter().copied().map(LogId)) {
+                shard.with(|it, _| {
+                    rounds.extend(logs.into_iter().map(|log| (log, it.logs.when_confirmed(log))));
+                });
+            }
+            request.logs.clear();
+            for (log, round) in rounds {
+                request.logs.extend(round.await.ok().map(|()| log.0));
+            }
+        }
         let position = |&log| {
             // First, so that it is no later than the position.
             let partition = shards.partition(LogId(log));
             let sparse =
                 partition.look(|it| it.partition(LogId(log)).map_or(0..0, |it| it.sparse()));
             let (start_offset, is_sparse) = (sparse.start, !sparse.is_empty());
-            let end_offset = partition.look(|it| Some(it.partition(LogId(log)).ok()?.end_offset));
+            // A leader that has just restarted is still asked, and has yet to apply its log.
+            let end_offset =
+                partition.look(|it| Some(it.partition(LogId(log)).ok()?.bounds()?.end_offset));
             shards.of(LogId(log)).look(|shard| {
                 let (term, index) = shard.logs.replicas.position(LogId(log))?;
                 let replica = shard.logs.replicas.replica_id(LogId(log))?.0;

@@ -97,7 +97,7 @@ impl control_server::Control for Service {
         &self,
         request: Request<PositionsRequest>,
     ) -> Result<Response<PositionsReply>, Status> {
-        let positions = self.0.peers.local_positions(request.get_ref());
+        let positions = self.0.peers.local_positions(request.into_inner()).await;
         positions.map(Response::new).ok_or_else(|| Status::unavailable("not serving yet"))
     }
 

@@ -74,7 +74,7 @@ pub async fn resolve(queues: &Queues, selection: &Selection) -> Result<Vec<Stret
         stretch.topic_id = Some(partition.topic.to_string());
         logs.extend(metadata.partition_log(partition));
     }
-    let ends = queues.peers.end_offsets(logs.iter().copied().collect()).await;
+    let ends = queues.peers.confirmed_end_offsets(logs.iter().copied().collect()).await;
     for (stretch, log) in stretches.iter_mut().zip(logs) {
         let silent = || format!("the leader of {} does not answer", metadata.log_name(log));
         stretch.end =
