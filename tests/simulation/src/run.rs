@@ -107,7 +107,7 @@ fn print_broken(promises: &[String]) {
 }
 
 /// A cluster that has lost data seldom heals, and the loss says more than that.
-fn check_history_so_far() {
+pub fn check_history_so_far() {
     let broken = guichet_history::check_unfinished(&world().history);
     if !broken.is_empty() {
         print_broken(&broken);

@@ -6,6 +6,7 @@ use guichet_model::ErrorCode;
 use guichet_records::Compression;
 
 use crate::clients::{Partition, Payload, Producer};
+use crate::run::check_history_so_far;
 use crate::workers::{Session, WorkerKind};
 use crate::world::broker_count;
 use crate::{administrator, nemesis, random};
@@ -61,6 +62,8 @@ async fn depose(group: &str, queue: Partition, is_frozen: bool) {
         let mut worker = session(old);
         producer.add_batch(Payload::Blank(100, Compression::None));
         let (_, answers) = tokio::join!(worker.exchange(true), producer.send_to(old));
+        // A job that came back is the graver fault, and a panic would hide it.
+        check_history_so_far();
         for refusal in answers.into_iter().filter_map(Result::err) {
             let is_true = refusal.code != ErrorCode::OutOfOrderSequenceNumber;
             assert!(is_true, "refused for no reason: a deposed leader said {refusal:?}");
