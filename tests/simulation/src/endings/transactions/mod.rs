@@ -16,7 +16,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::task::JoinSet;
 
-use super::{PATIENCE_MS, expect_soon, set_clocks_right};
+use super::{PATIENCE_MS, expect_soon, fail_over, set_clocks_right};
 use crate::clients::{LARGE_BYTES, Partition};
 use crate::machine::{switch_off, switch_on};
 use crate::scenarios::{Scenario, scenario};
@@ -103,6 +103,7 @@ pub async fn run() {
         groups.push(LATE_GROUP);
     }
     check_queues(&groups).await;
+    fail_over_with_one_open(&mut Producer::start(scripted[0]).await).await;
     clients.shutdown().await;
 }
 
@@ -171,6 +172,15 @@ async fn pass_an_open_transaction(open: &mut Producer, behind: &mut Producer) {
     write_everywhere(open, scripted_job(0)).await;
     open.commit().await.unwrap();
     expect_all_to_run(GROUPS, "suppressed by an aborted job").await;
+}
+
+/// Nothing else is written meanwhile, which would tell the new leader's queues of the transaction.
+async fn fail_over_with_one_open(producer: &mut Producer) {
+    producer.begin();
+    producer.write(QUEUES[0], &[scripted_job(9)]).await.unwrap();
+    fail_over(QUEUES[0]).await;
+    random::pause(1_500..1_501).await;
+    producer.abort().await.unwrap();
 }
 
 async fn outlast_the_timeout(producer: &mut Producer) {
