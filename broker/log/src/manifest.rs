@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
+use guichet_model::Offset;
 
 use crate::compaction::Progress;
 use crate::segment::{Point, Summary};
@@ -95,6 +96,15 @@ impl Layout {
         self.activate_after(index);
         (self.base_index, self.base_term) = (index, term);
         (self.installed_at, self.compaction) = (index, Progress::default());
+    }
+
+    /// From this offset on, the records are as Raft wrote them.
+    pub fn intact_from(&self) -> Offset {
+        let filled = || self.segments().filter(|it| it.has_records());
+        match filled().find(|it| it.first_index > self.base_index) {
+            Some(intact) => intact.base_offset,
+            None => filled().next_back().map_or(0, |last| last.end_offset),
+        }
     }
 
     /// Notes that Raft can no longer have the entries of `segment`.

@@ -7,7 +7,7 @@ import pytest
 from harness import wait
 from harness.batches import Record
 from harness.client import BROKER, GROUP, UNSETTLED
-from harness.cluster import Cluster, resource
+from harness.cluster import Broker, Cluster, resource
 from harness.declared import Declared
 from harness.share import ACCEPT, RELEASE, Member
 from harness.workers import Crew, jobs
@@ -70,6 +70,29 @@ def test_what_compaction_takes_after_the_start_is_lost(cluster, crew):
     queue.workers("go")
     crew.until_accepted(jobs(1030)[1020:])
     assert queue.await_figures(backlog=0)["lost"] == 30
+
+
+def test_a_copied_replica_knows_its_holes_before_it_has_compacted_anything(make_cluster, tmp_path):
+    cluster = make_cluster(3)
+    compacted_orders(cluster)
+    copy = cluster.brokers[cluster.client.partition("orders")["ReplicaNodes"][0]]
+    copy.wipe()
+    wait.until_equal(lambda: cluster.client.offset_at("orders", 0), 990, ignoring=UNSETTLED)
+    cluster.client.configure(BROKER, "", {"log.retention.check.interval.ms": 3_600_000})
+    copy.restart()
+    cluster.await_in_sync()
+
+    def elected() -> Broker:
+        asked = [{"Topic": "orders", "Partitions": [0]}]
+        cluster.client.call("ElectLeaders", 2, TopicPartitions=asked, TimeoutMs=10_000)
+        return cluster.leader("orders")
+
+    wait.until_equal(elected, copy)
+    with Crew(tmp_path / "crew", cluster.bootstrap) as crew:
+        queue = Declared(cluster, crew, topic_spec={"config": COMPACTED}, retainUnsettled=False)
+        queue.workers("go")
+        crew.until_accepted(jobs(1000)[990:])
+        assert queue.await_figures(backlog=0)["lost"] == 0
 
 
 def test_holes_are_not_counted_as_records_before_the_start(cluster, crew):

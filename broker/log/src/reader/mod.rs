@@ -166,6 +166,11 @@ impl LogReader {
         self.0.view.read().layout.compaction.clone()
     }
 
+    /// No rewrite, trim or copy has touched the records from this offset on.
+    pub fn intact_from(&self) -> Offset {
+        self.0.view.read().layout.intact_from()
+    }
+
     /// The checkpoint that was saved or installed last.
     pub fn checkpoint(&self) -> Result<Option<Checkpoint>> {
         self.consistently(|| Ok(Manifest::load(self.directory())?.checkpoint))

@@ -183,6 +183,19 @@ fn a_pass_that_a_trim_or_a_snapshot_overtook_changes_nothing() {
 }
 
 #[test]
+fn each_step_of_a_pass_moves_the_intact_part_past_its_holes() {
+    let (data, mut log) = written(&["a b", "ca a", "b d"]);
+    let mut pass = begin(&data, &log, Plan { merge_within_ms: 2, ..ALL }).unwrap();
+    let mut steps = vec![(read(&log), log.reader().intact_from())];
+    while let Some(rewrite) = pass.next_rewrite(|| 0).unwrap() {
+        assert!(log.rewrite(rewrite).unwrap());
+        steps.push((read(&log), log.reader().intact_from()));
+    }
+    let expected = [("abcaabd", 0), ("..caabd", 2), ("..c.abd", 5), ("..c.abd", 5)];
+    assert_eq!(steps, expected.map(|(letters, from)| (letters.to_owned(), from)));
+}
+
+#[test]
 fn a_cancelled_pass_stops() {
     let (data, log) = written(&["aa"]);
     assert!(matches!(
@@ -202,6 +215,7 @@ fn an_interrupted_pass_loses_no_value_and_brings_none_back() {
     interrupt(prepare, twice, |found, is_done| {
         assert_eq!(table(&read(&found.log)), table("abcaBddCa"));
         assert!(!is_done || read(&found.log) == "......d.a");
+        assert!(!read(&found.log)[found.log.reader().intact_from() as usize..].contains('.'));
     });
 }
 

@@ -81,9 +81,14 @@ impl Retention<'_> {
         Some(format!("{} refuses produces: {}{kept}", metadata.log_name(log), refusal.message))
     }
 
-    /// Compaction has finished no pass beyond this offset on this replica.
+    /// Compaction has taken nothing from this offset on, on this replica.
     pub fn compacted_below(&self, log: LogId) -> Offset {
-        self.logs.readers.get(&log).map_or(0, |reader| reader.compaction().clean_below())
+        let Some(reader) = self.logs.readers.get(&log) else { return 0 };
+        let partition = self.partitions.get(&log);
+        let topic = partition.and_then(|it| self.logs.metadata.topic_by_id(it.id.topic));
+        let compacts = topic.is_some_and(|it| it.settings.cleanup_policy.compact);
+        // A pass that has not ended leaves holes too, and so does a copy from another replica.
+        reader.compaction().clean_below().max(if compacts { reader.intact_from() } else { 0 })
     }
 
     fn extent(&self, log: LogId, now: Now) -> Option<(Extent, &TopicSettings)> {
