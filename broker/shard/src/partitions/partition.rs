@@ -101,6 +101,10 @@ impl RestoredPartition {
         if version > STATE_VERSION {
             return Err(format!("format {version} is newer than this release"));
         }
+        let held = 0..=end_offset;
+        if let Some(offset) = [start_offset, sparse_below].iter().find(|it| !held.contains(it)) {
+            return Err(format!("offset {offset} is outside a log that ends at {end_offset}"));
+        }
         let producers = Arc::new(Producers::restore(producers));
         let recent_ids = RecentIds::restore(dedup.unwrap_or_default());
         let ledgers = Ledgers::decode(&queues).map_err(|error| error.to_string())?;
@@ -337,4 +341,22 @@ impl Partition {
 
 pub fn leader_epoch(term: u64) -> i32 {
     i32::try_from(term).unwrap_or(i32::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_whose_offsets_lie_outside_its_log_is_refused() {
+        let refusal = |start_offset, sparse_below, end_offset| {
+            let state =
+                PartitionState { start_offset, sparse_below, end_offset, ..Default::default() };
+            RestoredPartition::decode(state.encode_to_vec().into()).err()
+        };
+        assert_eq!([refusal(0, 0, 0), refusal(5, 0, 5), refusal(2, 5, 5)], [None, None, None]);
+        assert_eq!(refusal(1, 0, 0).unwrap(), "offset 1 is outside a log that ends at 0");
+        assert_eq!(refusal(0, 6, 5).unwrap(), "offset 6 is outside a log that ends at 5");
+        assert_eq!(refusal(-1, 0, 5).unwrap(), "offset -1 is outside a log that ends at 5");
+    }
 }
